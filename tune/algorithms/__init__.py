@@ -1,0 +1,1 @@
+"""Algorithms and faster engines for Stable-Baselines3."""

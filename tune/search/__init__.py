@@ -1,0 +1,1 @@
+"""The search: study life cycle, workers, pruning and confirmation. Never imports torch."""
