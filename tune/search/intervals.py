@@ -1,0 +1,59 @@
+"""How sure a handful of holdout scores lets us be: a 95% interval, and a verdict against a baseline."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal
+
+CONFIDENCE = 0.95
+
+Verdict = Literal["better", "worse", "unclear"]
+
+
+def mean_interval(scores: Sequence[float]) -> tuple[float, tuple[float, float] | None]:
+    """Return the mean and Student's 95% interval for it. One score gives no interval."""
+    values = _checked(scores)
+    mean = statistics.mean(values)
+    if len(values) == 1:
+        return mean, None
+    margin = _t_quantile(len(values) - 1) * _standard_error(values)
+    return mean, (mean - margin, mean + margin)
+
+
+def compare(winner_scores: Sequence[float], baseline_scores: Sequence[float]) -> Verdict:
+    """Say how the winner stands against the baseline, by Welch's two-sided test at 5%. Higher is better.
+
+    Welch's test, because a tuned config is often far steadier than its baseline. A side with fewer
+    than two scores has no known spread, so the verdict is then "unclear".
+    """
+    if min(len(winner_scores), len(baseline_scores)) < 2:
+        return "unclear"
+    sides = _checked(winner_scores), _checked(baseline_scores)
+    gain = statistics.mean(sides[0]) - statistics.mean(sides[1])
+    error = math.hypot(*map(_standard_error, sides))
+    margin = 0.0
+    if error > 0:
+        # Welch-Satterthwaite, in shares of the total error so that no reward scale overflows.
+        freedom = 1 / sum((_standard_error(side) / error) ** 4 / (len(side) - 1) for side in sides)
+        margin = _t_quantile(freedom) * error
+    if abs(gain) <= margin:
+        return "unclear"
+    return "better" if gain > 0 else "worse"
+
+
+def _checked(scores: Sequence[float]) -> list[float]:
+    values = [float(score) for score in scores]
+    if not values or not all(map(math.isfinite, values)):
+        raise ValueError(f"Scores must be one or more finite numbers, but got {values}.")
+    return values
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    return statistics.stdev(values) / math.sqrt(len(values))
+
+
+def _t_quantile(freedom: float) -> float:
+    # Imported here because workers load this module but seldom need scipy.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
