@@ -1,4 +1,7 @@
-"""The `auto` pruner: stop a trial whose recent rewards trail those of its peers."""
+"""The `auto` pruner: at each fifth of training, stop a trial whose recent best reward trails its peers'.
+
+docs/selection.md gives the reasons for the rule and how it does on real curves.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,30 +12,71 @@ from optuna.trial import FrozenTrial, TrialState
 
 Curve = Sequence[float]
 
+# Training is cut into this many stages, and a trial is judged at the end of each but the last.
+STAGES = 5
+# One lucky peer is no reason to stop. This is also all the warm-up that a study needs.
+MIN_PEERS_AHEAD = 2
+# Many good configs sit at the reward floor for this share of training.
+SLOW_START = 1 / 3
+
+# A failed trial is run again, and would otherwise count twice.
+_PEER_STATES = (TrialState.RUNNING, TrialState.PRUNED, TrialState.COMPLETE)
+
 
 def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
-    """Say whether to stop a trial after the rewards in `curve`, out of `count`. Higher is better."""
+    """Say whether to stop a trial that has shown `curve`, the first of its `count` rewards.
+
+    Rewards are finite and higher is better. `others` holds the other trials' curves; those that got
+    at least as far are the peers. Only peers that are strictly ahead count against a trial, so a tie
+    never stops one. Ask after every evaluation: the answer is False between the checkpoints.
+    """
     step = len(curve)
-    if step >= count or step not in {math.ceil(count * tenth / 10) for tenth in (2, 3, 5, 7)}:
+    if not _is_checkpoint(step, count):
         return False
-    start = max(0, step - math.ceil(count / 5))
-    own = sum(curve[start:step])
-    peers = [sum(other[start:step]) for other in others if len(other) >= step]
-    return len(peers) >= 3 and sum(peer > own for peer in peers) > len(peers) / 2
+    # The best of the last stage forgives one bad evaluation, but not a lasting collapse.
+    start = step - math.ceil(count / STAGES)
+    level = max(curve[start:])
+    leads = [max(other[start:step]) - level for other in others if len(other) >= step]
+    ahead = sum(lead > 0 for lead in leads)
+    if ahead < MIN_PEERS_AHEAD:
+        return False
+    below_median = ahead > len(leads) / 2
+    # Where few configs learn at all, the median stays at the floor and only the mean shows them.
+    below_mean = math.fsum(leads) > 0
+    return below_median or (below_mean and step / count > SLOW_START)
 
 
 class CurvePruner(BasePruner):
     """`should_prune` for a study whose intermediate value k, from 1 to `count`, is minus the reward."""
 
     def __init__(self, count: int) -> None:
+        if count < 1:
+            raise ValueError(f"The number of evaluations must be at least 1, but got {count}.")
         self._count = count
 
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
-        states = (TrialState.RUNNING, TrialState.PRUNED, TrialState.COMPLETE)
-        trials = study.get_trials(deepcopy=False, states=states)
-        others = (_rewards(other) for other in trials if other.number != trial.number)
-        return should_prune(_rewards(trial), others, self._count)
+        step = trial.last_step
+        # Checked first, to spare the database a read of every trial.
+        if step is None or not _is_checkpoint(step, self._count):
+            return False
+        curve = _rewards(trial, step)
+        if len(curve) < step:
+            return False
+        trials = study.get_trials(deepcopy=False, states=_PEER_STATES)
+        others = (_rewards(other, step) for other in trials if other.number != trial.number)
+        return should_prune(curve, others, self._count)
 
 
-def _rewards(trial: FrozenTrial) -> list[float]:
-    return [-cost for _, cost in sorted(trial.intermediate_values.items())]
+def _is_checkpoint(step: int, count: int) -> bool:
+    return step < count and any(step == math.ceil(count * stage / STAGES) for stage in range(1, STAGES))
+
+
+def _rewards(trial: FrozenTrial, last_step: int) -> list[float]:
+    """Return the trial's rewards up to `last_step`, ending before any that is missing or not finite."""
+    rewards = []
+    for step in range(1, last_step + 1):
+        cost = trial.intermediate_values.get(step, math.nan)
+        if not math.isfinite(cost):
+            break
+        rewards.append(-cost)
+    return rewards
