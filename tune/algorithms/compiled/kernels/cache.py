@@ -1,0 +1,71 @@
+"""Where compiled kernels are kept between runs."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numba
+from filelock import FileLock
+
+
+def _fingerprint() -> str:
+    """Numba checks only a kernel's own file, not those of the kernels it inlines, so hash them all."""
+    digest = hashlib.sha256(f"{numba.__version__} {sys.version}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _private_temporary_folder() -> Path:
+    """The cache holds code that will be run, so in a shared place only its owner may write to it."""
+    if not hasattr(os, "getuid"):
+        return Path(tempfile.gettempdir())
+    folder = Path(tempfile.gettempdir()) / f"tune-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise PermissionError(f"others can write to {folder}")
+    return folder
+
+
+def cache_folder() -> Path | None:
+    """The first writable folder under NUMBA_CACHE_DIR, the user's cache and the temporary folder."""
+    for root in (
+        lambda: Path(os.environ["NUMBA_CACHE_DIR"]),
+        lambda: Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"),
+        _private_temporary_folder,
+    ):
+        try:
+            folder = root() / "tune-kernels" / _fingerprint()
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except (KeyError, OSError, RuntimeError):  # RuntimeError: the user has no home
+            continue
+        return folder
+    return None
+
+
+@contextmanager
+def locked_cache() -> Iterator[bool]:
+    """Point numba at our cache, and yield whether there is one.
+
+    Of the workers that start together one compiles, and the others wait and then load its work.
+    """
+    folder = cache_folder()
+    if folder is None:
+        yield False
+        return
+    with FileLock(folder / "lock"):
+        settings = vars(numba.config)
+        previous = settings["CACHE_DIR"]
+        # Compiling makes numba read its settings again if the environment has changed. Get that done first.
+        numba.config.reload_config()
+        settings["CACHE_DIR"] = str(folder)
+        try:
+            yield True
+        finally:
+            settings["CACHE_DIR"] = previous

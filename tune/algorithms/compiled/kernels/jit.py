@@ -1,0 +1,71 @@
+"""Declare kernels, and compile them or load them from the cache.
+
+A kernel has one signature, read from its annotations, so it compiles once for all shapes.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numba
+import numpy as np
+from numba import types
+
+from tune.algorithms.compiled.kernels.cache import locked_cache
+
+Vector = Annotated[np.ndarray, types.float32[::1]]
+Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
+Strided3D = Annotated[np.ndarray, types.float32[:, :, :]]
+Vector64 = Annotated[np.ndarray, types.float64[::1]]
+Matrix64 = Annotated[np.ndarray, types.float64[:, ::1]]
+Indices = Annotated[np.ndarray, types.int64[::1]]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
+# Division by zero gives infinity, as in torch. Without numba's runtime (`_nrt`) no array view is
+# reference-counted. There is no fastmath: NaN must survive, and results must not depend on inlining.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_not_loaded: list[Any] = []
+
+
+def kernel(function: Function, reorder_sums: bool = False) -> Function:
+    """Declare a kernel. Call `load_kernels` before using it."""
+    dispatcher = numba.njit(fastmath={"reassoc"} if reorder_sums else False, **_OPTIONS)(function)
+    _not_loaded.append(dispatcher)
+    return cast(Function, dispatcher)
+
+
+# For a long sum, which vectorises only if it may be reordered. Call these from Python only.
+summing_kernel = partial(kernel, reorder_sums=True)
+
+
+def inlined(function: Function) -> Function:
+    """Declare a small function that is compiled into the kernels that call it."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _signature(function: Callable[..., Any]) -> tuple[types.Type, ...]:
+    annotations = (parameter.annotation for parameter in inspect.signature(function).parameters.values())
+    return tuple(_SCALARS.get(annotation) or get_args(annotation)[1] for annotation in annotations)
+
+
+def load_kernels(module: str = "") -> None:
+    """Make the declared kernels callable: all of them, or those of one module that calls no others."""
+    wanted = [dispatcher for dispatcher in _not_loaded if dispatcher.py_func.__module__.startswith(module)]
+    if not wanted:
+        return
+    with locked_cache() as usable:
+        # In the order of declaration, so a kernel is ready before those that call it.
+        for dispatcher in wanted:
+            if usable:
+                dispatcher.enable_caching()
+            try:
+                dispatcher.compile(_signature(dispatcher.py_func))
+            except OSError:
+                # A full disk stops only the saving of a kernel.
+                if not dispatcher.signatures:
+                    raise
+            dispatcher.disable_compile()
+            _not_loaded.remove(dispatcher)
