@@ -1,5 +1,6 @@
 """ACKTR (Wu et al. 2017, arXiv 1708.05144) with Stable-Baselines3's interface."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self, cast
@@ -182,7 +183,7 @@ class ACKTR(OnPolicyAlgorithm):
         values = values.flatten()
         losses = actor_critic_losses(values, log_probs, entropies, advantages, batch.returns)
         loss = losses.total(self.vf_coef, self.ent_coef)
-        if not loss.isfinite():
+        if not math.isfinite(loss.item()):
             raise FloatingPointError(f"The loss is {loss.item()} in update {self._n_updates + 1}")
 
         optimizer.update_curvature(fisher_loss(values, log_probs, self.vf_fisher_coef), len(values))

@@ -6,6 +6,7 @@ its own parameters. The averages live in a `state` that the optimiser owns and s
 Throughout, the Fisher loss is a mean over N samples, so N times its gradient is a per-sample gradient.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -45,6 +46,7 @@ class KroneckerBlock:
     def __init__(self, parameters: Sequence[Tensor], groups: int = 1) -> None:
         self.parameters = list(parameters)
         self.groups = groups
+        self.n_outputs = len(parameters[0])
         self.widths = [parameter[0].numel() for parameter in parameters]
         self.n_biases = sum(parameter.dim() == 1 for parameter in parameters)
         self.forget_batch()
@@ -55,12 +57,12 @@ class KroneckerBlock:
         self._outputs: list[Tensor] = []
 
     def record(self, inputs: Tensor, outputs: Tensor) -> None:
-        """Note one use of the layer: `inputs` is (..., features), `outputs` is z, with units on axis 1."""
+        """Note one use of the layer: `inputs` is (..., features) and `outputs` is z, as the graph holds it."""
         rows = inputs.detach().reshape(-1, inputs.shape[-1])
         rows = torch.nn.functional.pad(rows, (0, self.n_biases), value=1.0)
         products = rows.T @ rows
         self._input_products = products if self._input_products is None else self._input_products + products
-        self._n_rows += len(rows)
+        self._n_rows += rows.shape[0]
         self._outputs.append(outputs)
 
     def probes(self) -> list[Tensor]:
@@ -69,11 +71,12 @@ class KroneckerBlock:
     def average(self, state: State, gradients: Sequence[Tensor], n_samples: int, weight: float) -> None:
         if self._input_products is None:
             return
-        n_outputs = len(self.parameters[0])
-        rows = torch.cat([gradient.movedim(1, -1).reshape(-1, n_outputs) for gradient in gradients])
-        rows = (rows * n_samples).view(len(rows), self.groups, -1).transpose(0, 1)
+        if self.parameters[0].dim() == 4:  # A convolution's outputs are (batch, channels, height, width).
+            gradients = [gradient.movedim(1, -1) for gradient in gradients]
+        rows = torch.cat([gradient.reshape(-1, self.n_outputs) for gradient in gradients])
+        rows = rows.view(self._n_rows, self.groups, -1).transpose(0, 1)
         _blend(state, "input_factor", self._input_products / self._n_rows, weight)
-        _blend(state, "output_factor", rows.mT @ rows / n_samples, weight)
+        _blend(state, "output_factor", rows.mT.bmm(rows) * n_samples, weight)
         self.forget_batch()
 
     def decompose(self, state: State, damping: float) -> None:
@@ -89,11 +92,11 @@ class KroneckerBlock:
             # No forward pass has reached this layer yet, so it stays where it is.
             return [torch.zeros_like(gradient) for gradient in gradients], gradients[0].new_zeros(())
         input_basis, output_basis = state["input_basis"], state["output_basis"]
-        matrix = torch.cat([gradient.reshape(len(gradient), -1) for gradient in gradients], dim=1)
-        rotated = output_basis.mT @ (matrix @ input_basis).view(self.groups, -1, len(input_basis))
+        matrix = torch.cat([gradient.reshape(self.n_outputs, -1) for gradient in gradients], dim=1)
+        rotated = output_basis.mT.bmm((matrix @ input_basis).view(self.groups, -1, matrix.shape[1]))
         scaled = rotated / state["damped_eigenvalues"]
-        natural = (output_basis @ scaled).view_as(matrix) @ input_basis.T
-        columns = zip(natural.split(self.widths, dim=1), gradients, strict=True)
+        natural = output_basis.bmm(scaled).view_as(matrix) @ input_basis.T
+        columns = zip(natural.split_with_sizes(self.widths, dim=1), gradients, strict=True)
         # In the eigenbasis v·g is a sum of squares, so rounding cannot make it negative.
         return [part.reshape_as(gradient) for part, gradient in columns], (scaled * rotated).sum()
 
@@ -119,7 +122,7 @@ class DiagonalBlock:
             state["diagonal"] = torch.full_like(self.parameters[0], self.exact)
 
     def decompose(self, state: State, damping: float) -> None:
-        if not state["diagonal"].isfinite().all():
+        if not is_finite(state["diagonal"]):
             raise FloatingPointError("A K-FAC factor is not finite")
         state["damped_eigenvalues"] = state["diagonal"] + damping
 
@@ -130,7 +133,7 @@ class DiagonalBlock:
 
 def eigendecompose(factor: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues (..., n) and eigenvectors (..., n, n) of positive semi-definite matrices."""
-    if not factor.sum().isfinite():
+    if not is_finite(factor):
         raise FloatingPointError("A K-FAC factor is not finite")
     # Single precision is faster, but can fail on the singular factors that dead units give.
     for precision in (factor.dtype, torch.float64):
@@ -138,10 +141,15 @@ def eigendecompose(factor: Tensor) -> tuple[Tensor, Tensor]:
             values, vectors = torch.linalg.eigh(factor.to(precision))
         except torch.linalg.LinAlgError:
             continue
-        if vectors.sum().isfinite():
+        if is_finite(vectors):
             # Rounding leaves small negative eigenvalues, whose products could cancel the damping.
             return values.clamp_min(0).to(factor.dtype), vectors.to(factor.dtype)
     raise FloatingPointError("The eigendecomposition of a K-FAC factor failed")
+
+
+def is_finite(tensor: Tensor) -> bool:
+    # A NaN or an infinity anywhere reaches the sum, which is several times cheaper than `isfinite`.
+    return math.isfinite(tensor.sum().item())
 
 
 def _blend(state: State, name: str, sample: Tensor, weight: float) -> None:

@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from tune.algorithms.acktr.blocks import State
+from tune.algorithms.acktr.blocks import is_finite
 from tune.algorithms.acktr.layers import LayerBlocks
 
 
@@ -113,18 +113,18 @@ class KFAC(torch.optim.Optimizer):
             self.step_scale = radius / length if length > radius else 1.0
             self._descend(natural, self.step_scale, group["lr"] * (1 - self.momentum))
         group["updates"] += 1
-        if not torch.stack([parameter.sum() for parameter in group["params"]]).isfinite().all():
+        if not is_finite(torch.cat([parameter.flatten() for parameter in group["params"]])):
             raise FloatingPointError("The weights are not finite")
 
     def _descend(self, directions: dict[Tensor, Tensor], scale: float, rate: float) -> None:
-        for parameter, direction in directions.items():
-            state: State = self.state[parameter]
-            velocity = direction * scale
-            # The cold updates' velocity is in other units, so the first natural step starts from rest.
-            if "velocity" in state and self._warm_updates != 0:
-                velocity.add_(state["velocity"], alpha=self.momentum)
+        states = [self.state[parameter] for parameter in directions]
+        velocities = torch._foreach_mul(list(directions.values()), scale)
+        # The cold updates' velocity is in other units, so the first natural step starts from rest too.
+        if self.param_groups[0]["updates"] not in (0, self.cold_updates):
+            torch._foreach_add_(velocities, [state["velocity"] for state in states], alpha=self.momentum)
+        for state, velocity in zip(states, velocities, strict=True):
             state["velocity"] = velocity
-            parameter.sub_(velocity * rate)
+        torch._foreach_sub_(list(directions), velocities, alpha=rate)
 
 
 def _gradient(parameter: Tensor) -> Tensor:

@@ -89,14 +89,9 @@ def _policy_lstms(network: nn.Module) -> list[nn.LSTM]:
 def _record_layer(block: KroneckerBlock, layer: nn.Module, args: tuple[Tensor], output: Tensor) -> Tensor:
     if not output.requires_grad:
         return output
-    if isinstance(layer, nn.Conv2d):
-        probe = output
-        block.record(_patches(layer, args[0].detach()), probe)
-    else:
-        probe = output.reshape(-1, output.shape[-1])
-        block.record(args[0], probe)
+    block.record(_patches(layer, args[0].detach()) if isinstance(layer, nn.Conv2d) else args[0], output)
     # A copy goes on, or an in-place activation would overwrite the tensor whose gradient is wanted.
-    return probe.clone().view_as(output)
+    return output.clone()
 
 
 def _patches(conv: nn.Conv2d, images: Tensor) -> Tensor:
