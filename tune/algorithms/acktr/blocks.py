@@ -57,7 +57,7 @@ class KroneckerBlock:
         self._outputs: list[Tensor] = []
 
     def record(self, inputs: Tensor, outputs: Tensor) -> None:
-        """Note one use of the layer: `inputs` is (..., features) and `outputs` is z, as the graph holds it."""
+        """Note one use of the layer: `inputs` is (..., features); `outputs` is the z in the graph."""
         rows = inputs.detach().reshape(-1, inputs.shape[-1])
         rows = torch.nn.functional.pad(rows, (0, self.n_biases), value=1.0)
         products = rows.T @ rows
