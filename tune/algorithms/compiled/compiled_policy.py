@@ -1,0 +1,95 @@
+"""The compiled form of one SB3 policy."""
+
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from tune.algorithms.compiled.kernels.jit import load_kernels
+from tune.algorithms.compiled.network import Network
+from tune.algorithms.compiled.weights import FlatWeights
+
+# Each use has its own arrays, so a callback that predicts cannot disturb a rollout.
+Use = Literal["rollout", "bootstrap", "predict", "update"]
+_NETWORKS_KEPT = 64
+
+
+class CompiledPolicy:
+    """Shares the policy's weights, and keeps a `Network` for each use and batch size."""
+
+    def __init__(self, policy: ActorCriticPolicy) -> None:
+        load_kernels()
+        self.policy = policy
+        self.weights = FlatWeights(policy)
+        self._networks: dict[tuple[Use, int], Network] = {}
+        space = policy.action_space
+        self._action_shape = (-1, *(space.shape or ()))
+        self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
+        self._unbounded_type = np.float32 if isinstance(space, spaces.MultiBinary) else np.int64
+
+    def network(self, use: Use, rows: int) -> Network:
+        network = self._networks.get((use, rows))
+        if network is None:
+            if len(self._networks) >= _NETWORKS_KEPT:
+                self._networks.clear()
+            network = self._networks[use, rows] = Network(self.policy, self.weights, rows, use == "update")
+        return network
+
+    def env_actions(self, actions: np.ndarray, unsquash: bool) -> np.ndarray:
+        """A new array with the shape, type and bounds that SB3 would give the env."""
+        actions = actions.reshape(self._action_shape)
+        if self._bounds is None:
+            return actions.astype(self._unbounded_type)
+        low, high = self._bounds
+        if unsquash:
+            return low + 0.5 * (actions + 1.0) * (high - low)
+        return np.minimum(np.maximum(actions, low), high)
+
+    def _count(self, observation: Any) -> int | None:
+        """The size of a batch of observations, or None for a single one."""
+        space = self.policy.observation_space
+        if isinstance(space, spaces.Dict):
+            if not isinstance(observation, dict):
+                raise ValueError(f"expected a dict of observations with the keys {list(space)}")
+            return max((_count(observation[key], part) or 0) for key, part in space.items()) or None
+        return _count(observation, space)
+
+    def predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool
+    ) -> tuple[np.ndarray, Any]:
+        """SB3's `predict`."""
+        count = self._count(observation)
+        rows = 1 if count is None else count
+        network = self.network("predict", rows)
+        network.features.write(observation)
+        if lstms := network.actor.lstms:
+            state = _own_state(state, (len(lstms), *lstms[0].y.shape))
+            starts = np.zeros(rows, np.float32)
+            if episode_start is not None:
+                starts[:] = episode_start
+            network.step(network.actor, state[0], state[1], starts)
+        else:
+            network.actor.forward()
+        network.distribution.choose(deterministic)
+        actions = self.env_actions(network.distribution.actions, self.policy.squash_output)
+        return actions.squeeze(0) if count is None else actions, state
+
+
+def _count(observation: Any, space: spaces.Space) -> int | None:
+    shape = np.shape(observation)
+    if shape == space.shape:
+        return None
+    if shape[1:] != space.shape:
+        raise ValueError(f"expected an observation of shape {space.shape} or a batch of them, not {shape}")
+    return shape[0]
+
+
+def _own_state(state: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A copy of the caller's LSTM state, to be advanced in place."""
+    if state is None:
+        return np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+    hidden, cell = np.array(state[0], np.float32), np.array(state[1], np.float32)
+    if hidden.shape != shape or cell.shape != shape:
+        raise ValueError(f"expected LSTM states of shape {shape}, not {hidden.shape} and {cell.shape}")
+    return hidden, cell

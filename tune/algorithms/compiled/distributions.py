@@ -1,0 +1,176 @@
+"""SB3's action distributions on top of the actor's output, for a fixed number of rows."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.preprocessing import get_action_dim
+
+from tune.algorithms.compiled.arrays import zeros
+from tune.algorithms.compiled.kernels import discrete, gaussian
+from tune.algorithms.compiled.weights import FlatWeights
+
+_NO_NOISE = np.zeros((0, 0))
+_NO_SDE_NOISE = np.zeros((0, 0, 0), np.float32)
+
+
+class Distribution(ABC):
+    """Holds `actions` (rows, dims), and their `log_prob` and `entropy` (rows,).
+
+    `output` is the actor's last layer and `latent` that layer's input. Noise comes from numpy's global
+    generator.
+    """
+
+    def __init__(
+        self,
+        policy: ActorCriticPolicy,
+        weights: FlatWeights,
+        latent: np.ndarray,
+        output: np.ndarray,
+        d_output: np.ndarray,
+    ) -> None:
+        self.output, self.d_output, self.latent = output, d_output, latent
+        self.actions = zeros(len(output), get_action_dim(policy.action_space))
+        self.log_prob, self.entropy, self.d_log_prob = (zeros(len(output)) for _ in range(3))
+        self._prepare(policy, weights)
+
+    def choose(self, deterministic: bool = False) -> None:
+        """Fill `actions` with samples, or with the modes."""
+        if not self._choose(deterministic):
+            raise FloatingPointError("the policy's output holds NaN or infinity")
+
+    @abstractmethod
+    def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None: ...
+
+    @abstractmethod
+    def _choose(self, deterministic: bool) -> bool: ...
+
+    @abstractmethod
+    def evaluate(self) -> None:
+        """Fill `log_prob` and `entropy` for `actions`."""
+
+    @abstractmethod
+    def backward(self, d_entropy: float) -> None:
+        """After `evaluate`: turn `d_log_prob` and `d_entropy` into `d_output` and log_std's gradient."""
+
+
+class Categorical(Distribution):
+    def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
+        space: Any = policy.action_space
+        sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec
+        self.bounds = np.cumsum([0, *map(int, sizes)], dtype=np.int64)
+        self.probs, self.log_probs = zeros(*self.output.shape), zeros(*self.output.shape)
+
+    def _choose(self, deterministic: bool) -> bool:
+        noise = _NO_NOISE if deterministic else np.random.random_sample(self.actions.shape)
+        return discrete.categorical_choose(self.output, self.bounds, noise, self.probs, self.actions)
+
+    def evaluate(self) -> None:
+        discrete.categorical_evaluate(
+            self.output, self.bounds, self.actions, self.probs, self.log_probs, self.log_prob, self.entropy
+        )
+
+    def backward(self, d_entropy: float) -> None:
+        discrete.categorical_backward(
+            self.bounds, self.actions, self.probs, self.log_probs, self.d_log_prob, d_entropy, self.d_output
+        )
+
+
+class Bernoulli(Distribution):
+    def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
+        """The logits are all it needs."""
+
+    def _choose(self, deterministic: bool) -> bool:
+        noise = _NO_NOISE if deterministic else np.random.random_sample(self.actions.shape)
+        return discrete.bernoulli_choose(self.output, noise, self.actions)
+
+    def evaluate(self) -> None:
+        discrete.bernoulli_evaluate(self.output, self.actions, self.log_prob, self.entropy)
+
+    def backward(self, d_entropy: float) -> None:
+        discrete.bernoulli_backward(self.output, self.actions, self.d_log_prob, d_entropy, self.d_output)
+
+
+class DiagonalGaussian(Distribution):
+    def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
+        self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
+
+    def _choose(self, deterministic: bool) -> bool:
+        noise = _NO_NOISE if deterministic else np.random.standard_normal(self.actions.shape)
+        return gaussian.diagonal_choose(self.output, self.log_std, noise, self.actions)
+
+    def evaluate(self) -> None:
+        gaussian.diagonal_evaluate(self.output, self.log_std, self.actions, self.log_prob, self.entropy)
+
+    def backward(self, d_entropy: float) -> None:
+        gaussian.diagonal_backward(
+            self.output, self.log_std, self.actions, self.d_log_prob, d_entropy, self.d_output, self.d_log_std
+        )
+
+
+class StateDependentGaussian(Distribution):
+    """gSDE. Its noise matrices stay on SB3's distribution, so `policy.reset_noise` works as ever."""
+
+    def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
+        self.stock: Any = policy.action_dist
+        self.squash, self.use_expln = bool(policy.squash_output), bool(self.stock.use_expln)
+        self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
+        (rows, dims), features = self.actions.shape, self.latent.shape[1]
+        self.std, self.slope, self.scratch = (zeros(dims, features) for _ in range(3))
+        self.variance, self.d_variance, self.error = (zeros(rows, dims) for _ in range(3))
+        self.latent_squared = zeros(rows, features)
+        self._noise_source, self._noise = None, _NO_SDE_NOISE
+
+    def reset_noise(self) -> None:
+        """A quicker `policy.reset_noise(rows)`."""
+        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
+        std = self.std.T
+        matrices = (np.random.standard_normal((len(self.actions), *std.shape)) * std).astype(np.float32)
+        self.stock.exploration_matrices = torch.from_numpy(matrices)
+        self.stock.exploration_mat = torch.from_numpy(matrices[0])
+
+    def _current_noise(self) -> np.ndarray:
+        """SB3's rule: each row has its own matrix if their counts agree, and else all rows share one."""
+        source, rows = self.stock.exploration_matrices, len(self.actions)
+        if rows == 1 or rows != source.shape[0]:
+            source = self.stock.exploration_mat
+        if source is not self._noise_source:
+            self._noise_source, self._noise = source, source.detach().numpy().reshape(-1, *self.std.T.shape)
+        return self._noise
+
+    def _choose(self, deterministic: bool) -> bool:
+        noise = _NO_SDE_NOISE if deterministic else self._current_noise()
+        return gaussian.sde_choose(self.output, self.latent, noise, self.squash, self.actions)
+
+    def evaluate(self) -> None:
+        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
+        gaussian.sde_variance(self.latent, self.std, self.latent_squared, self.scratch, self.variance)
+        gaussian.sde_evaluate(
+            self.output, self.variance, self.actions, self.squash, self.error, self.log_prob, self.entropy
+        )
+
+    def backward(self, d_entropy: float) -> None:
+        gaussian.sde_backward(
+            self.error, self.variance, self.squash, self.d_log_prob, d_entropy, self.d_output, self.d_variance
+        )
+        gaussian.sde_std_backward(
+            self.d_variance, self.latent_squared, self.std, self.slope, self.scratch, self.d_log_std
+        )
+
+
+def make_distribution(
+    policy: ActorCriticPolicy,
+    weights: FlatWeights,
+    latent: np.ndarray,
+    output: np.ndarray,
+    d_output: np.ndarray,
+) -> Distribution:
+    kind: type[Categorical | Bernoulli | DiagonalGaussian | StateDependentGaussian] = Categorical
+    if isinstance(policy.action_space, spaces.Box):
+        kind = StateDependentGaussian if policy.use_sde else DiagonalGaussian
+    elif isinstance(policy.action_space, spaces.MultiBinary):
+        kind = Bernoulli
+    return kind(policy, weights, latent, output, d_output)

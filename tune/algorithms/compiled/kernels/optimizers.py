@@ -1,0 +1,79 @@
+"""Optimiser steps on flat arrays of all weights. `scale` multiplies the gradient, to clip its norm."""
+
+import math
+
+from tune.algorithms.compiled.kernels.elementwise import ZERO, f32
+from tune.algorithms.compiled.kernels.jit import Vector, inlined, kernel, summing_kernel
+
+_TINY = f32(1e-30)
+
+
+@inlined
+def _flush(moment: float) -> float:
+    """A dead unit's moments would decay into subnormal numbers, which many CPUs handle slowly."""
+    return ZERO if abs(moment) < _TINY else moment
+
+
+@summing_kernel
+def norm(values: Vector) -> float:
+    """The Euclidean norm. It is finite only if every value is."""
+    total = 0.0
+    for start in range(0, len(values), 1024):  # float32 is quick within a block, float64 exact across them
+        block, squares = values[start : start + 1024], ZERO
+        for i in range(len(block)):
+            squares += block[i] * block[i]
+        total += squares
+    return math.sqrt(total)
+
+
+@kernel
+def adam(
+    weights: Vector,
+    gradients: Vector,
+    mean: Vector,
+    square: Vector,
+    scale: float,
+    step: float,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    l2: float,
+    decay: float,
+) -> None:
+    """torch's Adam and AdamW. With g = scale gradient + l2 weight:
+
+    mean += (1 - beta1) (g - mean)
+    square += (1 - beta2) (g^2 - square)
+    weight = (1 - lr decay) weight - lr mean / (1 - beta1^step) / (sqrt(square / (1 - beta2^step)) + epsilon)
+    """
+    rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / math.sqrt(1 - beta2**step))
+    shrink = f32(1 - lr * decay)
+    for i in range(len(weights)):
+        g = f32(scale) * gradients[i] + f32(l2) * weights[i]
+        mean[i] = m = _flush(mean[i] + f32(1 - beta1) * (g - mean[i]))
+        square[i] = v = _flush(f32(beta2) * square[i] + f32(1 - beta2) * g * g)
+        weights[i] = shrink * weights[i] - rate * m / (math.sqrt(v) * unbias + f32(epsilon))
+
+
+@kernel
+def rmsprop(
+    weights: Vector,
+    gradients: Vector,
+    square: Vector,
+    scale: float,
+    lr: float,
+    alpha: float,
+    inner_epsilon: float,
+    outer_epsilon: float,
+    l2: float,
+) -> None:
+    """torch's RMSprop (outer epsilon) and SB3's RMSpropTFLike (inner). With g as in `adam`:
+
+    square += (1 - alpha) (g^2 - square)
+    weight -= lr g / (sqrt(square + inner_epsilon) + outer_epsilon)
+    """
+    for i in range(len(weights)):
+        g = f32(scale) * gradients[i] + f32(l2) * weights[i]
+        square[i] = v = _flush(f32(alpha) * square[i] + f32(1 - alpha) * g * g)
+        weights[i] -= f32(lr) * g / (math.sqrt(v + f32(inner_epsilon)) + f32(outer_epsilon))

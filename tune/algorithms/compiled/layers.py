@@ -1,0 +1,111 @@
+"""Layers: a torch module's weights, the arrays for a fixed number of rows, and the kernels that join them.
+
+A layer reads `x` and writes `y`. Going back it reads `d_y`, and writes its weights' gradients and `d_x`.
+A layer that is not for training has no arrays for gradients.
+"""
+
+from functools import partial
+
+import numpy as np
+from torch import nn
+
+from tune.algorithms.compiled.arrays import EMPTY, zeros
+from tune.algorithms.compiled.kernels import activations, dense, lstm
+from tune.algorithms.compiled.kernels.simd import LANES
+from tune.algorithms.compiled.weights import FlatWeights
+
+ACTIVATIONS: dict[type[nn.Module], int] = {
+    nn.Identity: activations.IDENTITY,
+    nn.Tanh: activations.TANH,
+    nn.ReLU: activations.RELU,
+    nn.LeakyReLU: activations.LEAKY_RELU,
+    nn.ELU: activations.ELU,
+    nn.Sigmoid: activations.SIGMOID,
+    nn.SiLU: activations.SILU,
+    nn.GELU: activations.GELU,
+}
+_ROWS_WORTH_TRANSPOSING = 16
+
+
+def _scratch_for_transpose(weight: np.ndarray, rows: int, training: bool) -> np.ndarray:
+    """A product is quicker with transposed weights, once enough rows share the cost of transposing."""
+    outputs, inputs = weight.shape
+    if training and rows >= _ROWS_WORTH_TRANSPOSING and outputs >= LANES:
+        return zeros(inputs, outputs)
+    return EMPTY
+
+
+class Dense:
+    def __init__(
+        self,
+        weights: FlatWeights,
+        linear: nn.Linear,
+        activation: type[nn.Module],
+        x: np.ndarray,
+        d_x: np.ndarray,
+        training: bool,
+    ) -> None:
+        kind, shape = ACTIVATIONS[activation], (len(x), int(linear.out_features))
+        weight, bias = weights.value(linear.weight), weights.value(linear.bias)
+        self.y = zeros(*shape)
+        self.d_y = zeros(*shape) if training else EMPTY
+        z = self.y if kind == activations.IDENTITY else zeros(*shape)
+        transposed = _scratch_for_transpose(weight, len(x), training)
+        gradients = weights.gradient(linear.weight), weights.gradient(linear.bias)
+        self.forward = partial(dense.forward, x, weight, bias, transposed, kind, z, self.y)
+        self.backward = partial(dense.backward, x, weight, kind, z, self.y, self.d_y, *gradients, d_x)
+
+
+class Lstm:
+    """One layer of an `nn.LSTM`. Call `start` before each `forward`."""
+
+    def __init__(
+        self,
+        weights: FlatWeights,
+        module: nn.LSTM,
+        index: int,
+        x: np.ndarray,
+        d_x: np.ndarray,
+        training: bool,
+    ) -> None:
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        parameters = [getattr(module, f"{name}_l{index}") for name in names]
+        w_ih, w_hh, b_ih, b_hh = map(weights.value, parameters)
+        rows, size = len(x), module.hidden_size
+        gates = zeros(rows, 4 * size)
+        self.y, self.c, tanh_c, self._h_before, self._c_before = (zeros(rows, size) for _ in range(5))
+        self.d_y, d_c = (zeros(rows, size) if training else EMPTY for _ in range(2))
+        self._index, self._w_hh = index, w_hh
+        self._bounds = np.array([0, rows])
+        self._transposed = _scratch_for_transpose(w_hh, rows, training)
+        self._forward_arrays = gates, self._h_before, self._c_before, self.c, tanh_c, self.y
+        self._backward_arrays = gates, self._c_before, tanh_c, self.d_y, d_c
+        self._project_inputs = partial(
+            lstm.project_inputs, x, w_ih, b_ih, b_hh, _scratch_for_transpose(w_ih, rows, training), gates
+        )
+        self._weight_gradients = partial(
+            lstm.weight_gradients, x, self._h_before, gates, w_ih, *map(weights.gradient, parameters), d_x
+        )
+
+    def start(
+        self,
+        hidden: np.ndarray,
+        cell: np.ndarray,
+        episode_starts: np.ndarray,
+        first_samples: np.ndarray,
+        bounds: np.ndarray,
+    ) -> None:
+        """Set the packed sequences, and their first states from arrays of (samples, layers, size)."""
+        self._bounds = bounds
+        lstm.load_state(hidden, self._index, episode_starts, first_samples, self._h_before)
+        lstm.load_state(cell, self._index, episode_starts, first_samples, self._c_before)
+
+    def forward(self) -> None:
+        self._project_inputs()
+        # A time step of one or two rows only streams the weights, and both passes can share one copy.
+        wide = len(self.y) > 2 * (len(self._bounds) - 1)
+        lstm.forward(self._bounds, self._w_hh, self._transposed if wide else EMPTY, *self._forward_arrays)
+
+    def backward(self) -> None:
+        lstm.backward(self._bounds, self._w_hh, *self._backward_arrays)
+        self._weight_gradients()

@@ -1,0 +1,83 @@
+"""What the compiled updates of PPO and A2C share."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from tune.algorithms.compiled.coverage import why_not_covered
+from tune.algorithms.compiled.kernels import losses
+from tune.algorithms.compiled.kernels.advantages import explained_variance
+from tune.algorithms.compiled.kernels.optimizers import norm
+from tune.algorithms.compiled.minibatches import Minibatches
+from tune.algorithms.compiled.network import Network
+from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.rollouts import CompiledRollouts
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class CompiledTraining(CompiledRollouts):
+    """Minibatches are looped over in Python, so signal handlers run between any two kernels."""
+
+    algo: ClassVar[str]
+    _flat_optimizer: FlatOptimizer | None = None
+
+    def _setup_model(self) -> None:
+        params = {
+            "policy": self.policy_class,
+            "policy_kwargs": self.policy_kwargs,
+            "device": self.device,
+            "rollout_buffer_class": self.rollout_buffer_class,
+        }
+        if reason := why_not_covered(self.algo, params, self.observation_space, self.action_space):
+            raise ValueError(f"the compiled engine does not cover {reason}")
+        super()._setup_model()
+        self._compiled_policy()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_flat_optimizer"]
+
+    def _start_update(self) -> Minibatches:
+        compiled, optimizer = self._compiled_policy(), self.policy.optimizer
+        if not all(parameter.requires_grad for parameter in compiled.weights.parameters):
+            raise ValueError("the compiled engine does not cover frozen weights")
+        self._update_learning_rate(optimizer)
+        if self._flat_optimizer is None or not self._flat_optimizer.serves(optimizer, compiled.weights):
+            self._flat_optimizer = FlatOptimizer(optimizer, compiled.weights)
+        return Minibatches(compiled, self.rollout_buffer)
+
+    def _value_and_entropy_losses(
+        self, batches: Minibatches, samples: np.ndarray, network: Network, clip_range: float = math.inf
+    ) -> tuple[float, float]:
+        return losses.value_and_entropy(
+            samples,
+            batches.returns,
+            batches.values,
+            network.values,
+            network.distribution.entropy,
+            clip_range,
+            float(self.vf_coef),
+            network.d_values,
+        )
+
+    def _descend(self, network: Network, loss: float) -> None:
+        """Backpropagate from the gradients that the loss kernels left, and take an optimiser step."""
+        if not abs(loss) <= _FLOAT32_MAX:
+            raise FloatingPointError(f"the loss is {loss}")
+        # The critic's arrays are the ones still in the cache.
+        network.critic.backward()
+        network.distribution.backward(-self.ent_coef / len(network.values))
+        network.actor.backward()
+        assert self._flat_optimizer is not None
+        self._flat_optimizer.step(self.max_grad_norm)
+
+    def _finish_update(self, batches: Minibatches) -> None:
+        assert self._compiled is not None
+        weights = self._compiled.weights
+        if not math.isfinite(norm(weights.values)):
+            raise FloatingPointError("the weights hold NaN or infinity")
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/explained_variance", explained_variance(batches.values, batches.returns))
+        if hasattr(self.policy, "log_std"):
+            self.logger.record("train/std", float(np.exp(weights.value(self.policy.log_std)).mean()))
