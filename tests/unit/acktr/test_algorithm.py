@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from tests.unit.acktr.toy_envs import SMALL_LSTM, SMALL_MLP, SPACES, Recall, make_noise_env, same_weights
-from tune.algorithms.acktr import ACKTR
+from tune.algorithms.acktr import ACKTR, why_not_covered
 from tune.algorithms.acktr.batch import whole_rollout
 from tune.algorithms.acktr.losses import fisher_loss
 from tune.algorithms.schedules import FACTORS
@@ -27,7 +28,7 @@ def make_model(policy="MlpPolicy", observations="vector", actions="discrete", po
         # The convolutions' factors are large: decompose them once.
         params["kfac_update"] = 10
     env = make_noise_env(SPACES[observations], SPACES[actions])
-    params = {"n_steps": N_STEPS, "seed": 0, "lr_schedule": "constant", **params}
+    params = {"n_steps": N_STEPS, "seed": 0, "lr_schedule": "constant", "device": "cpu", **params}
     return ACKTR(policy, env, policy_kwargs=sizes | (policy_kwargs or {}), **params)
 
 
@@ -101,9 +102,12 @@ def test_every_weight_takes_natural_steps(policy, observations, actions, policy_
     assert (state is not None) == ("Lstm" in policy)
 
 
-@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy", "MlpLnLstmPolicy"])
-def test_the_update_replays_the_rollout(policy):
-    model, checked = make_model(policy, actions="vector"), []
+@pytest.mark.parametrize(
+    ("policy", "compiled"),
+    [*itertools.product(["MlpPolicy", "MlpLstmPolicy"], [True, False]), ("MlpLnLstmPolicy", False)],
+)
+def test_the_update_replays_the_rollout(policy, compiled):
+    model, checked = make_model(policy, actions="vector", compiled_rollouts=compiled), []
 
     def compare():
         buffer = model.rollout_buffer
@@ -216,6 +220,28 @@ def test_weights_loaded_into_a_policy_are_the_ones_it_acts_with(policy):
 
     expected, _ = trained.policy.predict(observation, deterministic=True)
     np.testing.assert_allclose(fresh.predict(observation, deterministic=True)[0], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("policy", "wish", "compiled"),
+    [("MlpLstmPolicy", None, True), ("MlpLstmPolicy", False, False), ("MlpLnLstmPolicy", None, False)],
+)
+def test_rollouts_and_predict_leave_torch_where_the_engine_covers_the_policy(policy, wish, compiled):
+    model, calls = make_model(policy, compiled_rollouts=wish), []
+    model.policy.action_net.register_forward_hook(lambda *_: calls.append(True))
+
+    model.learn(ROLLOUT).predict(np.ones(3, np.float32))
+
+    assert model.uses_compiled_rollouts == compiled
+    assert len(calls) == (1 if compiled else N_STEPS + 2)  # The update always runs in torch.
+
+
+def test_compiled_rollouts_are_refused_with_the_reason():
+    both_spaces = SPACES["vector"], SPACES["discrete"]
+    assert why_not_covered({"policy": "MlpLstmPolicy", "device": "cpu"}, *both_spaces) is None
+    assert "MlpLnLstmPolicy" in why_not_covered({"policy": "MlpLnLstmPolicy", "device": "cpu"}, *both_spaces)
+    with pytest.raises(ValueError, match="does not cover image observations"):
+        make_model("CnnPolicy", "image", compiled_rollouts=True)
 
 
 def test_a_callback_stops_training():

@@ -11,7 +11,7 @@ from tune.algorithms.acktr import ACKTR
 
 def train(policy, make_env, updates, **params):
     sizes = SMALL_LSTM if "Lstm" in policy else SMALL_MLP
-    params = {"n_steps": 6, "seed": 0, "policy_kwargs": sizes, **params}
+    params = {"n_steps": 6, "seed": 0, "policy_kwargs": sizes, "device": "cpu", **params}
     return ACKTR(policy, make_vec_env(make_env, 8), **params).learn(updates * 48)
 
 

@@ -1,33 +1,26 @@
 """ACKTR (Wu et al. 2017, arXiv 1708.05144) with Stable-Baselines3's interface."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar, Self, cast
 
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
-from sb3_contrib.common.recurrent.buffers import RecurrentDictRolloutBuffer, RecurrentRolloutBuffer
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
-from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3 import A2C
-from stable_baselines3.common.buffers import RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import explained_variance
-from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms import schedules
 from tune.algorithms.acktr.batch import whole_rollout
 from tune.algorithms.acktr.kfac import KFAC
 from tune.algorithms.acktr.losses import actor_critic_losses, fisher_loss, standardise
+from tune.algorithms.acktr.rollouts import AnyPolicyRollouts, overflow_as_numerical_failure
+from tune.algorithms.compiled import why_policy_not_covered
 from tune.algorithms.layer_norm_lstm import CnnLnLstmPolicy, MlpLnLstmPolicy, MultiInputLnLstmPolicy
 
 
-class ACKTR(OnPolicyAlgorithm):
+class ACKTR(AnyPolicyRollouts):
     """Advantage actor-critic, optimised by K-FAC within a trust region.
 
     The hyperparameters mean what they do in Stable-Baselines 2. Those not listed are as in SB3's A2C.
@@ -104,6 +97,9 @@ class ACKTR(OnPolicyAlgorithm):
         # SB3 keeps the schedule itself, a function, in `self.lr_schedule`.
         self.lr_schedule_name = lr_schedule
         if _init_setup_model:
+            # Not checked on loading, so that a saved model also opens on a GPU.
+            if compiled_rollouts and (reason := self._why_not_compiled()):
+                raise ValueError(f"compiled_rollouts=True, but the compiled engine does not cover {reason}")
             self._setup_model()
 
     def _check_arguments(self) -> None:
@@ -131,8 +127,6 @@ class ACKTR(OnPolicyAlgorithm):
     def _setup_model(self) -> None:
         self._check_arguments()
         super()._setup_model()
-        if isinstance(self.policy, RecurrentActorCriticPolicy):
-            self._setup_memory(self.policy)
         self.policy.optimizer = KFAC(
             self.policy,
             self.lr_schedule(1),
@@ -140,34 +134,6 @@ class ACKTR(OnPolicyAlgorithm):
             decompose_every=self.kfac_update,
             max_grad_norm=self.max_grad_norm,
         )
-
-    def _setup_memory(self, policy: RecurrentActorCriticPolicy) -> None:
-        shape = (policy.lstm_actor.num_layers, self.n_envs, policy.lstm_actor.hidden_size)
-        zeros = [torch.zeros(shape, device=self.device) for _ in range(4)]
-        self._last_lstm_states = RNNStates(pi=(zeros[0], zeros[1]), vf=(zeros[2], zeros[3]))
-        is_dict = isinstance(self.observation_space, spaces.Dict)
-        self.rollout_buffer = (RecurrentDictRolloutBuffer if is_dict else RecurrentRolloutBuffer)(
-            self.n_steps,
-            self.observation_space,
-            self.action_space,
-            (self.n_steps, *shape),
-            self.device,
-            gamma=self.gamma,
-            gae_lambda=self.gae_lambda,
-            n_envs=self.n_envs,
-        )
-
-    def collect_rollouts(
-        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
-    ) -> bool:
-        with _overflow_as_numerical_failure():
-            if isinstance(self.policy, RecurrentActorCriticPolicy):
-                # sb3-contrib has its recurrent collector only as this method, which uses nothing of PPO's.
-                collector = cast(RecurrentPPO, self)
-                return RecurrentPPO.collect_rollouts(
-                    collector, env, callback, rollout_buffer, n_rollout_steps
-                )
-            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
 
     def train(self) -> None:
         """Take one K-FAC step on the whole rollout."""
@@ -178,7 +144,7 @@ class ACKTR(OnPolicyAlgorithm):
         is_continuous = isinstance(self.action_space, spaces.Box)
         advantages = standardise(batch.advantages) if is_continuous else batch.advantages
 
-        with optimizer.recording(), _overflow_as_numerical_failure():
+        with optimizer.recording(), overflow_as_numerical_failure():
             values, log_probs, entropies = self.policy.evaluate_actions(*batch.policy_inputs)
         values = values.flatten()
         losses = actor_critic_losses(values, log_probs, entropies, advantages, batch.returns)
@@ -217,23 +183,19 @@ class ACKTR(OnPolicyAlgorithm):
             total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
         )
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_last_lstm_states"]
-
 
 def why_not_covered(
     params: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space
 ) -> str | None:
-    """Why the compiled engine cannot collect rollouts for `ACKTR(**params)`, or None if it can."""
-    return "ACKTR collects its rollouts with torch only"
+    """Why `ACKTR(**params)` cannot use compiled rollouts, or None if it can.
 
-
-@contextmanager
-def _overflow_as_numerical_failure() -> Iterator[None]:
-    """Finite weights can still give NaN logits or a deviation of 0, which torch reports as a ValueError."""
-    try:
-        yield
-    except ValueError as error:
-        if str(error).startswith("Expected parameter") and "to satisfy the constraint" in str(error):
-            raise FloatingPointError("The policy's action distribution is not finite") from error
-        raise
+    The reason completes the sentence "the compiled engine does not cover ...".
+    """
+    policy = params.get("policy", "MlpPolicy")
+    return why_policy_not_covered(
+        ACKTR.policy_aliases.get(policy, policy),
+        params.get("policy_kwargs") or {},
+        observation_space,
+        action_space,
+        params.get("device", "auto"),
+    )
