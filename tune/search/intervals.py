@@ -49,7 +49,10 @@ def _checked(scores: Sequence[float]) -> list[float]:
 
 
 def _standard_error(values: Sequence[float]) -> float:
-    return statistics.stdev(values) / math.sqrt(len(values))
+    # Measured from the first value, so that equal scores give exactly zero.
+    offsets = [value - values[0] for value in values]
+    centre = statistics.fmean(offsets)
+    return math.hypot(*(offset - centre for offset in offsets)) / math.sqrt(len(values) * (len(values) - 1))
 
 
 def _t_quantile(freedom: float) -> float:
