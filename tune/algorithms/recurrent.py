@@ -1,5 +1,6 @@
 """PPO-LSTM in torch, with one LSTM call per minibatch."""
 
+import numpy as np
 import torch
 from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
@@ -39,3 +40,8 @@ class FusedRecurrentPPO(RecurrentPPO):
         super()._setup_model()
         assert isinstance(self.policy, RecurrentActorCriticPolicy)
         fuse_lstm_calls(self.policy)
+
+    def train(self) -> None:
+        # SB3's buffers make this cast and sb3-contrib's do not, so it fails on MultiBinary's int8 actions.
+        self.rollout_buffer.actions = self.rollout_buffer.actions.astype(np.float32, copy=False)
+        super().train()

@@ -79,7 +79,7 @@ class FastVecEnv(DummyVecEnv):
     def step_wait(self) -> VecEnvStepReturn:
         actions, rewards = self.actions, self.buf_rews
         _check_actions(actions)
-        plain_observations = self.buf_obs.get(None)
+        plain_observations = self.buf_obs.get(None)  # type: ignore[call-overload]
         dones = np.zeros(self.num_envs, dtype=bool)
         infos = []
         for index, env in enumerate(self.envs):

@@ -63,3 +63,10 @@ def test_a_policy_keeps_its_own_sequence_step():
             return MlpLstmPolicy._process_sequence(*arguments)
 
     assert FusedRecurrentPPO(Custom, ToyEnv()).policy._process_sequence is Custom._process_sequence
+
+
+def test_multi_binary_actions_can_be_trained():
+    model = FusedRecurrentPPO(
+        "MlpLstmPolicy", ToyEnv(action_space=spaces.MultiBinary(2)), n_steps=8, n_epochs=1
+    )
+    assert np.isfinite(model.learn(8).logger.name_to_value["train/loss"])

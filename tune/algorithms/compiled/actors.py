@@ -8,49 +8,69 @@ from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from tune.algorithms.compiled.compiled_policy import CompiledPolicy
-from tune.algorithms.compiled.distributions import StateDependentGaussian
 from tune.algorithms.compiled.network import Network
+
+_BATCH_SIZE = 256
 
 
 class Actor:
-    """Lives for one rollout. `actions`, `values` and `log_probs` are the latest step's rows of the buffer."""
+    """Lives for one rollout. Values and log-probabilities wait until its end, where batches are cheaper."""
 
     def __init__(self, compiled: CompiledPolicy, buffer: RolloutBuffer) -> None:
         self.compiled = compiled
         self.buffer: Any = buffer
         self.network = compiled.network("rollout", buffer.n_envs)
         self.unsquash = compiled.policy.squash_output
-
-    def reset_noise(self) -> None:
-        assert isinstance(self.network.distribution, StateDependentGaussian)
-        self.network.distribution.reset_noise()
-
-    def act(self, step: int, observations: Any, episode_starts: Any) -> np.ndarray:
-        """Record all of a step but its rewards, and return the actions for the envs."""
-        buffer, distribution = self.buffer, self.network.distribution
-        if isinstance(observations, dict):
-            for key, stored in buffer.observations.items():
-                stored[step] = observations[key].reshape(stored.shape[1:])
+        # Views of the buffer's observations, shaped as the env gives them: (steps, envs, *space's shape).
+        space: Any = compiled.policy.observation_space
+        self._observations: Any
+        if isinstance(buffer.observations, dict):
+            self._observations = {
+                key: self._by_step(part, space[key]) for key, part in buffer.observations.items()
+            }
         else:
-            buffer.observations[step] = observations.reshape(buffer.observations.shape[1:])
-        buffer.episode_starts[step] = episode_starts
-        self.network.features.write(observations)
-        self._forward(step)
-        distribution.choose()
-        distribution.evaluate()
-        self.actions, self.values = buffer.actions[step], buffer.values[step]
-        self.log_probs = buffer.log_probs[step]
-        self.actions[:] = distribution.actions
-        self.values[:] = self.network.values
-        self.log_probs[:] = distribution.log_prob
-        return self.compiled.env_actions(distribution.actions, self.unsquash)
+            self._observations = self._by_step(buffer.observations, space)
 
-    def _forward(self, step: int) -> None:
+    @staticmethod
+    def _by_step(stored: np.ndarray, space: Any) -> np.ndarray:
+        return stored.reshape(*stored.shape[:2], *space.shape)
+
+    def act(self, step: int, observations: Any, episode_starts: Any, noise: np.ndarray) -> np.ndarray:
+        """Record a step's observations and actions, and return the actions for the envs."""
+        buffer, network = self.buffer, self.network
+        if type(self._observations) is dict:
+            for key, stored in self._observations.items():
+                stored[step] = observations[key]
+        else:
+            self._observations[step] = observations
+        buffer.episode_starts[step] = episode_starts
+        network.features.write(observations)
+        self._choose(step, noise)
+        buffer.actions[step] = network.distribution.actions
+        return network.env_actions.make(self.unsquash)
+
+    def _choose(self, step: int, noise: np.ndarray) -> None:
         self.network.actor.forward()
-        self.network.critic.forward()
+        self.network.distribution.choose(noise)
 
     def take_back(self, step: int) -> None:
         """Forget `step`, at which a callback stopped the rollout. Only an LSTM remembers it."""
+
+    def finish(self) -> None:
+        """Fill the buffer's values and log-probabilities."""
+        buffer = self.buffer
+        values, log_probs = buffer.values.reshape(-1), buffer.log_probs.reshape(-1)
+        actions = buffer.actions.reshape(len(values), -1)
+        observations: Any = buffer.observations
+        if isinstance(observations, dict):
+            observations = {key: part.reshape(len(values), -1) for key, part in observations.items()}
+        else:
+            observations = observations.reshape(len(values), -1)
+        for start in range(0, len(values), _BATCH_SIZE):
+            samples = np.arange(start, min(start + _BATCH_SIZE, len(values)))
+            network = self.compiled.network("update", len(samples))
+            network.evaluate(observations, actions, samples)
+            values[samples], log_probs[samples] = network.values, network.distribution.log_prob
 
     def final_value(self, env: int, observation: Any) -> float:
         """The value of the last observation of an episode that was cut short."""
@@ -69,7 +89,7 @@ class Actor:
 
 
 class RecurrentActor(Actor):
-    """Also carries the LSTM states, and stores those from before each step."""
+    """Also carries the LSTM states, and stores those from before each step. So the critic cannot wait."""
 
     def __init__(self, compiled: CompiledPolicy, buffer: Any, states: RNNStates) -> None:
         super().__init__(compiled, buffer)
@@ -89,7 +109,7 @@ class RecurrentActor(Actor):
         views = tuple(map(torch.from_numpy, self.states))
         return RNNStates(views[:2], views[2:])
 
-    def _forward(self, step: int) -> None:
+    def _choose(self, step: int, noise: np.ndarray) -> None:
         network, states, starts = self.network, self.states, self.buffer.episode_starts[step]
         for index, stored in enumerate(self.stored):
             stored[step] = states[index]
@@ -99,9 +119,16 @@ class RecurrentActor(Actor):
         else:
             network.critic.forward()
             states[2:] = states[:2]
+        network.distribution.choose(noise)
+        network.distribution.evaluate()
+        self.buffer.values[step] = network.values
+        self.buffer.log_probs[step] = network.distribution.log_prob
 
     def take_back(self, step: int) -> None:
         self.states[:] = [stored[step] for stored in self.stored]
+
+    def finish(self) -> None:
+        """Each step has stored its values and log-probabilities."""
 
     def _estimate(self, network: Network, envs: slice, episode_starts: np.ndarray) -> np.ndarray:
         hidden, cell = self.states[2:, :, envs].copy()

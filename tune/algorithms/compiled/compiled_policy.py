@@ -23,10 +23,6 @@ class CompiledPolicy:
         self.policy = policy
         self.weights = FlatWeights(policy)
         self._networks: dict[tuple[Use, int], Network] = {}
-        space = policy.action_space
-        self._action_shape = (-1, *(space.shape or ()))
-        self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
-        self._unbounded_type = np.float32 if isinstance(space, spaces.MultiBinary) else np.int64
 
     def network(self, use: Use, rows: int) -> Network:
         network = self._networks.get((use, rows))
@@ -35,16 +31,6 @@ class CompiledPolicy:
                 self._networks.clear()
             network = self._networks[use, rows] = Network(self.policy, self.weights, rows, use == "update")
         return network
-
-    def env_actions(self, actions: np.ndarray, unsquash: bool) -> np.ndarray:
-        """A new array with the shape, type and bounds that SB3 would give the env."""
-        actions = actions.reshape(self._action_shape)
-        if self._bounds is None:
-            return actions.astype(self._unbounded_type)
-        low, high = self._bounds
-        if unsquash:
-            return low + 0.5 * (actions + 1.0) * (high - low)
-        return np.minimum(np.maximum(actions, low), high)
 
     def _count(self, observation: Any) -> int | None:
         """The size of a batch of observations, or None for a single one."""
@@ -71,8 +57,9 @@ class CompiledPolicy:
             network.step(network.actor, state[0], state[1], starts)
         else:
             network.actor.forward()
-        network.distribution.choose(deterministic)
-        actions = self.env_actions(network.distribution.actions, self.policy.squash_output)
+        distribution = network.distribution
+        distribution.choose(distribution.no_noise if deterministic else distribution.noise())
+        actions = network.env_actions.make(self.policy.squash_output)
         return actions.squeeze(0) if count is None else actions, state
 
 

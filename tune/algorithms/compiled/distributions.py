@@ -1,6 +1,7 @@
 """SB3's action distributions on top of the actor's output, for a fixed number of rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,6 @@ from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.kernels import discrete, gaussian
 from tune.algorithms.compiled.weights import FlatWeights
 
-_NO_NOISE = np.zeros((0, 0))
-_NO_SDE_NOISE = np.zeros((0, 0, 0), np.float32)
-
 
 class Distribution(ABC):
     """Holds `actions` (rows, dims), and their `log_prob` and `entropy` (rows,).
@@ -23,6 +21,8 @@ class Distribution(ABC):
     `output` is the actor's last layer and `latent` that layer's input. Noise comes from numpy's global
     generator.
     """
+
+    no_noise: np.ndarray = np.zeros((0, 0))
 
     def __init__(
         self,
@@ -37,16 +37,23 @@ class Distribution(ABC):
         self.log_prob, self.entropy, self.d_log_prob = (zeros(len(output)) for _ in range(3))
         self._prepare(policy, weights)
 
-    def choose(self, deterministic: bool = False) -> None:
-        """Fill `actions` with samples, or with the modes."""
-        if not self._choose(deterministic):
+    def noise(self, *steps: int) -> np.ndarray:
+        return np.random.random_sample((*steps, *self.actions.shape))
+
+    def rollout_noise(self, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
+        """The noise for each step of a rollout."""
+        return self.noise(steps)
+
+    def choose(self, noise: np.ndarray) -> None:
+        """Fill `actions` with samples, or with the modes if given `no_noise`."""
+        if not self._choose(noise):
             raise FloatingPointError("the policy's output holds NaN or infinity")
 
     @abstractmethod
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None: ...
 
     @abstractmethod
-    def _choose(self, deterministic: bool) -> bool: ...
+    def _choose(self, noise: np.ndarray) -> bool: ...
 
     @abstractmethod
     def evaluate(self) -> None:
@@ -64,8 +71,7 @@ class Categorical(Distribution):
         self.bounds = np.cumsum([0, *map(int, sizes)], dtype=np.int64)
         self.probs, self.log_probs = zeros(*self.output.shape), zeros(*self.output.shape)
 
-    def _choose(self, deterministic: bool) -> bool:
-        noise = _NO_NOISE if deterministic else np.random.random_sample(self.actions.shape)
+    def _choose(self, noise: np.ndarray) -> bool:
         return discrete.categorical_choose(self.output, self.bounds, noise, self.probs, self.actions)
 
     def evaluate(self) -> None:
@@ -83,8 +89,7 @@ class Bernoulli(Distribution):
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
         """The logits are all it needs."""
 
-    def _choose(self, deterministic: bool) -> bool:
-        noise = _NO_NOISE if deterministic else np.random.random_sample(self.actions.shape)
+    def _choose(self, noise: np.ndarray) -> bool:
         return discrete.bernoulli_choose(self.output, noise, self.actions)
 
     def evaluate(self) -> None:
@@ -98,8 +103,10 @@ class DiagonalGaussian(Distribution):
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
         self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
 
-    def _choose(self, deterministic: bool) -> bool:
-        noise = _NO_NOISE if deterministic else np.random.standard_normal(self.actions.shape)
+    def noise(self, *steps: int) -> np.ndarray:
+        return np.random.standard_normal((*steps, *self.actions.shape))
+
+    def _choose(self, noise: np.ndarray) -> bool:
         return gaussian.diagonal_choose(self.output, self.log_std, noise, self.actions)
 
     def evaluate(self) -> None:
@@ -114,35 +121,39 @@ class DiagonalGaussian(Distribution):
 class StateDependentGaussian(Distribution):
     """gSDE. Its noise matrices stay on SB3's distribution, so `policy.reset_noise` works as ever."""
 
+    no_noise = np.zeros((0, 0, 0), np.float32)
+
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
-        self.stock: Any = policy.action_dist
-        self.squash, self.use_expln = bool(policy.squash_output), bool(self.stock.use_expln)
+        stock: Any = policy.action_dist
+        self.stock = stock
+        self.squash, self.use_expln = bool(policy.squash_output), bool(stock.use_expln)
         self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
         (rows, dims), features = self.actions.shape, self.latent.shape[1]
         self.std, self.slope, self.scratch = (zeros(dims, features) for _ in range(3))
         self.variance, self.d_variance, self.error = (zeros(rows, dims) for _ in range(3))
         self.latent_squared = zeros(rows, features)
-        self._noise_source, self._noise = None, _NO_SDE_NOISE
 
-    def reset_noise(self) -> None:
-        """A quicker `policy.reset_noise(rows)`."""
-        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
-        std = self.std.T
-        matrices = (np.random.standard_normal((len(self.actions), *std.shape)) * std).astype(np.float32)
-        self.stock.exploration_matrices = torch.from_numpy(matrices)
-        self.stock.exploration_mat = torch.from_numpy(matrices[0])
-
-    def _current_noise(self) -> np.ndarray:
+    def noise(self, *steps: int) -> np.ndarray:
         """SB3's rule: each row has its own matrix if their counts agree, and else all rows share one."""
-        source, rows = self.stock.exploration_matrices, len(self.actions)
-        if rows == 1 or rows != source.shape[0]:
-            source = self.stock.exploration_mat
-        if source is not self._noise_source:
-            self._noise_source, self._noise = source, source.detach().numpy().reshape(-1, *self.std.T.shape)
-        return self._noise
+        matrices, rows = self.stock.exploration_matrices, len(self.actions)
+        if rows == 1 or rows != matrices.shape[0]:
+            return self.stock.exploration_mat.detach().numpy()[None]
+        return matrices.detach().numpy()
 
-    def _choose(self, deterministic: bool) -> bool:
-        noise = _NO_SDE_NOISE if deterministic else self._current_noise()
+    def rollout_noise(self, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
+        """Draws new matrices (rows, features, dims), as `policy.reset_noise` does, whenever they are due."""
+        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
+        std, period = self.std.T.copy(), sde_sample_freq if sde_sample_freq > 0 else steps
+        for step in range(steps):
+            if step % period == 0:
+                matrices = (np.random.standard_normal((len(self.actions), *std.shape)) * std).astype(
+                    np.float32
+                )
+                self.stock.exploration_matrices = torch.from_numpy(matrices)
+                self.stock.exploration_mat = torch.from_numpy(matrices[0])
+            yield matrices
+
+    def _choose(self, noise: np.ndarray) -> bool:
         return gaussian.sde_choose(self.output, self.latent, noise, self.squash, self.actions)
 
     def evaluate(self) -> None:

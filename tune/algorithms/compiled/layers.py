@@ -25,12 +25,13 @@ ACTIVATIONS: dict[type[nn.Module], int] = {
     nn.GELU: activations.GELU,
 }
 _ROWS_WORTH_TRANSPOSING = 16
+_LONG_DOT_PRODUCT = 128
 
 
 def _scratch_for_transpose(weight: np.ndarray, rows: int, training: bool) -> np.ndarray:
-    """A product is quicker with transposed weights, once enough rows share the cost of transposing."""
+    """Transposed weights beat short dot products, once enough rows share the cost of transposing."""
     outputs, inputs = weight.shape
-    if training and rows >= _ROWS_WORTH_TRANSPOSING and outputs >= LANES:
+    if training and rows >= _ROWS_WORTH_TRANSPOSING and outputs >= LANES and inputs < _LONG_DOT_PRODUCT:
         return zeros(inputs, outputs)
     return EMPTY
 
@@ -83,8 +84,9 @@ class Lstm:
         self._project_inputs = partial(
             lstm.project_inputs, x, w_ih, b_ih, b_hh, _scratch_for_transpose(w_ih, rows, training), gates
         )
+        d_w_ih, d_w_hh, d_b_ih, d_b_hh = map(weights.gradient, parameters)
         self._weight_gradients = partial(
-            lstm.weight_gradients, x, self._h_before, gates, w_ih, *map(weights.gradient, parameters), d_x
+            lstm.weight_gradients, x, self._h_before, gates, w_ih, d_w_ih, d_w_hh, d_b_ih, d_b_hh, d_x
         )
 
     def start(

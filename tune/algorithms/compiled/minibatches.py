@@ -65,11 +65,7 @@ class Minibatches:
         network = self._compiled.network("update", len(samples))
         if self._recurrent:
             samples = self._start_sequences(samples, network)
-        network.features.write(self._buffer.observations, samples)
-        network.distribution.actions[:] = self._buffer.actions.take(samples, 0)
-        network.actor.forward()
-        network.critic.forward()
-        network.distribution.evaluate()
+        network.evaluate(self._buffer.observations, self._buffer.actions, samples)
         return samples, network
 
     def _start_sequences(self, samples: np.ndarray, network: Network) -> np.ndarray:

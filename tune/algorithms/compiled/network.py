@@ -8,6 +8,7 @@ from torch import nn
 
 from tune.algorithms.compiled.arrays import EMPTY
 from tune.algorithms.compiled.distributions import make_distribution
+from tune.algorithms.compiled.env_actions import EnvActions
 from tune.algorithms.compiled.layers import Dense, Lstm
 from tune.algorithms.compiled.observations import Features
 from tune.algorithms.compiled.weights import FlatWeights
@@ -75,8 +76,17 @@ class Network:
         latent = self.actor.y
         self.actor.add_dense(policy.action_net)
         self.distribution = make_distribution(policy, weights, latent, self.actor.y, self.actor.d_y)
+        self.env_actions = EnvActions(policy.action_space, self.distribution.actions)
 
         self._all_rows, self._one_step = np.arange(rows), np.array([0, rows])
+
+    def evaluate(self, observations: Any, actions: np.ndarray, samples: np.ndarray) -> None:
+        """Find the values, log-probabilities and entropies of some rows of a rollout."""
+        self.features.write(observations, samples)
+        self.distribution.actions[:] = actions.take(samples, 0)
+        self.actor.forward()
+        self.critic.forward()
+        self.distribution.evaluate()
 
     def step(self, tower: Tower, hidden: np.ndarray, cell: np.ndarray, episode_starts: np.ndarray) -> None:
         """Run a tower for one time step, and advance its LSTM state (layers, rows, size) in place."""

@@ -52,14 +52,15 @@ class FlatOptimizer:
         norm = optimizers.norm(weights.gradients)
         if not math.isfinite(norm):
             raise FloatingPointError("the gradients hold NaN or infinity")
-        arrays = weights.values, weights.gradients, *self._moments
+        arrays = weights.values, weights.gradients
         scale = min(max_grad_norm / (norm + 1e-6), 1.0)
         lr, epsilon, decay = float(options["lr"]), float(options["eps"]), float(options["weight_decay"])
         step = self._steps.item(0) + 1
         self._steps.fill(step)
         if self._adam:
             decays = (0.0, decay) if options["decoupled_weight_decay"] else (decay, 0.0)
-            optimizers.adam(*arrays, scale, step, lr, *options["betas"], epsilon, *decays)
+            (mean, square), (beta1, beta2) = self._moments, options["betas"]
+            optimizers.adam(*arrays, mean, square, scale, step, lr, beta1, beta2, epsilon, *decays)
         else:
             epsilons = (epsilon, 0.0) if self._like_tensorflow else (0.0, epsilon)
-            optimizers.rmsprop(*arrays, scale, lr, options["alpha"], *epsilons, decay)
+            optimizers.rmsprop(*arrays, self._moments[0], scale, lr, options["alpha"], *epsilons, decay)

@@ -61,25 +61,21 @@ class CompiledRollouts(OnPolicyAlgorithm):
             actor: Actor = recurrent
         else:
             actor = Actor(self._compiled_policy(), rollout_buffer)
-        noise_period = self.sde_sample_freq if self.sde_sample_freq > 0 else n_rollout_steps
+        noises = actor.network.distribution.rollout_noise(n_rollout_steps, self.sde_sample_freq)
 
-        for step in range(n_rollout_steps):
-            if self.use_sde and step % noise_period == 0:
-                actor.reset_noise()
-            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts)
+        for step, noise in enumerate(noises):
+            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts, noise)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
 
-            # The names that SB3's callbacks look for.
+            # SB3's names, less `values` and `log_probs`: those are in the buffer when the rollout ends.
             callback.update_locals(
                 {
                     "env": env,
                     "rollout_buffer": rollout_buffer,
                     "n_steps": step,
-                    "actions": actor.actions,
+                    "actions": actor.network.env_actions.shaped.copy(),
                     "clipped_actions": clipped_actions,
-                    "values": actor.values,
-                    "log_probs": actor.log_probs,
                     "new_obs": new_obs,
                     "rewards": rewards,
                     "dones": dones,
@@ -92,7 +88,7 @@ class CompiledRollouts(OnPolicyAlgorithm):
 
             self._update_info_buffer(infos, dones)
             rollout_buffer.rewards[step] = rewards
-            for index in dones.nonzero()[0]:
+            for index in dones.nonzero()[0].tolist():
                 # A time limit is not the end of the task, so the return goes on with the critic's estimate.
                 last_seen = infos[index].get("terminal_observation")
                 if last_seen is not None and infos[index].get("TimeLimit.truncated", False):
@@ -100,13 +96,14 @@ class CompiledRollouts(OnPolicyAlgorithm):
             rollout_buffer.pos = step + 1
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
 
+        actor.finish()
         last_dones = dones.astype(np.float32)
-        _finish(rollout_buffer, actor.next_values(new_obs, last_dones), last_dones)
+        _add_advantages(rollout_buffer, actor.next_values(new_obs, last_dones), last_dones)
         callback.on_rollout_end()
         return True
 
 
-def _finish(buffer: RolloutBuffer, last_values: np.ndarray, last_dones: np.ndarray) -> None:
+def _add_advantages(buffer: RolloutBuffer, last_values: np.ndarray, last_dones: np.ndarray) -> None:
     buffer.full = True
     if not generalized_advantages(
         buffer.rewards,

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from tune.algorithms.compiled.kernels.jit import inlined
+from tune.algorithms.compiled.kernels.jit import inlined, intrinsic
 
 f32: Any = np.float32
 ZERO, ONE, TWO = f32(0), f32(1), f32(2)

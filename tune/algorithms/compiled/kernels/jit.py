@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numba
 import numpy as np
-from numba import types
+from numba import extending, types
 
 from tune.algorithms.compiled.kernels.cache import locked_cache
 
@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Division by zero gives infinity, as in torch. Without numba's runtime (`_nrt`) no array view is
 # reference-counted. There is no fastmath: NaN must survive, and results must not depend on inlining.
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _not_loaded: list[Any] = []
 
 
@@ -43,7 +43,13 @@ summing_kernel = partial(kernel, reorder_sums=True)
 
 def inlined(function: Function) -> Function:
     """Declare a small function that is compiled into the kernels that call it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    options: dict[str, Any] = {**_OPTIONS, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function that emits LLVM code. Kernels call it without its first argument."""
+    return extending.intrinsic(function)
 
 
 def _signature(function: Callable[..., Any]) -> tuple[types.Type, ...]:

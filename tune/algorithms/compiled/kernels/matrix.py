@@ -9,18 +9,16 @@ _product_6, _product_4 = product_band(6, 2), product_band(4, 2)
 _product_2, _product_1 = product_band(2, 4), product_band(1, 8)
 _dot_3, _dot_2, _dot_1 = dot_band(3, 4), dot_band(2, 4), dot_band(1, 8)
 
-# Rows of b for each pass over c, so that they stay in the cache. Few rows of c do little work for each
-# row of b, and go faster when b is read nearly in order.
-_DEPTH, _DEPTH_FOR_FEW_ROWS = 64, 16
+# Rows of b for each pass over c: few enough that they stay in the cache.
+_DEPTH = 128
 
 
 @kernel
 def multiply(a: Matrix, b: Matrix, c: Matrix, transpose_a: bool, accumulate: bool) -> None:
     """c (m, n) = a (m, k) b (k, n). With `transpose_a`, a is (k, m). With `accumulate`, add to c."""
     m, k = c.shape[0], b.shape[0]
-    depth = _DEPTH if m >= 4 else _DEPTH_FOR_FEW_ROWS
-    for start in range(0, k, depth):
-        stop, add = min(start + depth, k), accumulate or start > 0
+    for start in range(0, k, _DEPTH):
+        stop, add = min(start + _DEPTH, k), accumulate or start > 0
         row = 0
         while row < m:
             left = m - row

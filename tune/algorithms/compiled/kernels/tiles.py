@@ -7,8 +7,8 @@ keep a tile in registers. The Python loops here run at compile time, and unroll 
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
 
+from tune.algorithms.compiled.kernels.jit import intrinsic
 from tune.algorithms.compiled.kernels.simd import INT32, LANES, ZERO, Emitter, MatrixValue, Value
 
 

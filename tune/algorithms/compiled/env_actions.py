@@ -1,0 +1,27 @@
+"""Turn the policy's actions into what SB3 would give the envs."""
+
+import numpy as np
+from gymnasium import spaces
+
+
+class EnvActions:
+    """Reads `actions` (rows, dims). Each call returns a new array, which an env may keep."""
+
+    def __init__(self, space: spaces.Space, actions: np.ndarray) -> None:
+        self.shaped = actions.reshape(len(actions), *(space.shape or ()))
+        self._dtype = np.float32 if isinstance(space, spaces.MultiBinary) else np.int64
+        self._bounds = None
+        if isinstance(space, spaces.Box):
+            # numpy is quicker when it need not broadcast.
+            self._bounds = [
+                np.broadcast_to(bound, self.shaped.shape).copy() for bound in (space.low, space.high)
+            ]
+
+    def make(self, unsquash: bool) -> np.ndarray:
+        """Continuous actions are clipped to their bounds, or with `unsquash` rescaled from [-1, 1]."""
+        if self._bounds is None:
+            return self.shaped.astype(self._dtype)
+        low, high = self._bounds
+        if unsquash:
+            return low + 0.5 * (self.shaped + 1.0) * (high - low)
+        return np.minimum(np.maximum(self.shaped, low), high)
