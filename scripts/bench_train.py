@@ -119,13 +119,19 @@ def steps_per_second(workload: Workload, engine: str, seed: int) -> float:
     return model.num_timesteps / (time.process_time() - start)
 
 
-def table_row(workload: Workload, repeats: int) -> str:
-    engines = ["sb3", "compiled"]
+def race(workload: Workload, seed: int) -> dict[str, float]:
+    """Each engine's speed. The short compiled run is timed on both sides of SB3's, to even out drift."""
+    before = steps_per_second(workload, "compiled", seed)
+    speeds = {"sb3": steps_per_second(workload, "sb3", seed)}
+    speeds["compiled"] = statistics.harmonic_mean([before, steps_per_second(workload, "compiled", seed)])
     if workload.algo == "ppo" and importlib.util.find_spec("sbx"):
-        engines.append("sbx")
-    runs = [
-        {engine: steps_per_second(workload, engine, seed) for engine in engines} for seed in range(repeats)
-    ]
+        speeds["sbx"] = steps_per_second(workload, "sbx", seed)
+    return speeds
+
+
+def table_row(workload: Workload, repeats: int) -> str:
+    runs = [race(workload, seed) for seed in range(repeats)]
+    engines = list(runs[0])
     speed = {engine: statistics.median(run[engine] for run in runs) for engine in engines}
     ratios = {engine: [run[engine] / run["sb3"] for run in runs] for engine in engines}
     gain = ratios["compiled"]

@@ -11,6 +11,7 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -55,6 +56,15 @@ class Case:
         model.set_logger(Logger(None, []))
         model._setup_learn(1000)
         return model
+
+
+class Watch(BaseCallback):
+    def __init__(self, look):
+        super().__init__()
+        self.look = look
+
+    def _on_step(self):
+        return self.look(self) is not False
 
 
 def collect(model, callback=None):

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback
 
-from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, assert_close, collect, draw_case
+from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, Watch, assert_close, collect, draw_case
 from tests.unit.engine.toy_envs import ACTION_SPACES
 
 
@@ -82,15 +81,6 @@ def test_sampled_actions_follow_sb3s_distribution(kind):
         for threshold in np.quantile(expected_dim, [0.02, 0.1, 0.3, 0.5, 0.7, 0.9]):
             share = np.mean(expected_dim <= threshold)
             assert np.mean(actual_dim <= threshold) == pytest.approx(share, abs=0.02)
-
-
-class Watch(BaseCallback):
-    def __init__(self, look):
-        super().__init__()
-        self.look = look
-
-    def _on_step(self):
-        return self.look(self) is not False
 
 
 @pytest.mark.parametrize(("frequency", "draws"), [(-1, 1), (3, 4)])

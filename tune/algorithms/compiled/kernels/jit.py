@@ -4,7 +4,9 @@ A kernel has one signature, read from its annotations, so it compiles once for a
 """
 
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any, TypeVar, cast, get_args
 
@@ -57,12 +59,25 @@ def _signature(function: Callable[..., Any]) -> tuple[types.Type, ...]:
     return tuple(_SCALARS.get(annotation) or get_args(annotation)[1] for annotation in annotations)
 
 
+@contextmanager
+def _no_blas_threads() -> Iterator[None]:
+    """Numba's first use imports scipy's OpenBLAS, which would start a pool of threads that we never use."""
+    if "OPENBLAS_NUM_THREADS" in os.environ:
+        yield
+        return
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
 def load_kernels(module: str = "") -> None:
     """Make the declared kernels callable: all of them, or those of one module that calls no others."""
     wanted = [dispatcher for dispatcher in _not_loaded if dispatcher.py_func.__module__.startswith(module)]
     if not wanted:
         return
-    with locked_cache() as usable:
+    with _no_blas_threads(), locked_cache() as usable:
         # In the order of declaration, so a kernel is ready before those that call it.
         for dispatcher in wanted:
             if usable:
