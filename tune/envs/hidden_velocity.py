@@ -31,7 +31,7 @@ class HideColumns(gym.ObservationWrapper):
 def make_hidden_velocity_env(base_id: str, **kwargs: Any) -> gym.Env:
     """Build the bare env, so that `gym.make` adds one time limit and a study can change it."""
     base = gym.spec(base_id)
-    env = load_env_creator(str(base.entry_point))(**base.kwargs | kwargs)
+    env: Any = load_env_creator(str(base.entry_point))(**base.kwargs | kwargs)
     return HideColumns(env, VELOCITY_COLUMNS[base_id])
 
 

@@ -1,0 +1,90 @@
+"""A throwaway PostgreSQL server, for tests and for the fleet scripts."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg2
+
+USER = "tune"
+PASSWORD = "s3cret-for-tests"
+INSTALL_HINT = "PostgreSQL's server programs were not found. Install them: apt install postgresql"
+
+
+def find_binaries():
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    if shutil.which("pg_config"):
+        folders.insert(0, Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip()))
+    return next((folder for folder in folders if (folder / "initdb").exists()), None)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    """`settings` go into postgresql.conf. Durability is off unless `durable`, which crash tests need."""
+
+    def __init__(self, durable=False, **settings):
+        self.binaries = find_binaries()
+        if self.binaries is None:
+            raise RuntimeError(INSTALL_HINT)
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="tune-postgres-"))
+        self.data = self.folder / "data"
+        self.run_as = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root
+        (self.folder / "password").write_text(PASSWORD)
+        if self.run_as:
+            shutil.chown(self.folder, self.run_as)
+        self._run(
+            "initdb", "-U", USER, "-A", "md5", "--pwfile=password", "-E", "UTF8", "--no-sync", "--locale=C"
+        )
+        defaults = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        defaults["fsync"] = "on" if durable else "off"
+        with (self.data / "postgresql.conf").open("a") as conf:
+            conf.writelines(f"{name} = '{value}'\n" for name, value in (defaults | settings).items())
+
+    def _run(self, program, *arguments, check=True):
+        command = [self.binaries / program, "-D", self.data, *arguments]
+        done = subprocess.run(command, cwd=self.folder, user=self.run_as, capture_output=True, text=True)
+        if check and done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stderr}")
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "--log=server.log")
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "stop", "--wait", f"--mode={mode}", check=False)
+
+    def url(self, database, host="127.0.0.1", port=None):
+        return f"postgresql://{USER}:{PASSWORD}@{host}:{port or self.port}/{database}"
+
+    def sql(self, statement, database="postgres"):
+        connection = psycopg2.connect(self.url(database))
+        try:
+            connection.autocommit = True
+            with connection.cursor() as cursor:
+                cursor.execute(statement)
+                return cursor.fetchall() if cursor.description else None
+        finally:
+            connection.close()
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name = f"tune_{secrets.token_hex(4)}"
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)

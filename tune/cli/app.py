@@ -1,0 +1,71 @@
+"""The list of commands, and what all of them share: logging, errors and exit codes."""
+
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from tune.cli import authoring, exporting, looking, searching, training, viewing, zoo
+from tune.cli.options import Storage
+from tune.cli.output import configure_logging, say
+from tune.spec.errors import InputError, TuneError
+from tune.spec.machine import single_threaded
+
+app = typer.Typer(
+    help="Hyperparameter search for reinforcement learning. Try: tune start --study ppo-lstm",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for module in (searching, authoring, looking, viewing, exporting, training, zoo):
+    for command in module.COMMANDS:
+        app.command(command.__name__.strip("_").replace("_", "-"))(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        print(f"tune {metadata.version('rl-tune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    storage: Storage = None,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Show tracebacks. It may follow any command.")
+    ] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    if storage:
+        os.environ["TUNE_STORAGE"] = storage
+
+
+def main() -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    debug = "--debug" in sys.argv[1:]
+    configure_logging(logging.DEBUG if debug else logging.INFO)
+    os.environ.update(single_threaded())  # before numpy and torch load
+    try:
+        app(arguments, prog_name="tune")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        if debug:
+            import traceback
+
+            traceback.print_exc()
+        expected = isinstance(error, TuneError)
+        say(
+            f"Error: {error}" if expected else f"Error: {type(error).__name__}: {error}. --debug shows where."
+        )
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,5 @@
+"""The command that reads RL Zoo's settings."""
+
+from tune.cli.options import Command
+
+COMMANDS: list[Command] = []

@@ -1,0 +1,89 @@
+"""Choose the trial to export, and write its config or its agent."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune.search.keeping import holdout_run_with_agent
+from tune.search.results import read_confirmed
+from tune.search.summary import confirmation_lines
+from tune.spec import run_folder
+from tune.spec.errors import InputError, TuneError
+from tune.spec.exporting import versions_comment, write_config
+from tune.spec.schema import Config
+from tune.spec.scores import as_reward
+from tune.spec.space import read_config
+from tune.storage import artifacts, runs
+from tune.storage.database import Database
+from tune.storage.runs import Run, column, of_phase
+from tune.storage.studies import StoredStudy, stored_bundle
+
+
+@dataclass(frozen=True)
+class Export:
+    run: Run
+    config: Config
+    description: str  # which trial this is, and why
+    comments: list[str]
+
+
+def choose_export(db: Database, study: StoredStudy, trial: int | None = None) -> Export:
+    """The given trial, else the confirmed winner, else the best trial."""
+    confirmed = read_confirmed(db, study)
+    number = confirmed.trial if trial is None and confirmed else trial
+    if number is None:
+        found = runs.best_runs(db, study.id, 1)
+        if not found:
+            raise TuneError(f"{study.name} has no completed trial to export. {study.reason or ''}".strip())
+    else:
+        found = runs.find_runs(db, of_phase(study.id, "search"), column.number == min(number, 2**31 - 1))
+        if not found:
+            raise InputError(f"{study.name} has no trial {number}. `tune trials` lists them.")
+    is_winner = confirmed is not None and found[0].number == confirmed.trial
+    role = (
+        ", the confirmed winner"
+        if is_winner
+        else ", the best of the search (not confirmed)"
+        if trial is None
+        else ""
+    )
+    metric = study.space.settings.evaluation.metric.name
+    return _export_of(
+        db, study, found[0], role, confirmation_lines(confirmed, metric) if confirmed and is_winner else []
+    )
+
+
+def _export_of(db: Database, study: StoredStudy, run: Run, role: str, verdict: list[str]) -> Export:
+    with db.reading():
+        attributes = db.optuna.get_trial_user_attrs(run.trial_id)
+    if "config" not in attributes:
+        raise InputError(f"The {run.label} of {study.name} has no config yet.")
+    config, evaluation = read_config(attributes["config"]), study.space.settings.evaluation
+    comments = [f"Study: {study.name}", f"{run.label.capitalize()}{role}"]
+    if run.cost is None:
+        comments.append(f"Outcome: {run.outcome or 'still running'}. {run.reason or ''}")
+    else:
+        score = f"{evaluation.score} {evaluation.metric.name}".capitalize()
+        comments.append(f"{score}: {as_reward(run.cost, evaluation)} (cost {run.cost})")
+    comments += [f"Seed: {config.seed}", *verdict, versions_comment(study.versions)]
+    if attributes.get("resumed"):
+        comments.append("This run resumed from a checkpoint, so training it again gives other rewards.")
+    else:
+        comments.append("`tune train` on this file gives the same rewards, on the same machine and versions.")
+    return Export(run, config, run.label + role, comments)
+
+
+def write_agent(db: Database, study: StoredStudy, export: Export, folder: Path) -> Export:
+    """Write a run folder, and return the export of the run whose agent it holds."""
+    run_folder.require_unused(folder)
+    agent = artifacts.load(db, export.run, "agent")
+    if agent is None:
+        for run in holdout_run_with_agent(db, study, export.run.number):
+            agent, export = artifacts.load(db, run, "agent"), _export_of(db, study, run, "", [])
+    if agent is None:
+        raise TuneError(
+            f"The agent of {export.run.label} is not stored: only the best {study.space.settings.keep.agents} "
+            "trials keep theirs. Export its config and run `tune train` on it."
+        )
+    run_folder.write_files(folder, run_folder.unpack(agent))
+    write_config(folder / run_folder.CONFIG, export.config, export.comments, stored_bundle(db, study))
+    return export

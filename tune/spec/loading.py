@@ -1,0 +1,183 @@
+"""Assemble a study from its file, the files it extends, the shipped space and overrides."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tune.spec.catalogue import find_algorithm, shipped_studies
+from tune.spec.errors import InputError, KeyPath, SpecError, nearest
+from tune.spec.merging import merge_documents
+from tune.spec.references import rebase_references
+from tune.spec.space import SearchSpace, algorithms_named
+from tune.spec.yaml_io import Parsed, parse_yaml, read_yaml
+
+MAX_EXTENDS = 16
+Source = str | Path | dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where each key was written."""
+
+    source: str
+    by_path: dict[KeyPath, str]
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Put the file and the line in front of any fault at a key."""
+        try:
+            yield
+        except SpecError as error:
+            raise InputError(f"{self.find(error.path)}: {error}") from error
+
+    def find(self, path: KeyPath) -> str:
+        by_algo = {
+            ("params", *written[2:]): place
+            for written, place in self.by_path.items()
+            if written[0] == "params_by_algo"
+        }
+        places = by_algo | self.by_path
+        prefixes = (path[:length] for length in range(len(path), 0, -1))
+        return next((places[prefix] for prefix in prefixes if prefix in places), self.source)
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    name: str
+    space: SearchSpace
+    workdir: Path  # relative paths in the study start here, and its code runs here
+    places: Places
+
+
+def find_study_file(name_or_path: str | Path, folder: Path = Path()) -> Path | None:
+    path = folder / Path(name_or_path).expanduser()
+    if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 (Path.exists raises on a very long name)
+        return path
+    return shipped_studies().get(str(name_or_path).replace("_", "-"))
+
+
+def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
+    """Read a shipped study's name, a path or a dict. Each override is `a.b=VALUE`."""
+    if isinstance(source, dict):
+        name, label, folder, top = "study", "the study", Path(), _parse_dict(source)
+    else:
+        path = _require_study_file(source, Path())
+        name, label, top = path.stem, str(source), read_yaml(path)
+        folder = Path() if path in shipped_studies().values() else path.parent
+    layers, workdir = _read_layers(top, label, folder)
+    changes = [parse_override(override) for override in overrides]
+    places = Places(label, {})
+    for layer in [*layers, *changes]:
+        places.by_path.update(layer.places)
+    with places.locating():
+        document = _merged([*layers, *changes])
+        if "params" not in layers[0].data and "algo" in document:
+            written = layers[0].data.get("params_by_algo") or {}
+            document = _merged([_shipped_params(document["algo"], written), *layers, *changes])
+        document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
+        space = SearchSpace(document)
+        space.validate()
+    return StudyFile(name, space, workdir, places)
+
+
+def parse_override(override: str) -> Parsed:
+    key, equals, text = override.partition("=")
+    path = tuple(key.strip().split("."))
+    if not equals or not all(path):
+        raise InputError(f"--set takes a.b=VALUE, not {override!r}.")
+    if path[0] in ("extends", "workdir"):
+        raise InputError(f"--set cannot change {path[0]}: write it in the file.")
+    data = parse_yaml(text, f"--set {key}").data
+    for part in reversed(path):
+        data = {part: data}
+    return Parsed(data, {path: f"--set {key}"})
+
+
+def _parse_dict(source: dict[str, Any]) -> Parsed:
+    try:
+        text = json.dumps(source, default=os.fspath, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A study holds plain data only; name code by its import path. ({error})") from error
+    return Parsed(parse_yaml(text, "the study").data)
+
+
+def _require_study_file(name_or_path: str | Path, folder: Path) -> Path:
+    path = find_study_file(name_or_path, folder)
+    if path is None:
+        known = [*shipped_studies(), *(found.name for found in folder.glob("*.y*ml"))]
+        raise InputError(f"No file or shipped study {str(name_or_path)!r}. {nearest(name_or_path, known)}")
+    return path
+
+
+def _read_layers(layer: Parsed, label: str, folder: Path) -> tuple[list[Parsed], Path]:
+    """The chain of `extends`, base first, with its paths made relative to the top file's workdir."""
+    layers: list[Parsed] = []
+    seen: list[Path] = []
+    workdirs: list[Path] = []
+    while True:
+        if not isinstance(layer.data, dict):
+            raise InputError(f"{label}: a study file is a mapping with at least the keys algo and env.")
+        base, own_workdir = (_pop_text(layer, key) for key in ("extends", "workdir"))
+        workdirs.append((folder / (own_workdir or "")).resolve())
+        if not workdirs[-1].is_dir():
+            raise InputError(f"{label}: its workdir {workdirs[-1]} is missing. Keep the two together.")
+        with Places(label, layer.places).locating():
+            layers.insert(0, Parsed(rebase_references(layer.data, workdirs[-1], workdirs[0]), layer.places))
+        if base is None:
+            return layers, workdirs[0]
+        place = layer.places.get(("extends",), label)
+        try:
+            path = _require_study_file(base, folder)
+        except InputError as error:
+            raise InputError(f"{place}: extends: {error}") from error
+        if path.resolve() in seen:
+            raise InputError(f"{place}: extends makes a loop through {path}.")
+        if len(seen) == MAX_EXTENDS:
+            raise InputError(f"{place}: extends goes more than {MAX_EXTENDS} files deep.")
+        seen.append(path.resolve())
+        layer, label, folder = read_yaml(path), str(path), path.parent
+
+
+def _pop_text(layer: Parsed, key: str) -> str | None:
+    value = layer.data.pop(key, None)
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"{layer.places.get((key,), 'the study')}: {key} must be one name, not {value!r}.")
+    return value
+
+
+def _merged(layers: list[Parsed]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for layer in layers:
+        document = merge_documents(document, layer.data)
+    return document
+
+
+def _shipped_params(algo: Any, written_by_algo: Any) -> Parsed:
+    spaces = {
+        name: read_yaml(shipped_studies()[study]).data["params"]
+        for name in algorithms_named(algo)
+        if (study := find_algorithm(name).space) and name not in written_by_algo
+    }
+    if isinstance(algo, str):
+        return Parsed({"params": next(iter(spaces.values()), {})})
+    return Parsed({"params_by_algo": spaces})
+
+
+def with_baseline_inline(document: dict[str, Any], workdir: Path) -> dict[str, Any]:
+    """Workers get only the database, so a baseline's file is frozen into the study."""
+    confirm = document.get("confirm")
+    baseline = confirm.get("baseline") if isinstance(confirm, dict) else None
+    if not isinstance(baseline, str) or baseline in ("defaults", "default", "yes", "no", "on", "off"):
+        return document
+    try:
+        path = _require_study_file(baseline, workdir)
+        layers, its_workdir = _read_layers(read_yaml(path), str(path), path.parent)
+    except InputError as error:
+        raise SpecError(("confirm", "baseline"), str(error)) from error
+    config = rebase_references(_merged(layers), its_workdir, workdir)
+    inline = {key: config[key] for key in ("algo", "params", "env") if key in config}
+    return document | {"confirm": {**document["confirm"], "baseline": inline}}

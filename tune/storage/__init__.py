@@ -1,0 +1,1 @@
+"""The database: its URL, our tables beside Optuna's, transactions and stored files."""

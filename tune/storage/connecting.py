@@ -1,0 +1,27 @@
+"""Open the database for a command that should fail, not wait, when it is not there."""
+
+import logging
+from pathlib import Path
+
+from tune.spec.errors import InputError
+from tune.storage.database import Database
+from tune.storage.outages import DatabaseAway
+from tune.storage.studies import StudyNotFound
+from tune.storage.url import displayed, is_sqlite, resolve_url
+
+log = logging.getLogger("tune")
+
+
+def open_database(storage: str | None, create: bool = False, connections: int = 2) -> Database:
+    """Without `create`, a SQLite file that does not exist is left that way."""
+    url = resolve_url(storage)
+    if is_sqlite(url) and not create and not Path(str(url.database)).exists():
+        raise StudyNotFound(
+            f"There are no studies in {displayed(url)}, which does not exist. Check --storage and TUNE_STORAGE."
+        )
+    try:
+        db = Database(url, connections)
+    except DatabaseAway as error:
+        raise InputError(f"{error}. Check the URL, and that the server runs.") from error
+    log.info("Database: %s", db.name)
+    return db

@@ -1,0 +1,153 @@
+"""One database, shared by Optuna and our tables, with transactions that cover both."""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+import optuna
+import sqlalchemy
+from optuna.storages import RDBStorage
+from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
+from sqlalchemy.orm import Session
+
+from tune.spec.errors import InputError
+from tune.storage import migrations
+from tune.storage.outages import translating_errors
+from tune.storage.url import displayed, is_sqlite, with_password
+
+MISSED_BEATS = 4
+DEFAULT_HEARTBEAT_SECONDS = 5.0
+_ADVISORY_LOCK = int.from_bytes(b"tune")
+
+
+def heartbeat_seconds() -> float:
+    text = os.environ.get("TUNE_HEARTBEAT_SECONDS") or str(DEFAULT_HEARTBEAT_SECONDS)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) <= 86_400:
+            return float(text)
+    raise InputError(f"TUNE_HEARTBEAT_SECONDS must be a number of seconds above 0, not {text!r}.")
+
+
+class Database:
+    """Opening it creates or migrates the schema. It holds at most `connections` connections."""
+
+    def __init__(self, url: URL, connections: int = 2) -> None:
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.url = url
+        self.name = displayed(url)
+        self.is_sqlite = is_sqlite(url)
+        # How long a frozen process may sit on its locks before Postgres ends its session.
+        self._lock_milliseconds = math.ceil(1000 * max(MISSED_BEATS * heartbeat_seconds(), 10))
+        self._thread = threading.local()
+        with translating_errors(self.name):
+            self.optuna = self._open(connections)
+        self.engine = self.optuna.engine
+
+    def _open(self, connections: int) -> RDBStorage:
+        options = {"connect_args": self._connect_arguments(), "hide_parameters": True}
+        pool = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 600, "pool_pre_ping": True}
+        # Optuna calls format() on the URL.
+        text = with_password(self.url).replace("{", "{{").replace("}", "}}")
+        setup = sqlalchemy.create_engine(self.url, poolclass=NullPool, **options)
+        with self._file_lock(), setup.begin() as connection:
+            outdated = migrations.stored_version(connection) != migrations.current_version()
+            if outdated and self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
+            elif outdated:
+                self.lock_globally(connection)
+            try:
+                storage = RDBStorage(text, options | pool, skip_table_creation=not outdated)
+            except RuntimeError as error:  # Optuna's own schema is of another version
+                raise InputError(f"Cannot use the database {self.name}: {error}") from error
+            if self.is_sqlite:
+                event.listen(storage.engine, "connect", _configure_sqlite)
+                storage.engine.dispose()
+            if outdated:
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                migrations.migrate(connection)
+        return storage
+
+    def _connect_arguments(self) -> dict[str, Any]:
+        if self.is_sqlite:
+            return {"timeout": 30}
+        settings = "-c timezone=UTC -c idle_in_transaction_session_timeout=600000"
+        defaults = {
+            "application_name": "tune",
+            "connect_timeout": 10,
+            # Without these, a connection into a network partition hangs for a quarter of an hour.
+            "keepalives_idle": 10,
+            "keepalives_interval": 3,
+            "keepalives_count": 3,
+            "tcp_user_timeout": 20_000,
+        }
+        options = f"{self.url.query.get('options', '')} {settings}".strip()
+        return {key: value for key, value in defaults.items() if key not in self.url.query} | {
+            "options": options
+        }
+
+    @contextlib.contextmanager
+    def _file_lock(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.is_sqlite:
+                try:
+                    Path(str(self.url.database)).parent.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(filelock.FileLock(f"{self.url.database}.lock"))
+                except OSError as error:
+                    raise InputError(f"Cannot use the database {self.name}: {error.strerror}.") from error
+            yield
+
+    def lock_globally(self, connection: Connection) -> None:
+        """Until the transaction ends. On SQLite every writing transaction already excludes the others."""
+        if not self.is_sqlite:
+            connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+
+    def transaction(self) -> contextlib.AbstractContextManager[Connection]:
+        """For writing. Optuna's calls in this thread join it, so both sets of tables change as one."""
+        limit = f"SET LOCAL idle_in_transaction_session_timeout = {self._lock_milliseconds}"
+        return self._joined("BEGIN IMMEDIATE" if self.is_sqlite else limit)
+
+    def reading(self) -> contextlib.AbstractContextManager[Connection]:
+        """Takes no lock. Inside a transaction, it is that transaction."""
+        return self._joined(None)
+
+    @contextlib.contextmanager
+    def _joined(self, opening: str | None) -> Iterator[Connection]:
+        if (outer := getattr(self._thread, "connection", None)) is not None:
+            yield outer
+            return
+        with translating_errors(self.name), self.engine.begin() as connection:
+            if opening:
+                connection.exec_driver_sql(opening)
+            sessions = self.optuna.scoped_session
+            sessions.registry.set(Session(bind=connection, join_transaction_mode="rollback_only"))
+            self._thread.connection = connection
+            try:
+                yield connection
+            finally:
+                self._thread.connection = None
+                sessions.remove()
+
+    def now(self) -> ColumnElement[float]:
+        """The database's clock, so that workers' clocks and time zones do not matter."""
+        sqlite_now = "((julianday('now') - 2440587.5) * 86400.0)"
+        postgres_now = "extract(epoch from clock_timestamp())::float8"
+        return literal_column(sqlite_now if self.is_sqlite else postgres_now, Double)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _configure_sqlite(connection: Any, _record: Any) -> None:
+    connection.execute("PRAGMA foreign_keys=ON")

@@ -1,0 +1,55 @@
+"""Which database to use, and how to name it without its password."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError
+
+from tune.spec.errors import InputError
+
+DEFAULT_SQLITE = Path(".tune") / "tune.db"
+_FORMS = "Use postgresql://USER:PASSWORD@HOST:5432/DATABASE or sqlite:///PATH."
+_CREDENTIALS = re.compile(r"(?P<user>[\w+]+://[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.DOTALL)
+
+
+def resolve_url(given: str | None) -> URL:
+    text = (given or os.environ.get("TUNE_STORAGE") or "").strip()
+    if not text:
+        return URL.create("sqlite", database=str(DEFAULT_SQLITE.resolve()))
+    if match := _CREDENTIALS.fullmatch(text):
+        # Unescaped, an @ in the password would put part of it in the host, and so in error messages.
+        text = f"{match['user']}:{quote(unquote(match['password']), safe='')}@{match['rest']}"
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise InputError(f"The database URL is not a valid URL. {_FORMS}") from None  # it may hold a password
+    backend = url.get_backend_name()
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg2")
+    if backend != "sqlite":
+        raise InputError(f"The database URL names {backend!r}, which tune does not support. {_FORMS}")
+    if url.host or url.database in (None, "", ":memory:"):
+        raise InputError(
+            "The SQLite database URL needs a file for workers to share, as in sqlite:///tune.db."
+        )
+    return URL.create("sqlite", database=str(Path(url.database).expanduser().resolve()))
+
+
+def is_sqlite(url: URL) -> bool:
+    return url.drivername == "sqlite"
+
+
+def with_password(url: URL) -> str:
+    return url.render_as_string(hide_password=False)
+
+
+def displayed(url: URL) -> str:
+    if is_sqlite(url):
+        return f"sqlite:///{url.database}"
+    secrets = [key for key in url.query if "password" in key]
+    return (
+        url.set(drivername="postgresql").difference_update_query(secrets).render_as_string(hide_password=True)
+    )

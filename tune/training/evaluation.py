@@ -1,0 +1,98 @@
+"""Score an agent on test envs, without touching the random state that training uses."""
+
+import contextlib
+import copy
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from sb3_contrib import MaskablePPO
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from tune.spec.schema import Evaluation, Scenario
+from tune.training.episodes import RESULT_KEY, EpisodeResult
+
+
+@dataclass(frozen=True)
+class Transition:
+    """One step of every test env, for those who watch an evaluation."""
+
+    episodes: list[int | None]  # which episode each env played; None for an idle env
+    observations: Any  # as the agent saw them
+    actions: np.ndarray
+    rewards: np.ndarray
+    dones: np.ndarray
+
+
+def play_episodes(
+    model: BaseAlgorithm,
+    envs: VecEnv,
+    episodes: list[Scenario],
+    deterministic: bool,
+    watch: Callable[[Transition], None] | None = None,
+) -> list[EpisodeResult]:
+    """Play each episode exactly once, and return the results in the same order."""
+    n_envs = envs.num_envs
+    numbered = list(enumerate(episodes))
+    for index in range(n_envs):
+        envs.env_method("queue_episodes", numbered[index::n_envs], indices=index)
+    playing = [index if index < len(episodes) else None for index in range(n_envs)]
+    results: list[EpisodeResult] = []
+    with _own_random_state(model, episodes[0].seed or 0):
+        observations: Any = envs.reset()
+        state, starts = None, np.ones(n_envs, dtype=bool)
+        while len(results) < len(episodes):
+            masks = {"action_masks": _action_masks(envs, playing)} if isinstance(model, MaskablePPO) else {}
+            actions, state = model.predict(observations, state, starts, deterministic, **masks)
+            following, rewards, starts, infos = envs.step(actions)
+            if watch:
+                watch(Transition(list(playing), observations, actions, rewards, starts))
+            observations = following
+            for index in starts.nonzero()[0].tolist():
+                results.append(infos[index][RESULT_KEY])
+                upcoming = results[-1].index + n_envs
+                playing[index] = upcoming if upcoming < len(episodes) else None
+    return sorted(results, key=lambda result: result.index)
+
+
+def _action_masks(envs: VecEnv, playing: list[int | None]) -> np.ndarray:
+    busy = [index for index, episode in enumerate(playing) if episode is not None]
+    of_busy = np.stack(envs.env_method("action_masks", indices=busy))
+    masks = np.ones((len(playing), *of_busy.shape[1:]), dtype=bool)
+    masks[busy] = of_busy
+    return masks
+
+
+@contextlib.contextmanager
+def _own_random_state(model: BaseAlgorithm, seed: int) -> Iterator[None]:
+    python_state, numpy_state, action_space = random.getstate(), np.random.get_state(), model.action_space
+    gpus = [model.device] if model.device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        model.action_space = copy.deepcopy(action_space)  # DQN explores by sampling it
+        model.action_space.seed(seed)
+        try:
+            yield
+        finally:
+            model.action_space = action_space
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
+def scores_of(results: list[EpisodeResult], evaluation: Evaluation) -> np.ndarray:
+    return np.array([result.metrics[evaluation.metric.name] for result in results])
+
+
+def further_metrics(results: list[EpisodeResult], evaluation: Evaluation) -> dict[str, float]:
+    """The means of `evaluation.record`, and of the reward when it is not the score."""
+    values = [{"reward": result.reward} | result.metrics for result in results]
+    names = [name for name in values[0] if name != evaluation.metric.name]
+    return {name: float(np.mean([episode[name] for episode in values])) for name in names}

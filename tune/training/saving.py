@@ -1,0 +1,103 @@
+"""Save agents so that plain SB3 can load them, and load them back with our schedules."""
+
+import contextlib
+import io
+import pickle
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from tune.algorithms.schedules import Schedule
+from tune.spec.errors import SpecError
+from tune.spec.run_folder import Files, agent_paths
+from tune.spec.schema import Config
+from tune.training.arguments import algorithm_class, schedules_of
+
+# Where a model holds each scheduled parameter.
+_ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}
+
+
+def _scheduled_attributes(config: Config) -> dict[str, Schedule]:
+    return {
+        attribute: schedule
+        for name, schedule in schedules_of(config).items()
+        for attribute in _ATTRIBUTES.get(name, (name,))
+    }
+
+
+def save_agent(model: BaseAlgorithm, config: Config, model_name: str, statistics_name: str) -> Files:
+    buffer = io.BytesIO()
+    with _stock_schedules(model, config):
+        model.save(buffer)
+    files = {model_name: buffer.getvalue()}
+    if (normalizer := model.get_vec_normalize_env()) is not None:
+        stock = VecNormalize.__new__(VecNormalize)
+        stock.__dict__.update(normalizer.__dict__)
+        files[statistics_name] = pickle.dumps(stock)
+    return files
+
+
+@contextlib.contextmanager
+def _stock_schedules(model: BaseAlgorithm, config: Config) -> Iterator[None]:
+    """SB3 has only a linear schedule, so another is saved as its present value."""
+    schedules = _scheduled_attributes(config)
+    ours = {attribute: getattr(model, attribute) for attribute in schedules}
+    try:
+        for attribute, schedule in schedules.items():
+            present = schedule(model._current_progress_remaining)
+            stock: Any = LinearSchedule(schedule.initial, 0.0, 1.0) if schedule.name == "linear" else present
+            setattr(model, attribute, stock if attribute == "learning_rate" else FloatSchedule(stock))
+        yield
+    finally:
+        vars(model).update(ours)
+
+
+def load_model(config: Config, content: bytes, envs: VecEnv | None = None, **changes: Any) -> BaseAlgorithm:
+    replaced: dict[str, Any] = _scheduled_attributes(config) | changes
+    model = algorithm_class(config).load(io.BytesIO(content), envs, config.device, **replaced)
+    _sync_weight_vector(model)
+    return model
+
+
+def restore_statistics(target: VecNormalize | None, content: bytes | None) -> None:
+    if target is None or content is None:
+        return
+    saved = pickle.loads(content)
+    target.ret_rms = saved.ret_rms
+    if target.norm_obs and saved.norm_obs:
+        target.obs_rms = saved.obs_rms
+
+
+def start_from_agent(model: BaseAlgorithm, source: Path) -> None:
+    """Take a saved agent's weights and statistics. The optimiser and the hyperparameters are the trial's."""
+    model_path, statistics_path = agent_paths(source)
+    normalizer = model.get_vec_normalize_env()
+    statistics = statistics_path.read_bytes() if statistics_path.is_file() else None
+    was_normalised = statistics is not None and pickle.loads(statistics).norm_obs
+    if was_normalised != (normalizer is not None and normalizer.norm_obs):
+        trained = "with" if was_normalised else "without"
+        raise SpecError(
+            ("init_from",), f"that agent was trained {trained} normalised observations, unlike this."
+        )
+    try:
+        parameters: Any = load_from_zip_file(model_path, load_data=False, device=model.device)[1]
+        model.policy.load_state_dict(parameters["policy"])
+    except (RuntimeError, ValueError, KeyError) as error:
+        detail = " ".join(str(error).split())[:300]
+        raise SpecError(
+            ("init_from",), f"that agent does not fit this config; fix its network in the study. {detail}"
+        ) from error
+    _sync_weight_vector(model)
+    restore_statistics(normalizer, statistics)
+
+
+def _sync_weight_vector(model: BaseAlgorithm) -> None:
+    """ARS trains a flat copy of its weights, which loading the policy leaves at zero."""
+    if isinstance(getattr(model, "weights", None), torch.Tensor):
+        vars(model)["weights"] = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()

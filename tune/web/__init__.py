@@ -1,0 +1,1 @@
+"""What a browser shows: the dashboard and the report."""
