@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import json
+from typing import Any
 
 from tune.spec import run_folder
 from tune.spec.machine import library_versions
@@ -20,6 +21,8 @@ class History:
     evaluations: list[Evaluated] = dataclasses.field(default_factory=list)
     best_agent: Files = dataclasses.field(default_factory=dict)
     resumed: bool = False
+    train_cpu_seconds: float = 0.0
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # further keys for the summary
 
     @property
     def rewards(self) -> list[float]:
@@ -40,6 +43,8 @@ class History:
             "resumed": self.resumed,
             "engine_reason": resolved.engine_reason,
             "versions": library_versions(),
+            "train_cpu_seconds": self.train_cpu_seconds,
+            **self.notes,
             "evaluations": [dataclasses.asdict(evaluation) for evaluation in self.evaluations],
         }
         return self.best_agent | {
@@ -48,7 +53,9 @@ class History:
         }
 
     def restore(self, files: Files) -> None:
-        self.evaluations = [Evaluated(**row) for row in json.loads(files[run_folder.SUMMARY])["evaluations"]]
+        summary = json.loads(files[run_folder.SUMMARY])
+        self.evaluations = [Evaluated(**row) for row in summary["evaluations"]]
+        self.train_cpu_seconds = summary["train_cpu_seconds"]
         best = (run_folder.BEST_MODEL, run_folder.BEST_STATISTICS)
         self.best_agent = {name: files[name] for name in best if name in files}
         self.resumed = True

@@ -67,7 +67,6 @@ class TrainingRun:
         self.config = config
         self.emit = emit
         self.history = History(config.evaluation)
-        self.train_cpu_seconds = 0.0
         self._resume_from = run_folder.unpack(checkpoint) if checkpoint else None
         self._checkpoint_seconds = checkpoint_seconds or math.inf
         self._tensorboard = tensorboard
@@ -98,6 +97,10 @@ class TrainingRun:
 
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
+
+    @property
+    def train_cpu_seconds(self) -> float:
+        return self.history.train_cpu_seconds
 
     def _new_model(self) -> BaseAlgorithm:
         config = self.config
@@ -143,14 +146,14 @@ class TrainingRun:
         self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
         # ARS takes its schedules' progress from the number given here, so it gets the whole budget.
         done = 0 if isinstance(model, ARS) else model.num_timesteps
-        started = _cpu_seconds()
+        self._clock_started = _cpu_seconds()
         with contextlib.suppress(_Finished):
             model.learn(
                 self.config.budget.timesteps - done,
                 callback=callbacks if len(callbacks) > 1 else callbacks[0],
                 reset_num_timesteps=not self._resume_from,
             )
-        self.train_cpu_seconds += _cpu_seconds() - started
+        self._stop_clock()
         if not self._updates():
             raise SpecError(("budget", "timesteps"), "training ended before its first update.")
         require_finite_losses(model)
@@ -174,6 +177,10 @@ class TrainingRun:
             self._next_progress = time.monotonic() + PROGRESS_SECONDS
             self.emit(Progress(timesteps))
             if self._pausing:
+                self._stop_clock()
+                if not isinstance(self.model, OffPolicyAlgorithm):
+                    # Nothing has learnt from the unfinished rollout, so it uses none of the budget.
+                    self.model.num_timesteps = self._updates_seen
                 self.emit(Checkpoint(self._checkpoint()))
                 raise Paused
 
@@ -197,9 +204,12 @@ class TrainingRun:
 
     @contextlib.contextmanager
     def _not_training(self) -> Iterator[None]:
-        started = _cpu_seconds()
+        self._stop_clock()
         yield
-        self.train_cpu_seconds -= _cpu_seconds() - started
+        self._clock_started = _cpu_seconds()
+
+    def _stop_clock(self) -> None:
+        self.history.train_cpu_seconds += _cpu_seconds() - self._clock_started
 
     def _evaluate_up_to(self, number: int) -> None:
         """One evaluation stands for every mark that the same weights have passed."""

@@ -1,0 +1,129 @@
+"""Train each planned run in a forked process, a few at a time, and pause them all on a signal."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from tune.spec.messages import Ended, Message
+from tune.training.folder_plan import PlannedRun
+from tune.training.standalone import FolderTraining
+from tune.training.user_code import describe_exit
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+POLL_SECONDS = 0.2
+
+
+class ParallelRuns:
+    """The first stop signal saves a checkpoint of every run. A second Ctrl-C ends them at once."""
+
+    def __init__(
+        self, plans: list[PlannedRun], workers: int, tensorboard: bool, emit: Callable[[Path, Message], None]
+    ) -> None:
+        self.stopped_by: int | None = None  # a signal's number
+        self._waiting = deque(plans)
+        self._workers = workers
+        self._tensorboard = tensorboard
+        self._emit = emit
+        self._running: dict[Connection, tuple[Path, BaseProcess]] = {}
+        self._endings: dict[Path, Ended] = {}
+        self._started = 0
+
+    def run(self) -> dict[Path, Ended]:
+        """How each run ended, by its folder. One that was never started is left out."""
+        previous = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+        try:
+            for number in STOP_SIGNALS:
+                if number != signal.SIGHUP or previous[number] != signal.SIG_IGN:  # as under nohup
+                    signal.signal(number, self._stop)
+            while self._running or self._waiting:
+                with _stop_signals_held():
+                    while self._waiting and len(self._running) < self._workers:
+                        self._start(self._waiting.popleft())
+                wait(list(self._running), POLL_SECONDS)
+                for pipe in list(self._running):
+                    self._read(pipe)
+        finally:
+            for pipe, (_, process) in self._running.items():
+                pipe.close()  # which makes it save and leave
+                process.join()
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        return self._endings
+
+    def _stop(self, number: int, _: object) -> None:
+        impatient = self.stopped_by == number == signal.SIGINT
+        self.stopped_by = number
+        self._waiting.clear()
+        for _, process in self._running.values():
+            (process.kill if impatient else process.terminate)()
+
+    def _start(self, plan: PlannedRun) -> None:
+        context = multiprocessing.get_context("fork")  # torch is imported once for all seeds
+        ours, theirs = context.Pipe(duplex=False)
+        arguments = (plan, self._tensorboard, self._started, theirs, [ours, *self._running])
+        process = context.Process(target=_train_in_child, args=arguments)
+        process.start()
+        theirs.close()
+        self._started += 1
+        self._running[ours] = plan.folder, process
+
+    def _read(self, pipe: Connection) -> None:
+        folder, process = self._running[pipe]
+        code = process.exitcode  # before reading, so that its last words are not missed
+        with contextlib.suppress(EOFError):
+            while pipe.poll():
+                message = pipe.recv()
+                if isinstance(message, Ended):
+                    self._endings[folder] = message
+                self._emit(folder, message)
+        if code is None:
+            return
+        del self._running[pipe]
+        pipe.close()
+        if folder not in self._endings:
+            self._endings[folder] = (
+                Ended("interrupted")
+                if self.stopped_by
+                else Ended("crashed", f"the training process {describe_exit(code)}")
+            )
+            self._emit(folder, self._endings[folder])
+
+
+@contextlib.contextmanager
+def _stop_signals_held() -> Iterator[None]:
+    """So that a signal finds no child that is missing from our list, or still has our handlers."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _train_in_child(
+    plan: PlannedRun, tensorboard: bool, index: int, parent: Connection, inherited: list[Connection]
+) -> None:
+    for other_end in inherited:
+        other_end.close()
+    os.environ["TUNE_WORKER_INDEX"] = str(index)  # spreads the seeds over the GPUs
+    os.dup2(2, 1)  # standard output is for results, whatever an env prints
+    sys.stdout = sys.stderr
+
+    def emit(message: Message) -> None:
+        try:
+            parent.send(message)
+        except BrokenPipeError:  # the command was killed
+            training.run.pause()
+
+    training = FolderTraining(plan, emit, tensorboard)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes these on as SIGTERM
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: training.run.pause())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    emit(training.train())
