@@ -1,5 +1,45 @@
 """Commands that show a study in a browser."""
 
-from tune.cli.options import Command
+from typing import Annotated
 
-COMMANDS: list[Command] = []
+import typer
+
+from tune.cli.options import Command, Storage
+from tune.cli.output import show
+
+
+def dashboard(
+    host: Annotated[
+        str, typer.Option(metavar="H", help="The address to listen on. Beyond loopback it needs a password.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free port.")] = 8080,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A DNS name that browsers may use for it. May be repeated."),
+    ] = None,
+    allow_edits: Annotated[
+        bool, typer.Option("--allow-edits", help="Let visitors write notes, end trials and delete studies.")
+    ] = False,
+    no_password: Annotated[
+        bool,
+        typer.Option(
+            "--no-password", help="Listen beyond loopback even if TUNE_DASHBOARD_PASSWORD is not set."
+        ),
+    ] = False,
+    storage: Storage = None,
+) -> None:
+    """Serve optuna-dashboard for every study in the database."""
+    from tune.web.server import serve
+
+    serve(
+        storage,
+        host,
+        port,
+        allowed_hosts=allow_host or [],
+        allow_edits=allow_edits,
+        password_optional=no_password,
+        announce=show,
+    )
+
+
+COMMANDS: list[Command] = [dashboard]

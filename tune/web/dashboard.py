@@ -1,0 +1,101 @@
+"""optuna-dashboard over our database: which edits it may make, and what it may remember."""
+
+import logging
+import re
+import threading
+from collections.abc import Iterable
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import optuna
+import optuna_dashboard
+from optuna.artifacts.exceptions import ArtifactNotFound
+from optuna_dashboard._importance import param_importance_cache
+from sqlalchemy import select
+
+from tune.storage import artifacts, studies, tables
+from tune.storage.database import Database
+from tune.storage.outages import DatabaseAway, translating_errors
+from tune.web.access import refuse
+
+log = logging.getLogger("tune")
+
+# Any other edit would put Optuna's tables at odds with ours. A rename, for one, copies the study to a new id.
+_SAFE_EDIT = re.compile(
+    r"PUT /api/studies/[0-9]+(/[0-9]+)?/note|POST /api/trials/[0-9]+/(tell|user-attrs)|POST /api/studies"
+)
+_DELETION = re.compile(r"DELETE /api/studies/([0-9]{1,9})")
+_PAGES = ("/dashboard", "/static/", "/favicon.ico")  # these need no database
+
+
+class Dashboard:
+    def __init__(self, db: Database, allow_edits: bool) -> None:
+        self.db = db
+        self.allow_edits = allow_edits
+        self._app = self._new_app()
+        self._known: set[int | str] = set()
+        self._lock = threading.Lock()
+        self._away = False
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        environ.setdefault("HTTP_ACCEPT_ENCODING", "")  # its static files fail without the header
+        try:
+            with translating_errors(self.db.name):
+                return self._answer(environ, start_response)
+        except ArtifactNotFound:
+            return refuse(start_response, HTTPStatus.NOT_FOUND, "This agent is no longer kept.")
+        except DatabaseAway as error:
+            if not self._away:
+                log.warning("%s. The dashboard goes on when it is back.", error)
+            self._away = True
+            return refuse(start_response, HTTPStatus.SERVICE_UNAVAILABLE, "The database cannot be reached.")
+
+    def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
+        if method not in ("GET", "HEAD"):
+            request = f"{method} {path}"
+            deletion = _DELETION.fullmatch(request)
+            if not self.allow_edits:
+                reason = "The dashboard is read-only. Start it with --allow-edits."
+                return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
+            if deletion and (answer := self._delete_ours(int(deletion[1]), start_response)) is not None:
+                return answer
+            if not deletion and not _SAFE_EDIT.fullmatch(request):
+                reason = (
+                    "tune does not allow this edit. Studies keep their names, and workers manage their files."
+                )
+                return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
+        if path != "/" and not path.startswith(_PAGES):
+            self._forget_what_is_gone()
+        return self._app(environ, start_response)
+
+    def _delete_ours(self, optuna_id: int, start_response: StartResponse) -> list[bytes] | None:
+        """As `tune delete` does, with its confirmation runs and files. None for another program's study."""
+        for study in studies.list_studies(self.db):
+            if optuna_id == study.optuna_id:
+                studies.delete_study(self.db, study)
+                start_response("204 No Content", [])
+                return []
+            if optuna_id == studies.optuna_id_of(self.db, study.confirmation_name):
+                reason = "Confirmation runs are deleted with their study, not alone."
+                return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
+        return None
+
+    def _new_app(self) -> WSGIApplication:
+        cached = optuna.storages.get_storage(self.db.optuna)  # reads each finished trial only once
+        app = optuna_dashboard.wsgi(cached, artifacts.ArtifactStore(self.db))
+        app.catchall = False  # type: ignore[attr-defined]  # so that Bottle leaves errors to us
+        return app
+
+    def _forget_what_is_gone(self) -> None:
+        """The caches take a finished trial to be final. But its agent may go, and SQLite reuses a study's id."""
+        kept = select(artifacts.column.id).where(artifacts.column.kind != "checkpoint")
+        with self._lock, self.db.reading() as connection:
+            present = {*connection.scalars(select(tables.studies.c.id)), *connection.scalars(kept)}
+            if not self._known <= present:
+                param_importance_cache.clear()
+                self._app = self._new_app()
+            self._known = present
+            if self._away:
+                log.warning("The database is back.")
+            self._away = False
