@@ -1,11 +1,12 @@
 """Commands that show a study in a browser."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tune.cli.options import Command, Storage
-from tune.cli.output import show
+from tune.cli.options import Command, Storage, StudyName
+from tune.cli.output import say, show
 
 
 def dashboard(
@@ -42,4 +43,21 @@ def dashboard(
     )
 
 
-COMMANDS: list[Command] = [dashboard]
+def report(
+    study: StudyName,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    storage: Storage = None,
+) -> None:
+    """Write one self-contained web page on a study's result."""
+    from tune.storage.connecting import open_database
+    from tune.storage.studies import require_study
+    from tune.web.report import write_report
+
+    with open_database(storage) as db:
+        write_report(db, require_study(db, study), output)
+    say(f"Wrote the report on {study} to {output}. Open it in a browser.")
+
+
+COMMANDS: list[Command] = [dashboard, report]

@@ -1,23 +1,45 @@
 """The summary that the dashboard shows as a study's note."""
 
+import logging
 import re
 
 import optuna
 
+from tune.search.advice import MAX_LEADERS, advise
 from tune.search.results import read_status
 from tune.search.summary import outcome_counts, result_lines
+from tune.spec.errors import TuneError
+from tune.storage import runs
 from tune.storage.database import Database
+from tune.storage.outages import translating_errors
 from tune.storage.studies import StoredStudy
+
+log = logging.getLogger("tune")
 
 
 def write_note(db: Database, study: StoredStudy) -> None:
+    """It runs in the transaction that ends a study, so only a fault of the database may raise."""
     from optuna_dashboard import save_note  # only the worker that ends a study needs it
 
-    status = read_status(db, study)
-    lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [study.reason])]
-    body = "\n\n".join(["## Result", *map(_as_plain_markdown, lines)])
+    try:
+        with translating_errors(db.name):
+            body = _markdown(db, study)
+    except TuneError:
+        raise
+    except Exception as error:
+        log.warning("The dashboard's note on %s was not written: %r", study.name, error)
+        return
     with db.transaction():
         save_note(optuna.load_study(study_name=study.name, storage=db.optuna), body)
+
+
+def _markdown(db: Database, study: StoredStudy) -> str:
+    status = read_status(db, study)
+    lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [study.reason])]
+    paragraphs = ["## Result", *map(_as_plain_markdown, lines)]
+    if advice := advise(study.space, status.outcomes, runs.best_runs(db, study.id, MAX_LEADERS)):
+        paragraphs += ["## Advice", *map(_as_plain_markdown, advice)]
+    return "\n\n".join(paragraphs)
 
 
 def _as_plain_markdown(text: str) -> str:

@@ -1,0 +1,91 @@
+"""One small figure for each searched parameter: the score against its value."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from tune.search.advice import on_scale
+from tune.search.summary import number
+from tune.spec.distributions import INTEGER_KINDS, Choice, Distribution, Range
+from tune.storage.runs import Run
+from tune.web.report import plotting
+from tune.web.report.findings import Findings
+from tune.web.report.plotting import Figure, as_text, axis, dots, figure, thinned
+
+MAX_POINTS = 200  # of each outcome
+TICKS = 4
+
+
+def shown_value(value: Any) -> str:
+    """As in a study file, and short, but with enough digits to tell 0.99995 from 1."""
+    if isinstance(value, float):
+        return f"{1 - float(f'{1 - value:.2g}'):.15g}" if 0.99 < value < 1 else f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def score_against(findings: Findings, distribution: Distribution) -> Figure | None:
+    """None if no trial that drew this parameter has a score or has failed."""
+    name = distribution.name
+    scored = [*findings.best_first, *findings.pruned]
+    sign = findings.evaluation.metric.sign
+    worst = min(map(findings.score, scored), key=lambda score: sign * score, default=0.0)
+
+    def points(some: Sequence[Run], failed: bool = False) -> list[tuple[float, float, str]]:
+        found = []
+        for run in thinned([run for run in some if name in (run.params or {})], MAX_POINTS):
+            value = (run.params or {})[name]
+            score = worst if failed else findings.score(run)
+            result = str(run.outcome).replace("_", " ") if failed else number(score)
+            hint = f"{run.label}: {result}, at {as_text(shown_value(value))}"
+            found.append((_place(distribution, value, run.number), score, hint))
+        return found
+
+    failures = [run for run in findings.trials if run.outcome in ("diverged", "timed_out", "crashed")]
+    winner = [findings.winner] if findings.winner else []
+    traces = [
+        dots("pruned", points(findings.pruned), plotting.MUTED, size=7),
+        dots("failed", points(failures, failed=True), plotting.FAILED, symbol="x"),
+        dots("completed", points(findings.best_first), plotting.COMPLETED, size=7),
+        dots("winner", points(winner), plotting.WINNER, symbol="star", size=15, opacity=1),
+    ]
+    y = axis(as_text(findings.status.metric), showticklabels=bool(scored))
+    drawn = figure(traces, _axis_of(distribution), y, 220, legend=False)
+    return drawn if drawn["data"] else None
+
+
+def _place(distribution: Distribution, value: Any, trial: int) -> float:
+    if isinstance(distribution, Range):
+        return on_scale(distribution, value)
+    jitter = trial * 0.618 % 1 - 0.5  # the golden ratio spreads any run of numbers evenly
+    return list(distribution.options).index(value) + 0.4 * jitter
+
+
+def _axis_of(distribution: Distribution) -> dict[str, Any]:
+    """It spans the whole range, so that crowding at an edge shows."""
+    if isinstance(distribution, Choice):
+        labels = [as_text(shown_value(label)) for label in distribution.options]
+        return axis(tickvals=list(range(len(labels))), ticktext=labels, range=[-0.5, len(labels) - 0.5])
+    low, high = on_scale(distribution, distribution.low), on_scale(distribution, distribution.high)
+    margin = 0.07 * (high - low) or 1
+    values = sorted({distribution.low, distribution.high, *_round_values_between(distribution, low, high)})
+    return axis(
+        tickvals=[on_scale(distribution, value) for value in values],
+        ticktext=list(map(shown_value, values)),
+        range=[low - margin, high + margin],
+    )
+
+
+def _round_values_between(distribution: Range, low: float, high: float) -> list[float]:
+    places = [low + (high - low) * index / (TICKS - 1) for index in range(1, TICKS - 1)]
+    if distribution.kind == "pow2":
+        values = [2 ** round(place) for place in places]
+    elif distribution.kind == "near_one":
+        values = [1 - float(f"{2**-place:.1g}") for place in places]
+    elif distribution.kind in ("uniform", "int"):
+        values = [float(f"{place:.2g}") for place in places]
+    else:
+        values = [float(f"{2**place:.1g}") for place in places]
+    whole = distribution.kind in INTEGER_KINDS
+    return [
+        round(value) if whole else value for value in values if distribution.low < value < distribution.high
+    ]

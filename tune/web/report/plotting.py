@@ -1,0 +1,86 @@
+"""The look of the report's figures, which are plain data for plotly.js."""
+
+import html
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from tune.spec.text import printable
+
+Item = TypeVar("Item")
+Trace = dict[str, Any]
+Figure = dict[str, Any]
+
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+WINNER, COMPLETED, RUNNING, FAILED, MUTED, INK = (
+    "#d55e00",
+    "#0072b2",
+    "#009e73",
+    "#cc79a7",
+    "#a3adb8",
+    "#1f2933",
+)
+MAX_LABEL_LENGTH = 40
+
+
+def as_text(value: object) -> str:
+    """Plotly reads tags and entities in every label."""
+    text = printable(str(value))
+    return html.escape(
+        text if len(text) <= MAX_LABEL_LENGTH else f"{text[: MAX_LABEL_LENGTH - 1]}…", quote=False
+    )
+
+
+def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """An even sample that starts with the first. A browser draws only so many points quickly."""
+    return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]
+
+
+def dots(
+    name: str, points: Sequence[tuple[float | None, float | None, str]], color: str, **marker: Any
+) -> Trace:
+    """Each point is x, y and what hovering over it shows."""
+    x, y, hints = zip(*points, strict=True) if points else ((), (), ())
+    marker = {"color": color, "size": 8, "opacity": 0.8} | marker
+    return {
+        "name": name,
+        "mode": "markers",
+        "x": x,
+        "y": y,
+        "hovertext": hints,
+        "hoverinfo": "text",
+        "marker": marker,
+    }
+
+
+def axis(title: str = "", **options: Any) -> dict[str, Any]:
+    plain = {
+        "title": {"text": title, "standoff": 8},
+        "automargin": True,
+        "zeroline": False,
+        "gridcolor": "#edf0f3",
+    }
+    return plain | options
+
+
+def rows(labels: Sequence[str]) -> dict[str, Any]:
+    """A vertical axis on which row i, counted from the top, is at y = i."""
+    span = [len(labels) - 0.5, -0.5]
+    return axis(
+        tickvals=list(range(len(labels))), ticktext=labels, range=span, fixedrange=True, ticklabelstandoff=8
+    )
+
+
+def figure(
+    traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], height: int, legend: bool = True
+) -> Figure:
+    layout = {
+        "xaxis": x,
+        "yaxis": y,
+        "height": height,
+        "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
+        "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
+        "hovermode": "closest",
+        "showlegend": legend,
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+    }
+    return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
