@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tune.cli.agents import evaluate, onnx, record
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import say, show, show_json, table
 from tune.spec.errors import InputError, SpecError, TuneError, missing_extra
@@ -81,7 +82,8 @@ def _plan(
     if resume and out is None:
         raise InputError("--resume needs the run folder: `tune train DIR --resume`, or add --out DIR.")
     plans = []
-    for seed in seeds or [None]:
+    each: list[int | None] = [*seeds] or [None]
+    for seed in each:
         study = load_study(file, overrides if seed is None else [*overrides, f"seed={seed}"])
         folder = out / f"seed_{seed}" if out and len(seeds) > 1 else out
         plans.append(held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume)))
@@ -188,4 +190,4 @@ def _require_success(plans: list["PlannedRun"], endings: dict[Path, "Ended"]) ->
         raise TuneError("\n".join(failures))
 
 
-COMMANDS: list[Command] = [train]
+COMMANDS: list[Command] = [train, evaluate, record, onnx]

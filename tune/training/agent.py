@@ -2,28 +2,32 @@
 
 import contextlib
 import pickle
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from tune.spec import run_folder
 from tune.spec.config import evaluation_env_of
 from tune.spec.errors import InputError
-from tune.spec.loading import load_study
-from tune.spec.schema import Config, Scenario
+from tune.spec.loading import StudyFile, load_study
+from tune.spec.schema import Component, Config, Evaluation, Scenario
 from tune.spec.seeds import evaluation_episodes
 from tune.training.arguments import constructor_arguments
 from tune.training.episodes import EpisodeResult
-from tune.training.evaluation import Transition, play_episodes
+from tune.training.evaluation import play_episodes
 from tune.training.saving import load_model
 from tune.training.single_env import apply_wrappers, make_bare_env
 from tune.training.user_code import inside
-from tune.training.vec_envs import frame_stack_of, make_test_envs, share_statistics
+from tune.training.vec_envs import frame_stack_of, make_test_envs, require_same_spaces, share_statistics
+
+_OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
 
 
 class Agent:
@@ -91,40 +95,92 @@ def _space_like(batch: np.ndarray) -> gym.spaces.Box:
 
 def load_agent(source: Path, overrides: Sequence[str] = ()) -> Agent:
     """`source` is a run folder, for its best agent, or a .zip inside one."""
-    folder = source.parent if source.suffix == ".zip" else source
+    return load_agent_and_study(source, overrides)[0]
+
+
+def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[Agent, StudyFile]:
+    folder = folder_of(source)
     run_folder.require_run_folder(folder)
     study = load_study(folder / run_folder.CONFIG, overrides)
     config = study.space.fixed_config()
-    model, statistics = run_folder.agent_paths(source)
+    if overrides:
+        _require_same_agent(load_study(folder / run_folder.CONFIG).space.fixed_config(), config)
+    model, statistics = run_folder.agent_paths(source if source != folder else folder / run_folder.BEST_MODEL)
     needed = [model, statistics] if config.env.normalize.obs else [model]
     for path in needed:
         if not path.is_file():
             raise InputError(f"{path} is missing.")
+    if not zipfile.is_zipfile(model):
+        raise InputError(f"{model} is damaged: it is not a zip file.")
     with study.places.locating():
-        return Agent(
-            config, study.workdir, model.read_bytes(), statistics.read_bytes() if needed[1:] else None
-        )
+        try:
+            statistics_content = statistics.read_bytes() if needed[1:] else None
+            return Agent(config, study.workdir, model.read_bytes(), statistics_content), study
+        except (pickle.UnpicklingError, EOFError) as error:
+            raise InputError(f"{' or '.join(map(str, needed))} is damaged: {error}.") from error
+
+
+def folder_of(source: Path) -> Path:
+    return source.parent if source.suffix == ".zip" and not source.is_dir() else source
+
+
+def _require_same_agent(trained: Config, changed: Config) -> None:
+    fixed = {
+        key: (getattr(trained, key), getattr(changed, key))
+        for key in Config.model_fields.keys() - _OPEN_AFTER_TRAINING
+    } | {
+        "env.normalize": (trained.env.normalize, changed.env.normalize),
+        "env.frame_stack": (frame_stack_of(trained.env), frame_stack_of(changed.env)),
+    }
+    for key, (before, after) in sorted(fixed.items()):
+        if before != after:
+            hint = " For other test episodes, use --seed." if key == "seed" else ""
+            raise InputError(f"--set cannot change {key} of an agent that is already trained.{hint}")
 
 
 @contextlib.contextmanager
-def open_test_envs(agent: Agent, holdout: bool = False, **env_kwargs: Any) -> Iterator[VecEnv]:
-    with (
-        inside(agent._workdir),
-        contextlib.closing(make_test_envs(agent._config, holdout, **env_kwargs)) as envs,
-    ):
+def open_test_envs(
+    agent: Agent,
+    holdout: bool = False,
+    observer: type[gym.Wrapper] | None = None,
+    alone: bool = False,
+    **env_kwargs: Any,
+) -> Iterator[VecEnv]:
+    """`observer` goes round the study's wrappers. `alone` asks for one env, in this process."""
+    config = agent._config
+    changes: dict[str, Any] = {"n_envs": 1, "vectorize": "sync"} if alone else {}
+    if observer:
+        outermost: Component = {f"{observer.__module__}:{observer.__name__}": {}}
+        changes["wrappers"] = [*evaluation_env_of(config).wrappers, outermost]
+    config = config.model_copy(update={"test_env": config.test_env | changes})
+    with inside(agent._workdir), contextlib.closing(make_test_envs(config, holdout, **env_kwargs)) as envs:
+        # The model has its images channels-first, which is what wrapping does to the envs.
+        as_in_training = BaseAlgorithm._wrap_env(envs)
+        require_same_spaces(
+            cast(VecEnv, agent.model), as_in_training, "holdout_env" if holdout else "test_env"
+        )
         share_statistics(agent._statistics, unwrap_vec_normalize(envs))
         yield envs
 
 
 def evaluate_agent(
-    agent: Agent,
-    episodes: list[Scenario] | None = None,
-    holdout: bool = False,
-    watch: Callable[[Transition], None] | None = None,
+    agent: Agent, episodes: list[Scenario] | None = None, holdout: bool = False
 ) -> list[EpisodeResult]:
     """By default, on the episodes that scored it in training."""
     settings = agent._config.evaluation
     with open_test_envs(agent, holdout) as envs:
         return play_episodes(
-            agent.model, envs, episodes or evaluation_episodes(settings), settings.deterministic, watch
+            agent.model, envs, episodes or evaluation_episodes(settings), settings.deterministic
         )
+
+
+def chosen_episodes(settings: Evaluation, count: int | None, seed: int | None) -> list[Scenario]:
+    """The run's own test episodes, unless told otherwise. Scenarios' reset options go round in turn."""
+    own = evaluation_episodes(settings)
+    first = settings.seed if seed is None else seed
+    return [
+        own[index]
+        if seed is None and index < len(own)
+        else own[index % len(own)].model_copy(update={"seed": first + index})
+        for index in range(count or len(own))
+    ]

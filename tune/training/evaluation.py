@@ -3,29 +3,18 @@
 import contextlib
 import copy
 import random
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.spec.schema import Evaluation, Scenario
 from tune.training.episodes import RESULT_KEY, EpisodeResult
-
-
-@dataclass(frozen=True)
-class Transition:
-    """One step of every test env, for those who watch an evaluation."""
-
-    episodes: list[int | None]  # which episode each env played; None for an idle env
-    observations: Any  # as the agent saw them
-    actions: np.ndarray
-    rewards: np.ndarray
-    dones: np.ndarray
 
 
 def play_episodes(
@@ -33,7 +22,6 @@ def play_episodes(
     envs: VecEnv,
     episodes: list[Scenario],
     deterministic: bool,
-    watch: Callable[[Transition], None] | None = None,
 ) -> list[EpisodeResult]:
     """Play each episode exactly once, and return the results in the same order."""
     n_envs = envs.num_envs
@@ -42,16 +30,13 @@ def play_episodes(
         envs.env_method("queue_episodes", numbered[index::n_envs], indices=index)
     playing = [index if index < len(episodes) else None for index in range(n_envs)]
     results: list[EpisodeResult] = []
-    with _own_random_state(model, episodes[0].seed or 0):
+    with _own_random_state(model, episodes[0].seed or 0), _own_exploration_noise(model, n_envs):
         observations: Any = envs.reset()
         state, starts = None, np.ones(n_envs, dtype=bool)
         while len(results) < len(episodes):
             masks = {"action_masks": _action_masks(envs, playing)} if isinstance(model, MaskablePPO) else {}
             actions, state = model.predict(observations, state, starts, deterministic, **masks)
-            following, rewards, starts, infos = envs.step(actions)
-            if watch:
-                watch(Transition(list(playing), observations, actions, rewards, starts))
-            observations = following
+            observations, _, starts, infos = envs.step(actions)
             for index in starts.nonzero()[0].tolist():
                 results.append(infos[index][RESULT_KEY])
                 upcoming = results[-1].index + n_envs
@@ -85,6 +70,22 @@ def _own_random_state(model: BaseAlgorithm, seed: int) -> Iterator[None]:
             model.action_space = action_space
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+@contextlib.contextmanager
+def _own_exploration_noise(model: BaseAlgorithm, n_envs: int) -> Iterator[None]:
+    """gSDE keeps its noise from the last rollout, and a saved model does not hold it."""
+    actor: Any = getattr(model.policy, "actor", model.policy)
+    distribution = getattr(actor, "action_dist", None)
+    if not isinstance(distribution, StateDependentNoiseDistribution):
+        yield
+        return
+    in_training = dict(vars(distribution))
+    actor.reset_noise(n_envs)
+    try:
+        yield
+    finally:
+        vars(distribution).update(in_training)
 
 
 def scores_of(results: list[EpisodeResult], evaluation: Evaluation) -> np.ndarray:

@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from tune.spec.messages import Ended, Message
 from tune.training.folder_plan import PlannedRun
+from tune.training.isolation import print_to_stderr
 from tune.training.standalone import FolderTraining
 from tune.training.user_code import describe_exit
 
@@ -112,8 +112,7 @@ def _train_in_child(
     for other_end in inherited:
         other_end.close()
     os.environ["TUNE_WORKER_INDEX"] = str(index)  # spreads the seeds over the GPUs
-    os.dup2(2, 1)  # standard output is for results, whatever an env prints
-    sys.stdout = sys.stderr
+    print_to_stderr()
 
     def emit(message: Message) -> None:
         try:
