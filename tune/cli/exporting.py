@@ -1,9 +1,8 @@
 """The command that writes a study's best config and agent."""
 
-import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -23,6 +22,9 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
+    format_: Annotated[
+        Literal["tune", "zoo"], typer.Option("--format", help="A study file, or an entry for RL Zoo.")
+    ] = "tune",
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write its trained agent, as a run folder.")
     ] = None,
@@ -32,30 +34,57 @@ def export(
     from tune import api
 
     opened = api.open_study(study, storage)
+    # First, so that a config that Zoo cannot express is refused before anything is written.
+    if format_ == "zoo":
+        _export_to_zoo(opened, trial, output)
     if model:
         say(f"Wrote the agent of {opened.export_model(model, trial)}, to {model}.")
-    if output:
+    if format_ == "tune" and output:
         say(f"Wrote {opened.export(output, trial)}, to {output}. Next: tune train {shlex.quote(str(output))}")
-    else:
+    elif format_ == "tune":
         _print_config(opened, trial)
 
 
 def _print_config(study: "Study", trial: int | None) -> None:
     from tune.search.exports import choose_export
     from tune.spec.exporting import config_yaml
+
+    chosen, workdir = choose_export(study._db, study._stored(), trial), _unpack_files(study)
+    if workdir:
+        say(f"The study's files are in {workdir}. With -o they go beside the export.")
+    say(f"This is {chosen.description}.")
+    print(config_yaml(chosen.config, chosen.comments, str(workdir) if workdir else None), end="")
+
+
+def _export_to_zoo(study: "Study", trial: int | None, output: Path | None) -> None:
+    from tune.search.exports import choose_export
+    from tune.spec.run_folder import write_atomically
+    from tune.spec.zoo.exporting import zoo_yaml
+
+    chosen, workdir = choose_export(study._db, study._stored(), trial), _unpack_files(study)
+    # The last comment says whether `tune train` repeats the run, and it cannot read this file.
+    text = zoo_yaml(chosen.config, chosen.comments[:-1], output, workdir)
+    if workdir:
+        say(f"The study's files are in {workdir}, where Zoo has to run.")
+    if output:
+        write_atomically(output, text.encode())
+        say(
+            f"Wrote {chosen.description}, to {output}. Its comments give the command that trains it in RL Zoo."
+        )
+    else:
+        say(f"This is {chosen.description}.")
+        print(text, end="")
+
+
+def _unpack_files(study: "Study") -> Path | None:
+    """A folder that holds the study's own code and data, if it has any."""
     from tune.storage.studies import stored_bundle
     from tune.storage.url import DEFAULT_SQLITE
 
-    stored = study._stored()
-    chosen, bundle = choose_export(study._db, stored, trial), stored_bundle(study._db, stored)
-    workdir = None
-    if bundle.manifest.hashes:  # there is no file for them to go beside
-        workdir = os.fspath(
-            bundle.unpack(DEFAULT_SQLITE.parent.resolve() / "files" / bundle.manifest.digest[:16])
-        )
-        say(f"The study's files are in {workdir}. With -o they go beside the export.")
-    say(f"This is {chosen.description}.")
-    print(config_yaml(chosen.config, chosen.comments, workdir), end="")
+    bundle = stored_bundle(study._db, study._stored())
+    if not bundle.manifest.hashes:
+        return None
+    return bundle.unpack(DEFAULT_SQLITE.parent.resolve() / "files" / bundle.manifest.digest[:16])
 
 
 COMMANDS: list[Command] = [export]

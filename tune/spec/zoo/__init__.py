@@ -1,0 +1,1 @@
+"""Translate between study files and RL Zoo's hyperparameter files, without importing RL Zoo."""
