@@ -172,7 +172,7 @@ def search_with_zoo(search: Search, folder: Path) -> Winner:
 TUNERS = {"tune": search_with_tune, "zoo": search_with_zoo}
 
 
-def retrain(search: Search, winner: Winner, seed: int) -> dict[str, float]:
+def retrain(search: Search, winner: Winner, seed: int) -> dict[str, Any]:
     """Train with the libraries' own classes, and score the final agent."""
 
     def make_envs(count: int, first_seed: int, training: bool) -> VecEnv:
@@ -186,9 +186,9 @@ def retrain(search: Search, winner: Winner, seed: int) -> dict[str, float]:
     algorithm = RecurrentPPO if search.algo == "ppo_lstm" else PPO
     model = algorithm(env=envs, seed=seed, device="cpu", **winner.arguments).learn(search.steps)
     sync_envs_normalization(envs, test_envs)
-    rewards, _ = evaluate_policy(model, test_envs, TEST_EPISODES, return_episode_rewards=True)
+    reward, _ = evaluate_policy(model, test_envs, TEST_EPISODES)
     cpu_seconds = time.process_time() - started
-    return {"seed": seed, "reward": fmean(rewards), "steps": model.num_timesteps, "cpu_seconds": cpu_seconds}
+    return {"seed": seed, "reward": reward, "steps": model.num_timesteps, "cpu_seconds": cpu_seconds}
 
 
 def measure(search: Search) -> dict[str, Any]:

@@ -53,6 +53,8 @@ def import_entry(path: Path, env_id: str, algo: str, search: bool = False) -> Im
         config = SearchSpace(document).fixed_config()
     except SpecError as error:
         raise entry.fault(_at_zoo_key(error)) from error
+    if path.stem in ZOO_ALGORITHMS and path.stem != algo:
+        conversion.notes.append(f"{path.name} is named for {path.stem}, and --algo is {algo}.")
     origin = [f"From the entry {entry.name} of RL Zoo's {path.name}."]
     if search:
         document |= searching_from(algo, config.params)
