@@ -1,11 +1,17 @@
-"""A real, headless Chromium for the tests of web pages."""
+"""Visit our web pages, with a real headless Chromium or with single requests."""
 
+import base64
 import contextlib
+import http.client
+import json
+import re
 import shutil
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.commands import need
+from tests.support.commands import need, wait_for
 
 PATIENCE_MILLISECONDS = 120_000  # it only ends a hung test
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
@@ -31,3 +37,31 @@ def new_page(browser, **options):
     page.on("pageerror", lambda error: page.errors.append(str(error)))
     page.on("request", lambda request: page.requested.append(request.url))
     return page
+
+
+def dashboard_url(process):
+    """The URL that a spawned `tune dashboard` prints once it accepts requests, without its last slash."""
+
+    def printed():
+        assert process.poll() is None, process.log.read_text()
+        return re.search(r"^(http://\S+)/$", process.log.read_text(), re.MULTILINE)
+
+    return wait_for(printed)[1]
+
+
+def fetch(url, method="GET", body=None, password=None, **headers):
+    """One request, with no browser and no proxy. The answer has `status`, `headers` and `body`."""
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    if password is not None:
+        headers["Authorization"] = "Basic " + base64.b64encode(f"anyone:{password}".encode()).decode()
+    if body is not None:
+        headers["Content-Type"] = "application/json"
+    parts = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(parts.netloc, timeout=120)) as connection:
+        connection.request(method, parts.path, None if body is None else json.dumps(body), headers)
+        answer = connection.getresponse()
+        content = answer.read()
+    is_json = content and answer.headers.get_content_type() == "application/json"
+    return SimpleNamespace(
+        status=answer.status, headers=answer.headers, body=json.loads(content) if is_json else content
+    )

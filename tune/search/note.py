@@ -12,9 +12,13 @@ from tune.spec.errors import TuneError
 from tune.storage import runs
 from tune.storage.database import Database
 from tune.storage.outages import translating_errors
-from tune.storage.studies import StoredStudy
+from tune.storage.studies import StoredStudy, optuna_id_of
 
 log = logging.getLogger("tune")
+_ON_CONFIRMATION = (
+    "These are the search's finalists, run again on new seeds. A run's `phase` and `of_trial` say what it repeats. "
+    "Trial numbers below are those of the search."
+)
 
 
 def write_note(db: Database, study: StoredStudy) -> None:
@@ -31,6 +35,9 @@ def write_note(db: Database, study: StoredStudy) -> None:
         return
     with db.transaction():
         save_note(optuna.load_study(study_name=study.name, storage=db.optuna), body)
+        if optuna_id_of(db, study.confirmation_name) is not None:
+            confirmation = optuna.load_study(study_name=study.confirmation_name, storage=db.optuna)
+            save_note(confirmation, f"{_ON_CONFIRMATION}\n\n{body}")
 
 
 def _markdown(db: Database, study: StoredStudy) -> str:

@@ -17,6 +17,7 @@ from tune.storage import artifacts, studies, tables
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway, translating_errors
 from tune.web.access import refuse
+from tune.web.trial_view import readable_trials
 
 log = logging.getLogger("tune")
 
@@ -84,7 +85,8 @@ class Dashboard:
     def _new_app(self) -> WSGIApplication:
         cached = optuna.storages.get_storage(self.db.optuna)  # reads each finished trial only once
         app = optuna_dashboard.wsgi(cached, artifacts.ArtifactStore(self.db))
-        app.catchall = False  # type: ignore[attr-defined]  # so that Bottle leaves errors to us
+        app.catchall = False  # so that Bottle leaves errors to us
+        app.install(readable_trials)
         return app
 
     def _forget_what_is_gone(self) -> None:

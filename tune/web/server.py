@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 import waitress
@@ -97,5 +98,8 @@ class _FirstLine(logging.Handler):
 def _shorten_library_logs() -> None:
     """Both libraries log whole tracebacks, which are for --debug, and waitress logs every request that waits."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    warnings.filterwarnings(
+        "ignore", module=r"optuna\.(importance|visualization)"
+    )  # of ties and too few trials
     for name in ("waitress", "optuna_dashboard"):
         logging.getLogger(name).addHandler(_FirstLine())
