@@ -3,6 +3,8 @@
 import difflib
 import json
 import math
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -88,8 +90,24 @@ def parse_tree(value: Any, path: KeyPath, name: KeyPath) -> Any:
         _refuse_misspelt_distribution(value, path)
         return {key: parse_tree(item, (*path, key), (*name, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [parse_tree(item, (*path, index), (*name, index)) for index, item in enumerate(value)]
+        return list(_parse_items(value, path, name))
     return value
+
+
+def _parse_items(items: list[Any], path: KeyPath, name: KeyPath) -> Iterator[Any]:
+    """A wrapper's or a callback's arguments are named by its class, where that is unique in its list."""
+    uses = Counter(map(_component_name, items))
+    for index, item in enumerate(items):
+        if (short_name := _component_name(item)) and uses[short_name] == 1:
+            ((reference, arguments),) = item.items()
+            yield {reference: parse_tree(arguments, (*path, index, reference), (*name, short_name))}
+        else:
+            yield parse_tree(item, (*path, index), (*name, index))
+
+
+def _component_name(item: Any) -> str:
+    match = isinstance(item, dict) and len(item) == 1 and re.search(r"[.:]([^\W\d]\w*)$", next(iter(item)))
+    return match[1] if match else ""
 
 
 def _refuse_misspelt_distribution(mapping: dict[str, Any], path: KeyPath) -> None:

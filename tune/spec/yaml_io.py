@@ -156,6 +156,7 @@ class _Representer(SafeRepresenter):
 
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
         # The emitter quotes what YAML 1.1 would misread, but 1.2 also takes 09 and 0o7 for numbers.
-        if tag == _TAG_PREFIX + "str" and re.match(r"[-+.\d]", value):
+        # Only double quotes keep every kind of line break.
+        if tag == _TAG_PREFIX + "str" and (re.match(r"[-+.\d]", value) or not value.isprintable()):
             style = '"'
         return super().represent_scalar(tag, value, style, anchor)

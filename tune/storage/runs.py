@@ -99,9 +99,9 @@ class Tally:
 
 def tally(db: Database, condition: ColumnElement[bool]) -> Tally:
     """One query, so that a run which ends meanwhile is counted exactly once."""
-    query = select(column.outcome, func.count()).where(condition).group_by(column.outcome)
+    query = select(column.outcome, func.count().label("runs")).where(condition).group_by(column.outcome)
     with db.reading() as connection:
-        return Tally(Counter(dict(connection.execute(query).tuples().all())))
+        return Tally(Counter({row.outcome: row.runs for row in connection.execute(query)}))
 
 
 def next_slot(db: Database, study_id: int, phase: Phase) -> int:

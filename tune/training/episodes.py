@@ -9,6 +9,7 @@ import gymnasium as gym
 from tune.spec.errors import SpecError, nearest
 from tune.spec.schema import Metric, Scenario
 from tune.training.single_env import time_limit_of
+from tune.training.user_code import OLD_GYM_ADVICE
 
 RESULT_KEY = "tune_episode"
 DEFAULT_STEP_CAP = 10_000
@@ -33,7 +34,10 @@ class RawReward(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self.total = 0.0
-        return self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        first = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        if not isinstance(first, tuple):  # a bare observation of two numbers would unpack without an error
+            raise SpecError(("env", "id"), f"its reset does not return (observation, info). {OLD_GYM_ADVICE}")
+        return first
 
     def step(self, action: Any) -> Step:
         result = self.env.step(action)

@@ -101,12 +101,16 @@ class _Supervisor:
         if (code := os.waitstatus_to_exitcode(status)) and self.kill_at is None:
             hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
             self.verdict = Ended("crashed", f"the trial's process {describe_exit(code)}{hint}{self.place()}")
+        elif (
+            self.verdict and self.verdict.outcome == "timed_out"
+        ):  # only now is its stack dump sure to be whole
+            self.verdict = Ended("timed_out", f"{self.verdict.reason}{self.place()}")
         return Exited(usage.ru_utime + usage.ru_stime, self.verdict)
 
     def enforce(self, launch: Launch, seconds: float) -> None:
         if launch.seconds and seconds > launch.seconds:
             self.dump_stacks()
-            self.verdict = Ended("timed_out", f"still running after {launch.seconds:g} seconds{self.place()}")
+            self.verdict = Ended("timed_out", f"still running after {launch.seconds:g} seconds")
         elif launch.memory_mb and (used := self.private_megabytes()) > launch.memory_mb:
             self.verdict = Ended(
                 "crashed", f"used {used:,.0f} MB of memory, past memory_mb ({launch.memory_mb:,})"

@@ -1,0 +1,202 @@
+"""Measure what the fleet costs around its trials, on a throwaway Postgres.
+
+    .venv/bin/python scripts/bench_fleet.py [busy] [growth] [scaling]
+
+busy:    the share of their time that 64 workers spend in trials, with a sleeping stand-in for training
+growth:  the time between two trials, a worker's memory and `status`, as that study grows to 5,000 trials
+scaling: trials per minute of one and of two real workers; it needs two idle cores
+"""
+
+import argparse
+import itertools
+import multiprocessing
+import os
+import random
+import statistics
+import sys
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before numpy loads
+
+import tune
+from tests.support.postgres import Postgres
+from tune.search.submission import submit
+from tune.search.worker import Worker
+from tune.spec.loading import load_study
+from tune.spec.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved
+from tune.storage.connecting import open_database
+
+SIZES = (500, 1000, 2000, 5000)
+GROWTH_TRIALS = 10
+FORK = multiprocessing.get_context("fork")
+
+
+class SleepingChild:
+    """Sends a trial's messages on time. Rewards tie until the last, so the pruner reads but never prunes."""
+
+    cpu_seconds = 0.0
+
+    def __init__(self, job: Job, seconds: float) -> None:
+        count, now = job.config.evaluation.count, time.monotonic()
+        messages: list[Message] = [Resolved(job.config, "a stand-in", [])]
+        messages += [
+            Evaluated(k, k, random.random() if k == count else 0.0, 0.0) for k in range(1, count + 1)
+        ]
+        self.due = [(now + seconds * k / count, message) for k, message in enumerate(messages)]
+        self.due = [] if isinstance(job, CheckJob) else self.due
+
+    def receive(self, timeout: float) -> Message | None:
+        if not self.due:
+            return Ended("completed")
+        time.sleep(max(min(self.due[0][0] - time.monotonic(), timeout), 0))
+        return self.due.pop(0)[1] if time.monotonic() >= self.due[0][0] else None
+
+    def stop(self) -> None:
+        self.due = []
+
+
+class SleepingLauncher:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.launched_at: list[float] = []
+
+    def launch(self, job: Job, seconds: float | None = None, memory_mb: int | None = None) -> SleepingChild:
+        self.launched_at += [] if isinstance(job, CheckJob) else [time.monotonic()]
+        return SleepingChild(job, self.seconds)
+
+    def close(self) -> None:
+        pass
+
+
+def set_budget(url: str, trials: int) -> None:
+    with open_database(url) as db:
+        file = load_study("ppo-lstm", [f"budget.trials={trials}", "confirm=false"])
+        submit(db, file, "fleet", launcher=SleepingLauncher(0))
+
+
+def work(url: str, seconds: float) -> tuple[float, list[float], float]:
+    """One real worker loop. Returns when it began, when each trial began, and its memory in MB."""
+    random.seed()
+    launcher, began = SleepingLauncher(seconds), time.monotonic()
+    with open_database(url) as db:
+        Worker(db, launcher, "fleet").run()
+        return began, launcher.launched_at, psutil.Process().memory_info().rss / 2**20
+
+
+def busy(url: str, workers: int, seconds: float, rounds: int) -> None:
+    set_budget(url, workers * rounds)
+    with ProcessPoolExecutor(workers, FORK) as pool:
+        reports = list(pool.map(work, [url] * workers, [seconds] * workers))
+    in_trials = sum(len(launches) * seconds for _, launches, _ in reports)
+    alive = sum(launches[-1] + seconds - began for began, launches, _ in reports)
+    first = statistics.median(launches[0] - began for began, launches, _ in reports)
+    gaps = [gap for _, launches, _ in reports for gap in gaps_between(launches, seconds)]
+    completed = tune.open_study("fleet", url).status().outcomes["completed"]
+    print(
+        f"{workers} workers started {len(gaps) + workers} trials of {seconds:g} s, and completed {completed}"
+    )
+    print(
+        f"  in trials: {in_trials / alive:.1%} of the time from a worker's start to the end of its last trial"
+    )
+    print(
+        f"  median wait for the first trial {first:.2f} s, and between trials {statistics.median(gaps):.2f} s"
+    )
+
+
+def gaps_between(launches: list[float], seconds: float) -> list[float]:
+    return [later - earlier - seconds for earlier, later in itertools.pairwise(launches)]
+
+
+def copy_trials(postgres: Postgres, total: int) -> None:
+    """Grow the study by copying its own trials in SQL, since running thousands would take hours."""
+    while (have := postgres.sql("SELECT count(*) FROM trials")[0][0]) < total:
+        where = f"WHERE trial_id <= {min(have, total - have)}"
+        shifted = {name: f"{name} + {have}" for name in ("trial_id", "number", "slot")}
+        for table in (
+            "trials",
+            "trial_params",
+            "trial_values",
+            "trial_intermediate_values",
+            "trial_user_attributes",
+            "tune_runs",
+        ):
+            query = f"SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 ORDER BY attnum"
+            names = [name for (name,) in postgres.sql(query)][
+                0 if table == "trials" else 1 :
+            ]  # not the row's own id
+            values = ", ".join(shifted.get(name, name) for name in names)
+            postgres.sql(f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM {table} {where}")
+    postgres.sql(f"SELECT setval('trials_trial_id_seq', {have}); ANALYZE")
+
+
+def growth(postgres: Postgres, url: str) -> None:
+    print("trials  first claim  whole empty trial  worker memory  status")
+    for size in SIZES:
+        copy_trials(postgres, size)
+        set_budget(url, postgres.sql("SELECT count(*) FROM trials")[0][0] + GROWTH_TRIALS)
+        with ProcessPoolExecutor(1, FORK) as pool:
+            began, launches, megabytes = pool.submit(work, url, 0).result()
+        study = tune.open_study("fleet", url)
+        status = min(timeit.repeat(study.status, number=1, repeat=5))
+        study._db.close()
+        cycle = statistics.median(gaps_between(launches, 0))
+        print(
+            f"{size:6}  {launches[0] - began:9.2f} s  {cycle:15.2f} s  {megabytes:10.0f} MB  {status * 1000:.0f} ms"
+        )
+
+
+def scaling(postgres: Postgres, trials: int) -> None:
+    """The same trials on one worker and on two, timed from the first claim to the last result."""
+    rates = []
+    for workers in (1, 2):
+        url = postgres.new_database()
+        fixed = ["params={n_steps: 128, batch_size: 128, n_epochs: 10, policy_kwargs: {net_arch: [64, 64]}}"]
+        tune.start(
+            "ppo",
+            storage=url,
+            workers=workers,
+            trials=trials,
+            overrides=[*fixed, "sampler=random", "pruner=none", "confirm=false"],
+        )
+        span = postgres.sql("SELECT max(ended_at) - min(started_at) FROM tune_runs", url.rpartition("/")[2])[
+            0
+        ][0]
+        rates.append(60 * trials / span)
+    print(
+        f"trials a minute: {rates[0]:.1f} on one worker, {rates[1]:.1f} on two, {rates[1] / rates[0]:.2f} times"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", default=["busy", "growth", "scaling"])
+    parser.add_argument("--workers", type=int, default=64)
+    parser.add_argument("--seconds", type=float, default=60, help="the length of a stand-in trial")
+    parser.add_argument("--rounds", type=int, default=5, help="stand-in trials for each worker")
+    parser.add_argument("--real-trials", type=int, default=30)
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {"busy", "growth", "scaling"}:
+        parser.error(f"unknown parts: {', '.join(unknown)}")
+    with Postgres(durable=True, max_connections=3 * options.workers + 20) as postgres:
+        url = postgres.url("postgres")
+        if "busy" in options.parts:
+            busy(url, options.workers, options.seconds, options.rounds)
+        elif "growth" in options.parts:
+            set_budget(url, 50)
+            work(url, 0)
+        if "growth" in options.parts:
+            growth(postgres, url)
+        if "scaling" in options.parts:
+            scaling(postgres, options.real_trials)
+
+
+if __name__ == "__main__":
+    main()

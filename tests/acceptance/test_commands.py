@@ -1,0 +1,182 @@
+"""The commands, run as a user runs them."""
+
+import csv
+import io
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import psutil
+import pytest
+
+import tune as package
+from tests.support.commands import tune, tune_json, wait_for
+from tests.support.envs import read_log
+from tests.support.postgres import PASSWORD, free_port
+from tests.support.studies import tiny, toy_env
+from tune.spec.catalogue import ALGORITHMS
+from tune.spec.loading import load_study
+from tune.spec.template import study_template
+from tune.spec.yaml_io import dump_yaml
+
+TRIAL_KEYS = {
+    "number",
+    "state",
+    "outcome",
+    "reason",
+    "cost",
+    "rewards",
+    "params",
+    "config",
+    "seed",
+    "timesteps",
+}
+
+
+def write_study(**changes):
+    Path("s.yaml").write_text(dump_yaml(tiny(**changes)))
+
+
+def test_from_start_to_a_retrained_export_on_postgres(postgres_url, monkeypatch):
+    monkeypatch.setenv("TUNE_STORAGE", postgres_url)
+    params = {"learning_rate": 1e-05, "lr_schedule": "linear", "gamma": {"choice": [0.9, 0.999]}}
+    params["policy_kwargs"] = {"net_arch": {"choice": {"small": [8], "deep": [8, 8]}}}
+    write_study(env={"id": "Pendulum-v1", "normalize": True}, params=params)
+
+    started = tune("start", "--study", "s.yaml", "--workers", 2)
+    assert "Database: postgresql://tune:***@" in started.stderr
+    assert PASSWORD not in started.stderr + started.stdout
+    assert "tune export --study s -o best.yaml" in started.stdout
+    trials, status = (
+        tune_json("trials", "--study=s", "--format=json"),
+        tune_json("status", "--study=s", "--json"),
+    )
+    best = min(trials, key=lambda trial: trial["cost"])
+    assert best.keys() >= TRIAL_KEYS | {"cpu_seconds", "worker"}
+    assert status["best"] == {"trial": best["number"], "cost": best["cost"], "reward": max(best["rewards"])}
+    assert (status["finished"], status["budget"], status["outcomes"]["completed"]) == (True, 3, 3)
+    assert status["confirmed"] is None
+
+    exported = tune("export", "--study=s").stdout
+    for fact in ("Study: s", f"Trial {best['number']}", f"Seed: {best['seed']}", "stable-baselines3 2."):
+        assert fact in exported
+    Path("best.yaml").write_text(exported)
+    assert tune_json("train", "best.yaml", "--json")["rewards"] == best["rewards"]
+
+    assert "3/3 trials" in tune("start", "--study=s").stdout  # by its stored name
+    assert "3/3" in tune("list").stdout
+    tune("delete", "--study=s", expect=2)
+    tune("delete", "--study=s", input="n\n", expect=1)
+    tune("delete", "--study=s", input="y\n")
+    assert "No study named 's'" in tune("status", "--study=s", expect=2).stderr
+
+
+def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(spawn, tmp_path):
+    log = tmp_path / "log"
+    write_study(
+        env=toy_env("Gated", gate=str(tmp_path / "gate"), log=str(log)), confirm={"runs": 1, "holdout": 2}
+    )
+    one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
+    start = spawn("start", "--study", "s.yaml", start_new_session=True, **one_core)
+    wait_for(lambda: read_log(log, "waiting"))
+    assert len(psutil.Process(start.pid).children()) == 1  # the default follows the usable cores
+    descendants = psutil.Process(start.pid).children(recursive=True)
+    os.killpg(start.pid, signal.SIGINT)
+    assert start.wait(60) == 130
+    assert not psutil.wait_procs(descendants, 60)[1]
+    assert "3 trials, then 3 extra runs" in start.log.read_text()
+    assert "the same command resumes" in start.log.read_text()
+
+    (tmp_path / "gate").touch()
+    assert "Confirmed winner: trial" in tune("start", "--study", "s.yaml", "--workers=1").stdout
+    trials = tune_json("trials", "--study=s", "--format=json")
+    assert [trial["outcome"] for trial in trials] == ["interrupted"] + ["completed"] * 3
+
+
+def test_stop_ends_the_study_on_its_workers_and_start_resumes_it(search, sqlite_url, spawn, tmp_path):
+    source = tiny(env=toy_env("Gated", gate=str(tmp_path / "gate"), log=str(tmp_path / "log")))
+    study = search.submit(source)
+    worker = spawn("worker", "--study=study", "--storage", sqlite_url)
+    follower = spawn("--storage", sqlite_url, "status", "--study=study", "--follow")
+    wait_for(lambda: read_log(tmp_path / "log", "waiting"))
+    assert study.trials()[0].outcome is None
+    tune("stop", "--study=study", "--storage", sqlite_url)
+    assert (worker.wait(60), follower.wait(60)) == (0, 0)
+    assert "study: stopped" in follower.log.read_text()
+    (tmp_path / "gate").touch()
+    assert search(source).status().outcomes["completed"] == 3
+
+
+def test_eight_workers_and_the_dashboard_start_together_on_an_empty_database(any_url, spawn, searcher_on):
+    port = free_port()
+    processes = [spawn("worker", "--storage", any_url) for _ in range(8)]
+    processes.append(spawn("dashboard", "--port", port, "--storage", any_url))
+    study = searcher_on(any_url).submit(tiny(budget={"trials": 2}))
+    wait_for(lambda: study.status().finished, 300)
+    assert [trial.outcome for trial in study.trials()] == ["completed"] * 2
+    wait_for(lambda: str(port) in processes[-1].log.read_text())
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/api/studies") as response:
+        assert response.read().count(b'"study_name"') == 1
+    assert [process.poll() for process in processes] == [None] * 9
+
+
+def test_users_text_stays_text_and_a_failed_study_exits_with_one(search, sqlite_url):
+    env = toy_env("Toy", fault="exception", label={"choice": ["=1+1"]})
+    search(tiny(env=env, budget={"trials": 1}), "[red]x")
+    named = ["--study", "[red]x", "--storage", sqlite_url]
+    failure = tune("start", *named, expect=1).stderr
+    assert "No trial completed" in failure
+    for text in (failure, tune("trials", *named).stdout, tune("status", *named).stdout):
+        assert "[bold]market\\x1b[31m closed" in text
+    (row,) = csv.DictReader(io.StringIO(tune("trials", *named, "--format=csv").stdout))
+    assert (row["env.kwargs.label"], row["outcome"]) == ("'=1+1", "crashed")
+
+
+def test_init_writes_a_study_that_passes_check():
+    tune("init", "--env", "Acrobot-v1", "--algo", "a2c")
+    assert "gae_lambda" in tune("check", "study.yaml").stdout
+    assert "already exists" in tune("init", expect=2).stderr
+    assert "ppo-lstm" in tune("spaces").stdout
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_the_template_holds_the_algorithms_shipped_space(algo):
+    Path("s.yaml").write_text(study_template(algo, "odd: name", Path()))
+    space = load_study("s.yaml").space
+    assert space.distributions == load_study(ALGORITHMS[algo].space).space.distributions
+    assert space.document["env"]["id"] == "odd: name"
+
+
+def test_bad_input_exits_with_two_and_a_traceback_needs_debug():
+    write_study(budgt=1)
+    assert "Did you mean 'budget'?" in tune("start", "--study=s.yaml", expect=2).stderr
+    assert "Traceback" in tune("check", "s.yaml", "--debug", expect=2).stderr
+    assert "Did you mean 'ppo-lstm'?" in tune("start", "--study=ppo-lsmt", expect=2).stderr
+    assert not Path(".tune").exists()
+
+
+def test_help_imports_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "tune", "--help"]
+    imported = {
+        line.split("|")[-1].strip()
+        for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    }
+    assert "typer" in imported
+    assert imported.isdisjoint({"torch", "optuna", "numpy", "sqlalchemy", "pydantic"})
+
+
+def test_the_python_api_works_in_a_script_without_a_main_guard():
+    Path("script.py").write_text(
+        f"import sys, tune\nstudy = tune.start({tiny()!r}, name='api', workers=1)\n"
+        "print(study.status().best.reward, 'torch' in sys.modules)"
+    )
+    reward, imported_torch = subprocess.check_output([sys.executable, "script.py"], text=True).split()
+    study = package.open_study("api")
+    assert (float(reward), imported_torch) == (study.status().best.reward, "False")
+    agent = study.load_agent()
+    env = agent.make_env()
+    assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
+    assert study.best_config() == study.trials()[study.status().best.trial].config

@@ -1,0 +1,164 @@
+"""URLs, the schema, and the ledger's promises, on real databases."""
+
+import concurrent.futures
+import time
+from urllib.parse import quote
+
+import pytest
+from optuna.trial import TrialState
+from sqlalchemy import inspect
+
+from tests.support.postgres import PASSWORD, free_port
+from tests.support.studies import tiny
+from tune import InputError, TuneError
+from tune.search.claiming import claim
+from tune.spec.bundle import Bundle, Manifest
+from tune.spec.loading import load_study
+from tune.storage import migrations, runs, studies, tables, workers
+from tune.storage.connecting import open_database
+
+
+def create(db, trials):
+    document = load_study(tiny(budget={"trials": trials})).space.document
+    return studies.create_study(
+        db, "s", "cost", Bundle(Manifest(), bytes), document=document, versions={}, queue=[]
+    )
+
+
+def beat(db, worker, grace=60):
+    workers.beat(db, worker, host="h", pid=1, grace_seconds=grace, refusals={})
+
+
+@pytest.fixture
+def db(any_url):
+    with open_database(any_url, create=True, connections=8) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("escape", [str, lambda text: quote(text, safe="")])
+def test_any_password_works_and_is_never_shown(postgres, postgres_url, escape, request):
+    password, role = "p{a}s@s/w:rd?#", f"odd{request.node.callspec.indices['escape']}"
+    postgres.sql(f"CREATE ROLE {role} SUPERUSER LOGIN PASSWORD '{password}'")
+    url = postgres_url.replace(f"postgresql://tune:{PASSWORD}", f"postgres://{role}:{escape(password)}")
+    with open_database(url) as db:
+        assert studies.list_studies(db) == []
+        assert f"{role}:***@127.0.0.1" in db.name
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda url: url.replace(PASSWORD, f"wrong@{PASSWORD}"), "password authentication failed"),
+        (
+            lambda url: url.replace(f":{PASSWORD}", "") + f"?password=wrong{PASSWORD}",
+            "password authentication failed",
+        ),
+        (lambda url: url + "_gone", "does not exist"),
+        (lambda url: f"postgresql://tune:{PASSWORD}@127.0.0.1:{free_port()}/tune", "Connection refused"),
+        (lambda url: f"postgresql://tune:{PASSWORD}@127.0.0.1:port/tune", "not a valid URL"),
+        (lambda url: url.replace("://", ":/"), "not a valid URL"),
+        (lambda url: url.replace("postgresql", "mysql"), "'mysql', which tune does not support"),
+        (lambda url: "sqlite://", "needs a file"),
+    ],
+)
+def test_a_wrong_url_is_named_without_its_password(postgres_url, change, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        open_database(change(postgres_url))
+    assert PASSWORD not in str(refusal.value)
+
+
+def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
+    (tmp_path / "notes.db").write_text("notes " * 100)
+    with pytest.raises(InputError, match="not a database"):
+        open_database("sqlite:///notes.db")
+    assert (tmp_path / "notes.db").read_text() == "notes " * 100
+
+
+def test_a_newer_schema_is_refused(db, any_url):
+    with db.transaction() as connection:
+        connection.execute(tables.schema.update().values(version=99))
+    with pytest.raises(TuneError, match=r"schema version 99.*Upgrade tune"):
+        open_database(any_url)
+
+
+def test_a_migration_runs_once_however_many_open_the_database(db, any_url, monkeypatch):
+    create(db, 1)
+    step = lambda connection: connection.exec_driver_sql("ALTER TABLE tune_studies ADD COLUMN added INTEGER")  # noqa: E731
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, step])
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: open_database(any_url).close(), range(4)))
+    with db.reading() as connection:
+        assert migrations.stored_version(connection) == migrations.current_version()
+        assert "added" in [column["name"] for column in inspect(connection).get_columns("tune_studies")]
+    assert [study.name for study in studies.list_studies(db)] == ["s"]
+
+
+@pytest.mark.parametrize(("trials", "claimants"), [(10, 4), (2, 8)])
+def test_the_budget_is_exact_across_claimants(db, trials, claimants):
+    study = create(db, trials)
+
+    def work(worker):
+        while claimed := claim(db, study.id, f"w{worker}"):
+            runs.close_run(db, claimed[1], "pruned", None, {})
+
+    with concurrent.futures.ThreadPoolExecutor(claimants) as pool:
+        list(pool.map(work, range(claimants)))
+    assert [trial.number for trial in db.optuna.get_all_trials(study.optuna_id)] == list(range(trials))
+
+
+def test_repeating_a_claim_or_a_result_whose_reply_was_lost_changes_nothing(db):
+    study = create(db, 5)
+    run = claim(db, study.id, "w")[1]
+    assert claim(db, study.id, "w")[1] == run
+    for _ in range(2):
+        assert runs.close_run(db, run, "completed", None, {}, cost=-1.0) == "completed"
+    assert [trial.value for trial in db.optuna.get_all_trials(study.optuna_id)] == [-1]
+
+
+def test_a_transaction_that_fails_leaves_no_optuna_trial_behind(db):
+    study = create(db, 5)
+    with pytest.raises(ZeroDivisionError), db.transaction():
+        claim(db, study.id, "w")
+        _ = 1 / 0
+    assert db.optuna.get_all_trials(study.optuna_id) == runs.find_runs(db) == []
+
+
+def test_a_config_runs_again_twice_and_interruptions_are_free(db):
+    study = create(db, 1)
+    for outcome in ["lost", "interrupted", "lost", "interrupted", "lost"]:
+        runs.close_run(db, claim(db, study.id, "w")[1], outcome, "it went", {})
+    assert claim(db, study.id, "w") is None
+    last = runs.find_runs(db)[-1]
+    assert (last.outcome, last.slot, last.retry_of) == ("crashed", 0, 3)
+    assert "lost 3 times" in last.reason
+
+
+def test_a_sweep_takes_only_silent_workers_runs_and_a_late_result_is_dropped(db):
+    study = create(db, 2)
+    beat(db, "silent", grace=0.01)
+    beat(db, "alive")
+    lost = claim(db, study.id, "silent")[1]
+    claim(db, study.id, "alive")
+    time.sleep(0.05)
+    assert workers.sweep(db, connected_seconds=0) == []  # as just after an outage
+    assert workers.sweep(db, connected_seconds=600) == [lost]
+    assert runs.close_run(db, lost, "completed", None, {}, cost=-1.0) == "lost"
+    assert [trial.state for trial in db.optuna.get_all_trials(study.optuna_id)] == [
+        TrialState.FAIL,
+        TrialState.RUNNING,
+    ]
+
+
+def test_a_trial_ended_by_another_client_settles_its_slot(db):
+    study = create(db, 1)
+    run = claim(db, study.id, "w")[1]
+    db.optuna.set_trial_state_values(run.trial_id, TrialState.FAIL)
+    assert not runs.is_wanted(db, run)
+    assert runs.close_run(db, run, "interrupted", None, {}) == "pruned"
+    assert claim(db, study.id, "w") is None
+
+
+def test_a_reason_with_any_characters_is_stored(db):
+    run = claim(db, create(db, 1).id, "w")[1]
+    runs.close_run(db, run, "crashed", "a\0b\udc80'; --" + "x" * 9000, {})
+    assert runs.find_runs(db)[0].reason.startswith("ab?'; --x")

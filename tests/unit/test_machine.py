@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from tune.spec.machine import library_versions, usable_cores, version_conflicts
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 16),
+        ({"cpu.max": "max 100000\n"}, 16),
+        ({"cpu.max": "350000 100000\n"}, 3),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 16),
+    ],
+)
+def test_usable_cores_follow_the_cpu_limit(tmp_path, monkeypatch, files, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(16)))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == cores
+
+
+def test_only_another_minor_version_is_a_conflict():
+    major, minor, *_ = library_versions()["torch"].split(".")
+    assert version_conflicts({"torch": f"{major}.{minor}.99+cu130"}) == []
+    assert "torch is" in version_conflicts({"torch": "1.0.0"})[0]
