@@ -161,11 +161,14 @@ def onnx(
 def _require_run_folders(sources: list[Path]) -> None:
     """Before torch is imported, and before any of several is evaluated."""
     from tune.spec.run_folder import require_run_folder
+    from tune.training.folder_plan import folder_of, read_summary
 
     for source in sources:
         if not source.exists():
             raise InputError(f"{source} does not exist.")
-        require_run_folder(source.parent if source.is_file() and source.suffix == ".zip" else source)
+        folder = folder_of(source)
+        read_summary(folder)  # names a damaged one
+        require_run_folder(folder)
 
 
 def _beside_model(source: Path, suffix: str) -> Path:

@@ -28,7 +28,10 @@ def train(
     seed: Annotated[
         list[int] | None,
         typer.Option(
-            metavar="N", help="The training seed. Repeat it to train several, each into DIR/seed_N."
+            min=0,
+            max=2**31 - 1,
+            metavar="N",
+            help="The training seed. Repeat it to train several, each into DIR/seed_N.",
         ),
     ] = None,
     workers: Annotated[
@@ -71,11 +74,12 @@ def _plan(
 ) -> list["PlannedRun"]:
     from tune.spec import run_folder
     from tune.spec.loading import load_study
-    from tune.training.folder_plan import planned_run
+    from tune.training.folder_plan import planned_run, read_summary
 
     if len(set(seeds)) < len(seeds):
         raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
     if Path(file).is_dir() and (resume or (Path(file) / run_folder.CONFIG).exists()):
+        read_summary(Path(file))  # names a damaged one
         run_folder.require_run_folder(Path(file))
         out = out or (Path(file) if resume and len(seeds) < 2 else None)
         file = str(Path(file) / run_folder.CONFIG)

@@ -12,7 +12,7 @@ from rich.console import Console
 from tune.cli.output import say
 from tune.spec.messages import Ended, Evaluated, Message, Notice, Progress, Resolved
 from tune.spec.text import printable
-from tune.training.folder_plan import PlannedRun
+from tune.training.folder_plan import CHECKPOINT, PlannedRun
 
 log = logging.getLogger("tune")
 
@@ -50,14 +50,16 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Callable[[Path, Message]
         config = by_folder[folder].config
         match message:
             case Resolved(config=resolved):
-                verb = "resuming" if by_folder[folder].resuming else "training"
+                verb = "training"
+                if by_folder[folder].resuming:
+                    verb = "resuming" if (folder / CHECKPOINT).is_file() else "no checkpoint, so restarting"
                 tell(
                     folder,
                     f"{verb} {resolved.algo} on {resolved.env.id} for {resolved.budget.timesteps:,} steps "
                     f"(seed {resolved.seed}, {resolved.engine} engine, {resolved.device})",
                 )
                 for adjustment in message.adjustments:
-                    tell(folder, adjustment)
+                    tell(folder, f"adjusted {adjustment}")
             case Progress(timesteps=timesteps):
                 bars.update(tasks[folder], completed=min(timesteps, config.budget.timesteps), refresh=True)
             case Evaluated():

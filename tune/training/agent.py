@@ -22,6 +22,7 @@ from tune.spec.seeds import evaluation_episodes
 from tune.training.arguments import constructor_arguments
 from tune.training.episodes import EpisodeResult
 from tune.training.evaluation import play_episodes
+from tune.training.folder_plan import folder_of
 from tune.training.saving import load_model
 from tune.training.single_env import apply_wrappers, make_bare_env
 from tune.training.user_code import inside
@@ -118,10 +119,6 @@ def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[A
             return Agent(config, study.workdir, model.read_bytes(), statistics_content), study
         except (pickle.UnpicklingError, EOFError) as error:
             raise InputError(f"{' or '.join(map(str, needed))} is damaged: {error}.") from error
-
-
-def folder_of(source: Path) -> Path:
-    return source.parent if source.suffix == ".zip" and not source.is_dir() else source
 
 
 def _require_same_agent(trained: Config, changed: Config) -> None:

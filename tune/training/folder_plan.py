@@ -38,9 +38,17 @@ def fingerprint(config: Config) -> str:
     return hashlib.sha256(json.dumps(to_document(config), sort_keys=True).encode()).hexdigest()[:16]
 
 
+def folder_of(source: Path) -> Path:
+    """The run folder that is `source`, or that holds it."""
+    return source.parent if source.suffix == ".zip" and not source.is_dir() else source
+
+
 def read_summary(folder: Path) -> dict[str, Any]:
     path = folder / run_folder.SUMMARY
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
 
 
 def resume_command(folder: Path) -> str:
@@ -55,9 +63,11 @@ def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool
     checkpoint_seconds = study.space.settings.budget.checkpoint_seconds
     with _locked(folder):
         try:
-            if resume and (folder / run_folder.CONFIG).is_file():
+            if resume and read_summary(folder):
                 own = _study_to_resume(folder, config)
                 yield PlannedRun(own, own.space.fixed_config(), folder, checkpoint_seconds, resuming=True)
+            elif resume and any(folder.iterdir()):
+                raise InputError(f"{folder} holds no run to resume: it has no {run_folder.SUMMARY}.")
             else:
                 _require_unused(folder)
                 yield PlannedRun(study, config, folder, checkpoint_seconds)

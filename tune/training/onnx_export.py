@@ -1,12 +1,12 @@
 """Write an agent's policy as one ONNX file, once it has acted as the agent does."""
 
 import logging
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
@@ -34,9 +34,7 @@ def export_onnx(agent: Agent, path: Path) -> list[list[str]]:
             frame_stack_of(agent._config.env),
         )
         content = _traced(portable)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        session = open_session(content)
         _require_same_actions(agent, portable, session, raw_envs)
     write_atomically(path, content)
     return [
@@ -44,6 +42,16 @@ def export_onnx(agent: Agent, path: Path) -> list[list[str]]:
         for role, values in (("input", session.get_inputs()), ("output", session.get_outputs()))
         for value in values
     ]
+
+
+def open_session(model: bytes) -> Any:
+    """An onnxruntime session that starts no thread and reports to nobody."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def _below_normalisation(envs: VecEnv) -> VecEnv:

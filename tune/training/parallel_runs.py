@@ -4,20 +4,25 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
+import time
+import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from tune.spec.messages import Ended, Message
-from tune.training.folder_plan import PlannedRun
+from tune.spec.messages import Ended, Message, Notice
+from tune.training.folder_plan import CHECKPOINT, PlannedRun
 from tune.training.isolation import print_to_stderr
 from tune.training.standalone import FolderTraining
 from tune.training.user_code import describe_exit
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 POLL_SECONDS = 0.2
+# Launchers such as `timeout` and `uv run` can deliver one Ctrl-C twice.
+SECOND_CTRL_C_SECONDS = 0.5
 
 
 class ParallelRuns:
@@ -34,6 +39,8 @@ class ParallelRuns:
         self._running: dict[Connection, tuple[Path, BaseProcess]] = {}
         self._endings: dict[Path, Ended] = {}
         self._started = 0
+        self._stopped_at = 0.0
+        self._told_of_stop = False
 
     def run(self) -> dict[Path, Ended]:
         """How each run ended, by its folder. One that was never started is left out."""
@@ -47,6 +54,7 @@ class ParallelRuns:
                     while self._waiting and len(self._running) < self._workers:
                         self._start(self._waiting.popleft())
                 wait(list(self._running), POLL_SECONDS)
+                self._tell_of_stop()
                 for pipe in list(self._running):
                     self._read(pipe)
         finally:
@@ -58,11 +66,20 @@ class ParallelRuns:
         return self._endings
 
     def _stop(self, number: int, _: object) -> None:
-        impatient = self.stopped_by == number == signal.SIGINT
-        self.stopped_by = number
+        if self.stopped_by is None:
+            self.stopped_by, self._stopped_at = number, time.monotonic()
+        impatient = number == signal.SIGINT and time.monotonic() - self._stopped_at > SECOND_CTRL_C_SECONDS
         self._waiting.clear()
         for _, process in self._running.values():
             (process.kill if impatient else process.terminate)()
+
+    def _tell_of_stop(self) -> None:
+        if self.stopped_by and not self._told_of_stop:
+            self._told_of_stop = True
+            for folder, _ in self._running.values():
+                self._emit(
+                    folder, Notice("saving a checkpoint at the next step. Another Ctrl-C stops at once.")
+                )
 
     def _start(self, plan: PlannedRun) -> None:
         context = multiprocessing.get_context("fork")  # torch is imported once for all seeds
@@ -77,12 +94,10 @@ class ParallelRuns:
     def _read(self, pipe: Connection) -> None:
         folder, process = self._running[pipe]
         code = process.exitcode  # before reading, so that its last words are not missed
-        with contextlib.suppress(EOFError):
-            while pipe.poll():
-                message = pipe.recv()
-                if isinstance(message, Ended):
-                    self._endings[folder] = message
-                self._emit(folder, message)
+        for message in _waiting_messages(pipe):
+            if isinstance(message, Ended):
+                self._endings[folder] = message
+            self._emit(folder, message)
         if code is None:
             return
         del self._running[pipe]
@@ -94,6 +109,14 @@ class ParallelRuns:
                 else Ended("crashed", f"the training process {describe_exit(code)}")
             )
             self._emit(folder, self._endings[folder])
+
+
+def _waiting_messages(pipe: Connection) -> list[Message]:
+    messages = []
+    with contextlib.suppress(EOFError, OSError):  # OSError: it was killed in the middle of one
+        while pipe.poll():
+            messages.append(pipe.recv())
+    return messages
 
 
 @contextlib.contextmanager
@@ -120,9 +143,15 @@ def _train_in_child(
         except BrokenPipeError:  # the command was killed
             training.run.pause()
 
-    training = FolderTraining(plan, emit, tensorboard)
+    try:
+        training = FolderTraining(plan, emit, tensorboard)
+    except zipfile.BadZipFile:
+        parent.send(Ended("crashed", f"its {CHECKPOINT} is damaged. Remove it to train again from the start"))
+        return
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes these on as SIGTERM
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: training.run.pause())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     emit(training.train())
+    sys.stderr.flush()
+    os._exit(0)  # without waiting for threads that an env has left behind

@@ -1,6 +1,5 @@
 """Train one config into a run folder, writing it as training goes."""
 
-import contextlib
 import shutil
 from collections.abc import Callable
 
@@ -41,7 +40,7 @@ class FolderTraining:
         except Paused:
             return Ended("interrupted")
         except (Exception, SystemExit) as error:
-            self._remove_unused_log()
+            self._clear_if_nothing_learnt()
             return ending_for(error)
         (self._folder / CHECKPOINT).unlink(missing_ok=True)
         return Ended("completed")
@@ -78,8 +77,11 @@ class FolderTraining:
                 run_folder.write_atomically(self._folder / name, files[name])
         self._written = dict(self.run.history.best_agent)
 
-    def _remove_unused_log(self) -> None:
-        """A run that never began leaves its folder free for the next try."""
-        if not (self._folder / run_folder.CONFIG).exists():
-            with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(self._folder / TENSORBOARD)
+    def _clear_if_nothing_learnt(self) -> None:
+        """So that the same --out works once the fault is mended."""
+        if self._plan.resuming or self.run.history.evaluations or (self._folder / CHECKPOINT).exists():
+            return
+        for name in (run_folder.SUMMARY, run_folder.EVALUATIONS, run_folder.CONFIG):
+            (self._folder / name).unlink(missing_ok=True)
+        for folder in (*self._folder.glob(TENSORBOARD), *self._folder.glob("files-*")):
+            shutil.rmtree(folder)
