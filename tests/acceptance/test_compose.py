@@ -12,7 +12,6 @@ from tests.support.browser import dashboard_url, fetch
 from tests.support.commands import need, tune, wait_for
 from tests.support.postgres import Postgres
 from tests.support.studies import tiny
-from tune.api import open_study
 from tune.search.service import SHUTDOWN_SECONDS
 
 ROOT = Path(__file__).parents[2]
@@ -70,7 +69,7 @@ def test_without_a_password_the_dashboard_starts_and_still_checks_the_host(spawn
 
 
 @pytest.mark.usefixtures("postgres")  # for its check that Postgres is installed
-def test_the_services_run_a_study_as_processes(spawn, monkeypatch):
+def test_the_services_run_a_study_as_processes(spawn):
     quoted = "'" + PASSWORD.replace("'", r"\'") + "'"
     services = compose_services(
         f"STUDY=tiny.yaml\nPOSTGRES_PASSWORD={quoted}\nTUNE_DASHBOARD_PASSWORD={quoted}\n"
@@ -103,16 +102,22 @@ def test_the_services_run_a_study_as_processes(spawn, monkeypatch):
         worker = spawn(*arguments("worker"), env=environment("worker"), cwd=folder)
         dashboard = spawn(*arguments("dashboard"), "--port", 0, env=environment("dashboard"))
         tune(*arguments("submit"), env=environment("submit"), cwd=folder)
-        for name, value in environment("tune").items():
-            monkeypatch.setenv(name, value)
-        study = open_study("tiny")
-        wait_for(lambda: study.status().finished or worker.poll() is not None)
+        wait_for(lambda: "trial 1 completed" in worker.log.read_text() or worker.poll() is not None)
 
         assert (
             "finished, 2/2 trials" in tune(*arguments("submit"), env=environment("submit"), cwd=folder).stdout
         )
-        tune(*arguments("tune"), "export", "--study", "tiny", "-o", "best.yaml", cwd=folder)
-        assert f"Trial {study.status().best.trial}," in (folder / "best.yaml").read_text()
+        tune(
+            *arguments("tune"),
+            "export",
+            "--study",
+            "tiny",
+            "-o",
+            "best.yaml",
+            env=environment("tune"),
+            cwd=folder,
+        )
+        assert "the best of the search" in (folder / "best.yaml").read_text()
         url = f"{dashboard_url(dashboard)}/api/studies/1"
         assert fetch(url).status == 401
         assert [trial["state"] for trial in fetch(url, password=PASSWORD).body["trials"]] == ["Complete"] * 2

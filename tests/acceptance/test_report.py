@@ -12,8 +12,8 @@ from tune.search.summary import number
 from tune.storage.studies import require_study
 
 NAME = "</title><script>alert(1)</script> & co"
-LABEL = "</script><b>x</b> &amp; %{y}"
-FEE = "*fee*<i>"
+LABEL = "<b>x</b>&amp;"
+FEE = "</script>%{y}"
 
 
 def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
@@ -72,6 +72,7 @@ def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
         assert len(traces(f"env.kwargs.kind.{LABEL}.{FEE}")["completed"]["x"]) == 7
         ticks = page.get_by_role("figure", name="env.kwargs.kind", exact=True).locator(".xtick")
         expect(ticks).to_have_text([LABEL, "b"])
+        expect(ticks.first).to_be_visible()
         expect(page.locator("#pruning")).to_contain_text("No trial was pruned")
         assert (page.errors, page.requested) == ([], [page.url])
 

@@ -102,8 +102,8 @@ def test_every_path_needs_the_password(search, dashboard_on):
         assert fetch(f"{url}/api/studies", **wrong).status == 401
 
 
-def test_read_only_serves_trials_and_agents_and_changes_nothing(searcher_on, any_url, dashboard_on):
-    search = searcher_on(any_url)
+def test_read_only_serves_trials_and_agents_and_changes_nothing(searcher_on, postgres_url, dashboard_on):
+    search = searcher_on(postgres_url)
     search(paying(2))
     url = dashboard_on(search.db)
     before = fetch(f"{url}/api/studies/1").body

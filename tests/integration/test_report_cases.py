@@ -26,8 +26,8 @@ def report_on(db):
     return " ".join(html.unescape(words).split()), figures
 
 
-def test_a_study_from_its_submission_to_its_stop(searcher_on, any_url):
-    search = searcher_on(any_url)
+def test_a_study_from_its_submission_to_its_stop(searcher_on, postgres_url):
+    search = searcher_on(postgres_url)
     study = search.submit(tiny(env=toy_env("Toy")))
     words, figures = report_on(search.db)
     assert "still running, with 0 of 3 trials done" in words

@@ -31,7 +31,7 @@ def chromium():
 
 def new_page(browser, **options):
     """A page that lists its scripts' errors in `errors`, and the URLs that it asks for in `requested`."""
-    page = browser.new_page(**{"viewport": {"width": 1280, "height": 900}} | options)
+    page = browser.new_page(**{"viewport": {"width": 800, "height": 600}} | options)
     page.set_default_timeout(PATIENCE_MILLISECONDS)
     page.errors, page.requested = [], []
     page.on("pageerror", lambda error: page.errors.append(str(error)))

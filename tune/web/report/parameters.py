@@ -14,6 +14,7 @@ from tune.web.report.plotting import Figure, as_text, axis, dots, figure, thinne
 
 MAX_POINTS = 200  # of each outcome
 TICKS = 4
+MAX_TICK_LENGTH = 14
 
 
 def shown_value(value: Any) -> str:
@@ -63,8 +64,9 @@ def _place(distribution: Distribution, value: Any, trial: int) -> float:
 def _axis_of(distribution: Distribution) -> dict[str, Any]:
     """It spans the whole range, so that crowding at an edge shows."""
     if isinstance(distribution, Choice):
-        labels = [as_text(shown_value(label)) for label in distribution.options]
-        return axis(tickvals=list(range(len(labels))), ticktext=labels, range=[-0.5, len(labels) - 0.5])
+        labels = [as_text(shown_value(label), MAX_TICK_LENGTH) for label in distribution.options]
+        places, span = list(range(len(labels))), [-0.5, len(labels) - 0.5]
+        return axis(tickvals=places, ticktext=labels, range=span, ticklabeloverflow="allow")
     low, high = on_scale(distribution, distribution.low), on_scale(distribution, distribution.high)
     margin = 0.07 * (high - low) or 1
     values = sorted({distribution.low, distribution.high, *_round_values_between(distribution, low, high)})

@@ -19,15 +19,12 @@ WINNER, COMPLETED, RUNNING, FAILED, MUTED, INK = (
     "#a3adb8",
     "#1f2933",
 )
-MAX_LABEL_LENGTH = 40
 
 
-def as_text(value: object) -> str:
-    """Plotly reads tags and entities in every label."""
+def as_text(value: object, most: int = 40) -> str:
+    """Cut to `most` characters, and escaped, since plotly reads tags and entities in every label."""
     text = printable(str(value))
-    return html.escape(
-        text if len(text) <= MAX_LABEL_LENGTH else f"{text[: MAX_LABEL_LENGTH - 1]}…", quote=False
-    )
+    return html.escape(text if len(text) <= most else f"{text[: most - 1]}…", quote=False)
 
 
 def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
