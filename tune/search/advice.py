@@ -15,7 +15,7 @@ RISE = 0.05  # of a curve's span
 _REMEDIES = {
     "diverged": "diverged. Lower the top of the learning rate's range, and try env.normalize.",
     "timed_out": "timed out. Raise budget.trial_seconds, or take the slowest settings out of the space.",
-    "crashed": "crashed. Each one's reason is stored with it.",
+    "crashed": "crashed. Mend the cause that their reasons name before you search on.",
 }
 
 
