@@ -113,7 +113,8 @@ WORKLOADS = [
 def steps_per_second(workload: Workload, engine: str, seed: int) -> float:
     model = workload.make_model(engine, seed)
     if engine == "sbx":
-        model.learn(1)  # JAX compiles for each model, and no engine is charged for compiling.
+        # JAX compiles during a model's first updates, and no engine is charged for compiling.
+        model.learn(1).learn(1)
     start = time.process_time()
     model.learn(workload.steps)
     return model.num_timesteps / (time.process_time() - start)
@@ -146,16 +147,21 @@ def table_row(workload: Workload, repeats: int) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+WARM_UP = """
+import time, psutil
+from tune.algorithms.compiled import warm_up
+start, before = time.process_time(), psutil.Process().memory_info().rss
+warm_up()
+print(f"{time.process_time() - start:.1f} s, {(psutil.Process().memory_info().rss - before) / 1e6:.0f} MB")
+"""
+
+
 def print_warm_up_times() -> None:
-    program = (
-        "import time; from tune.algorithms.compiled import warm_up; "
-        "start = time.process_time(); warm_up(); print(f'{time.process_time() - start:.1f} s')"
-    )
     with tempfile.TemporaryDirectory() as cache:
         for label in ("First compile:", "Load from the cache:"):
             print(label, end=" ", flush=True)
             subprocess.run(
-                [sys.executable, "-c", program], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
+                [sys.executable, "-c", WARM_UP], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
             )
 
 
