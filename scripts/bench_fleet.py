@@ -1,13 +1,15 @@
 """Measure what the fleet costs around its trials, on a throwaway Postgres.
 
-    .venv/bin/python scripts/bench_fleet.py [busy] [growth] [scaling]
+    .venv/bin/python scripts/bench_fleet.py [busy] [growth] [overhead] [scaling]
 
-busy:    the share of their time that 64 workers spend in trials, with a sleeping stand-in for training
-growth:  the time between two trials, a worker's memory and `status`, as that study grows to 5,000 trials
-scaling: trials per minute of one and of two real workers; it needs two idle cores
+busy:     the share of their time that 64 workers spend in trials, with a sleeping stand-in for training
+growth:   the time between two trials, a worker's memory and `status`, as that study grows to 5,000 trials
+overhead: the time of a real trial that hardly trains, and the memory of a worker with its processes
+scaling:  trials per minute of one and of two real workers; it needs two idle cores
 """
 
 import argparse
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -34,6 +36,14 @@ from tune.storage.connecting import open_database
 
 SIZES = (500, 1000, 2000, 5000)
 GROWTH_TRIALS = 10
+PARTS = ["busy", "growth", "overhead", "scaling"]
+PER_TRIAL_TABLES = (
+    "trial_params",
+    "trial_values",
+    "trial_intermediate_values",
+    "trial_user_attributes",
+    "tune_runs",
+)
 FORK = multiprocessing.get_context("fork")
 
 
@@ -118,18 +128,12 @@ def copy_trials(postgres: Postgres, total: int) -> None:
     while (have := postgres.sql("SELECT count(*) FROM trials")[0][0]) < total:
         where = f"WHERE trial_id <= {min(have, total - have)}"
         shifted = {name: f"{name} + {have}" for name in ("trial_id", "number", "slot")}
-        for table in (
-            "trials",
-            "trial_params",
-            "trial_values",
-            "trial_intermediate_values",
-            "trial_user_attributes",
-            "tune_runs",
-        ):
-            query = f"SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 ORDER BY attnum"
-            names = [name for (name,) in postgres.sql(query)][
-                0 if table == "trials" else 1 :
-            ]  # not the row's own id
+        for table in ("trials", *PER_TRIAL_TABLES):
+            columns = postgres.sql(
+                f"SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 "
+                "ORDER BY attnum"
+            )
+            names = [name for (name,) in columns][0 if table == "trials" else 1 :]  # not the row's own id
             values = ", ".join(shifted.get(name, name) for name in names)
             postgres.sql(f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM {table} {where}")
     postgres.sql(f"SELECT setval('trials_trial_id_seq', {have}); ANALYZE")
@@ -151,8 +155,35 @@ def growth(postgres: Postgres, url: str) -> None:
         )
 
 
+def seconds_per_trial(postgres: Postgres, url: str) -> float:
+    """From the first claim to the last result."""
+    query = "SELECT (max(ended_at) - min(started_at)) / count(*) FROM tune_runs"
+    return postgres.sql(query, url.rpartition("/")[2])[0][0]
+
+
+def overhead(postgres: Postgres, trials: int) -> None:
+    url = postgres.new_database()
+    brief = ["params.n_steps=2", "params.n_epochs=1", "evaluation.episodes=1", "pruner=none", "confirm=false"]
+    tune.start("ppo-lstm", storage=url, workers=1, trials=trials, timesteps=160, overrides=brief)
+    print(
+        f"a whole trial of 160 steps, 10 evaluations and a stored agent: {seconds_per_trial(postgres, url):.2f} s"
+    )
+    peaks = []
+
+    def measure(_: object) -> None:
+        with contextlib.suppress(psutil.Error):
+            family = [process.memory_full_info() for process in psutil.Process().children(recursive=True)]
+            peaks.append((sum(use.pss for use in family) >> 20, sum(use.rss for use in family) >> 20))
+
+    study = tune.start(
+        "ppo-lstm", storage=postgres.new_database(), workers=0, trials=2, overrides=["confirm=false"]
+    )
+    study.run(1, measure)
+    print("a ppo-lstm worker with its fork server and child: {} MB (PSS), {} MB (RSS)".format(*max(peaks)))
+
+
 def scaling(postgres: Postgres, trials: int) -> None:
-    """The same trials on one worker and on two, timed from the first claim to the last result."""
+    """The same trials on one worker and on two."""
     rates = []
     for workers in (1, 2):
         url = postgres.new_database()
@@ -164,10 +195,7 @@ def scaling(postgres: Postgres, trials: int) -> None:
             trials=trials,
             overrides=[*fixed, "sampler=random", "pruner=none", "confirm=false"],
         )
-        span = postgres.sql("SELECT max(ended_at) - min(started_at) FROM tune_runs", url.rpartition("/")[2])[
-            0
-        ][0]
-        rates.append(60 * trials / span)
+        rates.append(60 / seconds_per_trial(postgres, url))
     print(
         f"trials a minute: {rates[0]:.1f} on one worker, {rates[1]:.1f} on two, {rates[1] / rates[0]:.2f} times"
     )
@@ -177,13 +205,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["busy", "growth", "scaling"])
+    parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--workers", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=60, help="the length of a stand-in trial")
     parser.add_argument("--rounds", type=int, default=5, help="stand-in trials for each worker")
     parser.add_argument("--real-trials", type=int, default=30)
     options = parser.parse_args()
-    if unknown := set(options.parts) - {"busy", "growth", "scaling"}:
+    if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     with Postgres(durable=True, max_connections=3 * options.workers + 20) as postgres:
         url = postgres.url("postgres")
@@ -194,6 +222,8 @@ def main() -> None:
             work(url, 0)
         if "growth" in options.parts:
             growth(postgres, url)
+        if "overhead" in options.parts:
+            overhead(postgres, options.real_trials)
         if "scaling" in options.parts:
             scaling(postgres, options.real_trials)
 

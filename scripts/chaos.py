@@ -134,7 +134,7 @@ class Fleet:
         with self.partitioned:
             run(f"{nft} add table inet cut")
             hook = chance.choice(["input", "output"])
-            run(f"{nft} add chain inet cut all {{ type filter hook {hook} priority 0 ; policy drop ; }}")
+            run(f"{nft} add chain inet cut packets {{ type filter hook {hook} priority 0 ; policy drop ; }}")
             time.sleep(chance.uniform(3, 25))
             run(f"{nft} delete table inet cut")
         return True

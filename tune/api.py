@@ -12,14 +12,11 @@ from typing import TYPE_CHECKING, Any
 from tune.search import exports, results, submission
 from tune.search.local_workers import LocalWorkers
 from tune.search.results import Status, Trial
-from tune.spec.bundle import Manifest
 from tune.spec.config import to_document
 from tune.spec.errors import InputError, TuneError
 from tune.spec.exporting import write_config
-from tune.spec.loading import find_study_file, load_study, parse_override, with_baseline_inline
+from tune.spec.loading import find_study_file, load_study, with_baseline_inline
 from tune.spec.machine import usable_cores
-from tune.spec.merging import merge_documents
-from tune.spec.space import SearchSpace
 from tune.storage import studies
 from tune.storage.connecting import open_database
 from tune.storage.database import Database
@@ -135,37 +132,30 @@ def start(
     timesteps: int | None = None,
     overrides: Sequence[str] = (),
     from_study: str | None = None,
+    stored: bool = False,
 ) -> Study:
     """Create or resume a study and run it to its end. With `workers=0`, only submit it.
 
     `study` is a path, a shipped study's name, a stored study's name, or a dict in the study file's format.
-    Each of `overrides` is `a.b=VALUE`.
+    Each of `overrides` is `a.b=VALUE`. With `stored`, no file is read, even if one has the study's name.
     """
     budget = {"trials": trials, "timesteps": timesteps}
     overrides = [*overrides, *(f"budget.{key}={value}" for key, value in budget.items() if value is not None)]
     source = study if isinstance(study, dict) else os.fspath(study)
     started = None
-    if isinstance(source, str) and name is None and find_study_file(source) is None:
+    if stored:
+        started = open_study(name or str(source), storage)
+    elif isinstance(source, str) and name is None and find_study_file(source) is None:
         with contextlib.suppress(studies.StudyNotFound):
-            started = _resume_stored(open_study(source, storage), overrides)
-    if started is None:
+            started = open_study(source, storage)
+    if started:
+        submission.resume_stored(started._db, started.name, overrides)
+    else:
         file = load_study(source, overrides)
         started = Study(open_database(storage, create=True), file.name if name is None else name)
         submission.submit(started._db, file, started.name, from_study)
     started.run(workers)
     return started
-
-
-def _resume_stored(study: Study, overrides: Sequence[str]) -> Study:
-    with study._db.transaction():
-        stored = studies.require_study(study._db, study.name, lock=True)
-        document = stored.document
-        for override in overrides:
-            document = merge_documents(document, parse_override(override).data)
-        space = SearchSpace(with_baseline_inline(document, Path.cwd()))
-        space.validate()
-        submission.resume(study._db, stored, space, Manifest(**stored.manifest))
-    return study
 
 
 def open_study(name: str, storage: str | None = None) -> Study:

@@ -67,7 +67,10 @@ def test_from_start_to_a_retrained_export_on_postgres(postgres_url, monkeypatch)
     assert tune_json("train", "best.yaml", "--json")["rewards"] == best["rewards"]
 
     assert "3/3 trials" in tune("start", "--study=s").stdout  # by its stored name
-    assert "3/3" in tune("list").stdout
+    write_study(seed=1)
+    assert "--study s --stored" in tune("start", "--study=s.yaml", expect=2).stderr
+    tune("start", "--study=s", "--stored", "--trials=4", "--workers=0")
+    assert "3/4" in tune("list").stdout
     tune("delete", "--study=s", expect=2)
     tune("delete", "--study=s", input="n\n", expect=1)
     tune("delete", "--study=s", input="y\n")

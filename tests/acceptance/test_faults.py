@@ -13,7 +13,8 @@ from tests.support.envs import read_log
 from tests.support.postgres import INSTALL_HINT, PASSWORD, Postgres, find_binaries
 from tests.support.studies import ENVS, tiny, toy_env
 from tune.spec.machine import THREAD_VARIABLES
-from tune.storage import studies
+from tune.spec.run_folder import pack, unpack
+from tune.storage import artifacts, runs, studies
 from tune.storage.outages import patiently
 
 QUICK_BEATS = {"TUNE_HEARTBEAT_SECONDS": "0.5"}
@@ -106,10 +107,15 @@ def test_a_retry_resumes_from_its_checkpoint(search, sqlite_url, spawn, gated, t
     study = search.submit(
         gated.study(1, budget={"checkpoint_seconds": 1e-6}, callbacks=callbacks, params=params)
     )
-    spied.unlink()
     worker = spawn("worker", "--storage", sqlite_url)
     gated.wait_for(1)
-    wait_for(lambda: study.status().workers[0].reward)
+    (run,) = runs.find_runs(search.db)
+    wait_for(
+        lambda: (
+            b'"timesteps": 128'
+            in unpack(artifacts.load(search.db, run, "checkpoint") or pack({})).get("run.json", b"")
+        )
+    )
     worker.terminate()
     worker.wait(60)
     gated.open()
@@ -122,9 +128,8 @@ def test_a_retry_resumes_from_its_checkpoint(search, sqlite_url, spawn, gated, t
         256,
     )
     assert retry.rewards == [5, 5]
-    rates = [seen["rate"] for seen in read_log(spied)]
-    assert len(rates) < 4 + 8
-    assert rates[-4:] == pytest.approx([0.00375, 0.0025, 0.00125, 0])
+    rates = [seen["rate"] for seen in read_log(spied) if seen["rate"] < 0.009]  # not the checks' rollouts
+    assert rates == pytest.approx([0.01 * left / 8 for left in reversed(range(8))])  # none ran twice
 
 
 def test_a_twenty_second_outage_loses_nothing(own_postgres, searcher_on, spawn, gated):
@@ -153,6 +158,9 @@ def test_a_hundred_trials_fit_in_twenty_connections(own_postgres, searcher_on, s
         spawn("worker", "--study=study", "--storage", f"{url}?application_name=worker") for _ in range(2)
     ]
     counts = []
+    wait_for(
+        lambda: len(study.status().workers) == 2
+    )  # past the connection that each opens to see the schema
     while any(worker.poll() is None for worker in workers):
         counts += own_postgres.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'worker'")[
             0
@@ -171,7 +179,7 @@ def test_a_wrong_password_fails_at_once(postgres_url):
 def test_memory_descriptors_and_processes_stay_flat(search, sqlite_url, spawn, tmp_path):
     log = tmp_path / "log"
     env = toy_env(
-        "Toy", log=str(log), pay={"int": [1, 9]}, fault={"choice": ["none", "exception"]}, fault_at=40
+        "Toy", log=str(log), pay={"int": [1, 9]}, fault={"choice": ["none", "exception"]}, fault_at=4
     )
     env |= {"n_envs": 4, "vectorize": "subprocess"}
     queue = [{"env.kwargs.pay": pay, "env.kwargs.fault": "none"} for pay in (9, 8, 9)]

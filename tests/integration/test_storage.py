@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 from optuna.trial import TrialState
-from sqlalchemy import inspect
+from sqlalchemy import event, inspect
 
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import tiny
@@ -16,6 +16,7 @@ from tune.spec.bundle import Bundle, Manifest
 from tune.spec.loading import load_study
 from tune.storage import migrations, runs, studies, tables, workers
 from tune.storage.connecting import open_database
+from tune.storage.outages import patiently
 
 
 def create(db, trials):
@@ -162,3 +163,21 @@ def test_a_reason_with_any_characters_is_stored(db):
     run = claim(db, create(db, 1).id, "w")[1]
     runs.close_run(db, run, "crashed", "a\0b\udc80'; --" + "x" * 9000, {})
     assert runs.find_runs(db)[0].reason.startswith("ab?'; --x")
+
+
+@pytest.mark.parametrize(
+    "statement", ["INSERT INTO trials", "SELECT trials.trial_id", "INSERT INTO tune_runs"]
+)
+def test_a_connection_cut_inside_optuna_counts_as_an_outage(postgres, postgres_url, statement):
+    with open_database(postgres_url) as db:
+        study = create(db, 1)
+        cuts = []
+
+        @event.listens_for(db.engine, "before_cursor_execute")
+        def cut_once(connection, cursor, text, *_):
+            if text.startswith(statement) and not cuts:
+                pid = cursor.connection.get_backend_pid()
+                cuts.append(postgres.sql(f"SELECT pg_terminate_backend({pid}, 10000)"))
+
+        assert patiently(lambda: claim(db, study.id, "w"))[1].number == 0
+        assert len(cuts) == len(db.optuna.get_all_trials(study.optuna_id)) == 1

@@ -54,6 +54,7 @@ def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv[1:]
     configure_logging(logging.DEBUG if debug else logging.INFO)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
     os.environ.update(single_threaded())  # before numpy and torch load
     try:
         app(arguments, prog_name="tune")

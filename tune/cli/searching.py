@@ -32,6 +32,9 @@ def start(
     from_study: Annotated[
         str | None, typer.Option("--from", metavar="OLD", help="Try that study's best configs first.")
     ] = None,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Resume the stored study of this name, without reading a file.")
+    ] = False,
     overrides: Overrides = None,
     storage: Storage = None,
 ) -> None:
@@ -47,6 +50,7 @@ def start(
         timesteps=timesteps,
         overrides=overrides or [],
         from_study=from_study,
+        stored=stored,
     )
     status = submitted.status()
     if not status.finished:
@@ -98,7 +102,10 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None) -> Non
     if not status.finished:
         commands = [f"worker {named}", f"status {named} --follow"]
     elif status.state == "stopped":
-        commands = [f"start {named}", *([f"confirm {named}", f"export {named}"] if status.best else [])]
+        commands = [
+            f"start {named} --stored",
+            *([f"confirm {named}", f"export {named}"] if status.best else []),
+        ]
     else:
         commands = [
             f"export {named} -o best.yaml",

@@ -16,6 +16,7 @@ from tune.search.sampling import stored_distribution
 from tune.search.workplace import Workplace
 from tune.spec.config import to_document
 from tune.spec.errors import SpecError
+from tune.spec.machine import library_versions
 from tune.spec.messages import Checkpoint, Ended, Evaluated, Message, Notice, Progress, Resolved, TrainJob
 from tune.spec.schema import Config
 from tune.spec.scores import as_cost, cost_of, reaches_target
@@ -220,6 +221,7 @@ class Attempt:
             self.keeper.store("agent", ended.agent)
             self.keeper.store("video", ended.video)
             attributes["holdout_score"] = values["holdout_score"] = ended.holdout_score
+            attributes["versions"] = library_versions()
             values["config"] = attributes["config"]
             values["cost"] = cost_of(self.rewards, evaluation)
             values["mean_cost"] = as_cost(fmean(self.rewards), evaluation)

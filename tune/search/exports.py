@@ -64,7 +64,11 @@ def _export_of(db: Database, study: StoredStudy, run: Run, role: str, verdict: l
     else:
         score = f"{evaluation.score} {evaluation.metric.name}".capitalize()
         comments.append(f"{score}: {as_reward(run.cost, evaluation)} (cost {run.cost})")
-    comments += [f"Seed: {config.seed}", *verdict, versions_comment(study.versions)]
+    comments += [
+        f"Seed: {config.seed}",
+        *verdict,
+        versions_comment(attributes.get("versions", study.versions)),
+    ]
     if attributes.get("resumed"):
         comments.append("This run resumed from a checkpoint, so training it again gives other rewards.")
     else:

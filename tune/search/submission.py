@@ -2,8 +2,9 @@
 
 import json
 import logging
+import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from tune.search import claiming, planning
 from tune.search.checking import check_space
 from tune.search.children import ForkServer, Launcher
+from tune.search.note import write_note
 from tune.spec.bundle import Bundle, Manifest, collect_bundle
 from tune.spec.distributions import is_distribution
 from tune.spec.errors import InputError, KeyPath, dotted
-from tune.spec.loading import StudyFile
+from tune.spec.loading import StudyFile, parse_override, with_baseline_inline
 from tune.spec.machine import library_versions, version_conflicts
 from tune.spec.merging import merge_documents
 from tune.spec.space import SearchSpace
@@ -82,14 +84,27 @@ def submit(
         return study
 
 
+def resume_stored(db: Database, name: str, overrides: Sequence[str]) -> None:
+    """Resume a study from its frozen file."""
+    with db.transaction():
+        study = studies.require_study(db, name, lock=True)
+        document = study.document
+        for override in overrides:
+            document = merge_documents(document, parse_override(override).data)
+        space = SearchSpace(with_baseline_inline(document, Path.cwd()))
+        space.validate()
+        resume(db, study, space, Manifest(**study.manifest))
+
+
 def resume(db: Database, study: StoredStudy, space: SearchSpace, manifest: Manifest) -> StoredStudy:
     """Call it under the study's lock."""
     if changes := list(_differences(study, space, manifest)):
+        quoted = shlex.quote(study.name)
         raise InputError(
             f"The study {study.name!r} already exists with other settings, and its trials would not be comparable:\n"
             + "".join(f"  {change}\n" for change in changes[:12])
-            + f"To search the new settings, add --name NEW, and --from {study.name} to begin from its best configs. "
-            "To go on as before, undo the change. `tune delete` removes the old study."
+            + f"To search the new settings, add --name NEW, and --from {quoted} to begin from its best configs. "
+            f"To go on as before, undo the change or run: tune start --study {quoted} --stored"
         )
     if conflicts := version_conflicts(study.versions):
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
@@ -191,7 +206,8 @@ def reopen_for_confirmation(db: Database, name: str, changes: dict[str, Any]) ->
         return studies.require_study(db, name)
 
 
-def stop(db: Database, name: str) -> StoredStudy:
+def stop(db: Database, name: str) -> None:
     with db.transaction():
         study = studies.require_study(db, name, lock=True)
-        return studies.update_study(db, study, state="stopped") if study.state == "running" else study
+        if study.state == "running":
+            write_note(db, studies.update_study(db, study, state="stopped"))

@@ -1,5 +1,6 @@
 """What this machine offers: cores, thread settings and library versions."""
 
+import functools
 import math
 import os
 from pathlib import Path
@@ -24,6 +25,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+@functools.cache
 def library_versions() -> dict[str, str]:
     from importlib import metadata  # slow to import, and every command imports this module
 

@@ -13,11 +13,12 @@ import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
-from tune.spec.errors import InputError
+from tune.spec.errors import InputError, TuneError
 from tune.storage import migrations
-from tune.storage.outages import translating_errors
+from tune.storage.outages import translated, translating_errors
 from tune.storage.url import displayed, is_sqlite, with_password
 
 MISSED_BEATS = 4
@@ -37,7 +38,7 @@ class Database:
     """Opening it creates or migrates the schema. It holds at most `connections` connections."""
 
     def __init__(self, url: URL, connections: int = 2) -> None:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)  # it narrates each study and each lost connection
         self.url = url
         self.name = displayed(url)
         self.is_sqlite = is_sqlite(url)
@@ -47,31 +48,42 @@ class Database:
         with translating_errors(self.name):
             self.optuna = self._open(connections)
         self.engine = self.optuna.engine
+        event.listen(self.engine, "handle_error", self._remember_error)
+
+    def _remember_error(self, context: ExceptionContext) -> None:
+        self._thread.error = getattr(self._thread, "error", None) or context.original_exception
 
     def _open(self, connections: int) -> RDBStorage:
         options = {"connect_args": self._connect_arguments(), "hide_parameters": True}
         pool = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 600, "pool_pre_ping": True}
-        # Optuna calls format() on the URL.
-        text = with_password(self.url).replace("{", "{{").replace("}", "}}")
-        setup = sqlalchemy.create_engine(self.url, poolclass=NullPool, **options)
-        with self._file_lock(), setup.begin() as connection:
-            outdated = migrations.stored_version(connection) != migrations.current_version()
-            if outdated and self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
-            elif outdated:
-                self.lock_globally(connection)
-            try:
-                storage = RDBStorage(text, options | pool, skip_table_creation=not outdated)
-            except RuntimeError as error:  # Optuna's own schema is of another version
-                raise InputError(f"Cannot use the database {self.name}: {error}") from error
-            if self.is_sqlite:
-                event.listen(storage.engine, "connect", _configure_sqlite)
-                storage.engine.dispose()
-            if outdated:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                migrations.migrate(connection)
+        with self._file_lock():
+            self._ensure_schema(options)
+            storage = self._optuna_storage(options | pool, create_tables=False)
+        if self.is_sqlite:
+            event.listen(storage.engine, "connect", _configure_sqlite)
+            storage.engine.dispose()
         return storage
+
+    def _ensure_schema(self, options: dict[str, Any]) -> None:
+        """Under a lock, since most of the processes that create tables at the same time crash."""
+        unpooled = options | {"poolclass": NullPool}
+        with sqlalchemy.create_engine(self.url, **unpooled).begin() as connection:
+            if migrations.stored_version(connection) == migrations.current_version():
+                return
+            self.lock_globally(connection)
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
+            self._optuna_storage(unpooled, create_tables=True)
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            migrations.migrate(connection)
+
+    def _optuna_storage(self, options: dict[str, Any], create_tables: bool) -> RDBStorage:
+        text = with_password(self.url).replace("{", "{{").replace("}", "}}")  # Optuna calls format() on it
+        try:
+            return RDBStorage(text, options, skip_table_creation=not create_tables)
+        except RuntimeError as error:  # Optuna's own schema is of another version
+            raise InputError(f"Cannot use the database {self.name}: {error}") from error
 
     def _connect_arguments(self) -> dict[str, Any]:
         if self.is_sqlite:
@@ -126,9 +138,14 @@ class Database:
                 connection.exec_driver_sql(opening)
             sessions = self.optuna.scoped_session
             sessions.registry.set(Session(bind=connection, join_transaction_mode="rollback_only"))
-            self._thread.connection = connection
+            self._thread.connection, self._thread.error = connection, None
             try:
                 yield connection
+            except Exception as error:
+                # Optuna catches some errors and tries again, and what it raises then hides the cause.
+                if self._thread.error and not isinstance(error, TuneError):
+                    raise translated(self._thread.error, self.name) from error
+                raise
             finally:
                 self._thread.connection = None
                 sessions.remove()

@@ -43,7 +43,7 @@ def translating_errors(name: str) -> Iterator[None]:
         driver_error = _first_driver_error(error)
         if driver_error is None:
             raise
-        raise _translated(driver_error, name) from error
+        raise translated(driver_error, name) from error
 
 
 def _first_driver_error(error: BaseException | None) -> psycopg2.Error | sqlite3.Error | None:
@@ -55,7 +55,7 @@ def _first_driver_error(error: BaseException | None) -> psycopg2.Error | sqlite3
     return found
 
 
-def _translated(error: psycopg2.Error | sqlite3.Error, name: str) -> TuneError:
+def translated(error: BaseException, name: str) -> TuneError:
     cause = " ".join(str(error).strip().partition("\n")[0].split())
     code = getattr(error, "pgcode", None) or getattr(error, "sqlite_errorname", None) or ""
     if code in ("53100", "SQLITE_FULL"):
