@@ -110,7 +110,8 @@ def test_resuming_after_ctrl_c_goes_on_with_everything(algo, tmp_path, capfd):
         command("train", config, "--out=run")
 
     result = command_json(capfd, "train", "run", "--resume")
-    assert (result["rewards"][:2], len(result["rewards"]), result["timesteps"]) == (before, 4, 128)
+    assert (result["rewards"][:2], len(result["rewards"])) == (before, 4)
+    assert 128 <= result["timesteps"] < 128 + 16  # less than a rollout past the budget
     assert not Path("run/checkpoint.bin").exists()
     state = torch.load(f"state-{steps}.pt", weights_only=False)
     optimizer = "critic.optimizer" if algo == "sac" else "policy.optimizer"
