@@ -26,7 +26,7 @@ def read_video(path):
 def test_a_video_shows_every_step_of_the_scored_episodes(run, capfd):
     scored = command_json(capfd, "evaluate", run, "--episodes=2")["mean_reward"]
     command("record", run, "--episodes=2")
-    assert f"2 episodes, 26 frames, 2.6 s, mean reward {scored:.6g}." in capfd.readouterr().out
+    assert f"2 episodes, 2.6 s, mean reward {scored:.6g}." in capfd.readouterr().out
     about, frames = read_video(run / "model.mp4")
     assert (about["codec"], about["pix_fmt"][:7], about["fps"], about["size"]) == (
         "h264",

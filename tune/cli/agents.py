@@ -134,7 +134,7 @@ def record(
 
     film = with_agent(source, overrides or [], lambda agent: record_video(agent, output, episodes, seed))
     show(
-        f"Wrote {output}: {_count(episodes)}, {film.frames:,} frames, {film.frames / film.fps:.1f} s, "
+        f"Wrote {output}: {_count(episodes)}, {film.frames / film.fps:.1f} s, "
         f"mean reward {sum(film.rewards) / episodes:.6g}."
     )
 
