@@ -161,14 +161,12 @@ def onnx(
 def _require_run_folders(sources: list[Path]) -> None:
     """Before torch is imported, and before any of several is evaluated."""
     from tune.spec.run_folder import require_run_folder
-    from tune.training.folder_plan import folder_of, read_summary
+    from tune.training.folder_plan import folder_of
 
     for source in sources:
         if not source.exists():
             raise InputError(f"{source} does not exist.")
-        folder = folder_of(source)
-        read_summary(folder)  # names a damaged one
-        require_run_folder(folder)
+        require_run_folder(folder_of(source))
 
 
 def _beside_model(source: Path, suffix: str) -> Path:

@@ -74,12 +74,11 @@ def _plan(
 ) -> list["PlannedRun"]:
     from tune.spec import run_folder
     from tune.spec.loading import load_study
-    from tune.training.folder_plan import planned_run, read_summary
+    from tune.training.folder_plan import planned_run
 
     if len(set(seeds)) < len(seeds):
         raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
     if Path(file).is_dir() and (resume or (Path(file) / run_folder.CONFIG).exists()):
-        read_summary(Path(file))  # names a damaged one
         run_folder.require_run_folder(Path(file))
         out = out or (Path(file) if resume and len(seeds) < 2 else None)
         file = str(Path(file) / run_folder.CONFIG)
@@ -102,7 +101,8 @@ def _train(
     from tune.spec.machine import usable_cores
     from tune.spec.messages import Ended
     from tune.spec.run_folder import write_atomically
-    from tune.training.folder_plan import CURVE, read_summary
+    from tune.spec.run_folder import read_summary
+    from tune.training.folder_plan import CURVE
     from tune.training.parallel_runs import ParallelRuns
 
     unfinished = [plan for plan in plans if not read_summary(plan.folder).get("finished")]
@@ -123,7 +123,7 @@ def _train(
 
 def _evaluations(plan: "PlannedRun") -> list["Evaluated"]:
     from tune.spec.messages import Evaluated
-    from tune.training.folder_plan import read_summary
+    from tune.spec.run_folder import read_summary
 
     return [Evaluated(**row) for row in read_summary(plan.folder).get("evaluations", [])]
 
@@ -132,7 +132,7 @@ def _result(plan: "PlannedRun") -> dict[str, Any]:
     from tune.spec.loading import load_study
     from tune.spec.run_folder import CONFIG
     from tune.spec.scores import cost_of
-    from tune.training.folder_plan import read_summary
+    from tune.spec.run_folder import read_summary
 
     evaluations = _evaluations(plan)
     rewards = [evaluation.reward for evaluation in evaluations]

@@ -234,6 +234,7 @@ class Attempt:
         standing = patiently(close)
         if standing == ended.outcome:
             score = f"{evaluation.metric.name} {as_cost(values.get('cost', 0.0), evaluation):.6g}"
+            score += "" if ended.holdout_score is None else f", and {ended.holdout_score:.6g} on new episodes"
             log.info("%s: %s %s: %s", self.study.name, self.run.label, standing, ended.reason or score)
         else:
             log.info("%s: %s is dropped: it is %s.", self.study.name, self.run.label, standing or "deleted")

@@ -5,6 +5,7 @@ import json
 import os
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from tune.spec.errors import InputError, TuneError
 
@@ -64,10 +65,24 @@ def require_unused(folder: Path) -> None:
         raise InputError(f"{folder} already exists and is not empty. Choose another folder, or remove it.")
 
 
+def read_summary(folder: Path) -> dict[str, Any]:
+    """Empty for a run that has not got as far as writing one."""
+    path = folder / SUMMARY
+    if not path.is_file():
+        return {}
+    try:
+        summary: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = summary["format"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+    if is_newer:
+        raise InputError(
+            f"{folder} has format {summary['format']}, newer than this tune reads. Upgrade tune."
+        )
+    return summary
+
+
 def require_run_folder(folder: Path) -> None:
     if not (folder / CONFIG).is_file():
         raise InputError(f"{folder} is not a run folder: it has no {CONFIG}.")
-    if (folder / SUMMARY).is_file():
-        version = json.loads((folder / SUMMARY).read_bytes())["format"]
-        if version > FORMAT_VERSION:
-            raise InputError(f"{folder} has format {version}, newer than this tune reads. Upgrade tune.")
+    read_summary(folder)

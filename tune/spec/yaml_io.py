@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import Composer, ComposerError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
@@ -17,7 +18,7 @@ from tune.spec.errors import InputError, KeyPath
 from tune.spec.text import printable
 
 MAX_BYTES = 1024 * 1024
-MAX_VALUES = 50_000
+MAX_VALUES = 20_000
 MAX_DEPTH = 40
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _WHOLE_WITH_EXPONENT = re.compile(r"[-+]?[\d_.]+[eE]\+?\d+")
@@ -42,6 +43,7 @@ def read_yaml(path: Path) -> Parsed:
 
 def parse_yaml(content: bytes | str, source: str) -> Parsed:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _BoundedComposer
     try:
         root = yaml.compose(content)
         reader = _NodeReader(yaml, source)
@@ -49,7 +51,9 @@ def parse_yaml(content: bytes | str, source: str) -> Parsed:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        hint = _likely_cause(
+            problem, content if isinstance(content, bytes) else content.encode(errors="replace")
+        )
         raise InputError(f"{source}{line}: not valid YAML: {problem}.{hint}") from error
     except ReaderError as error:
         raise InputError(
@@ -57,8 +61,37 @@ def parse_yaml(content: bytes | str, source: str) -> Parsed:
         ) from error
     except YAMLError as error:
         raise InputError(f"{source}: not valid YAML: {error}") from error
-    except RecursionError as error:
-        raise InputError(f"{source}: nested more than {MAX_DEPTH} levels deep.") from error
+
+
+class _BoundedComposer(Composer):
+    """Stops at the limits while parsing, which for a megabyte of values would take half a minute."""
+
+    nodes = 0
+    nesting = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.nodes += index is not None or parent is None  # values, and not their keys
+        self.nesting += 1
+        if self.nesting > MAX_DEPTH or self.nodes > MAX_VALUES:
+            limit = (
+                f"nested more than {MAX_DEPTH} deep"
+                if self.nesting > MAX_DEPTH
+                else f"over {MAX_VALUES:,} values"
+            )
+            raise ComposerError(problem=limit, problem_mark=self.parser.peek_event().start_mark)
+        node = super().compose_node(parent, index)
+        self.nesting -= 1
+        return node
+
+
+def _likely_cause(problem: str, content: bytes) -> str:
+    if "'\\t'" in problem:
+        return " Indent with spaces, not tabs."
+    if "'`'" in problem:
+        return " Remove the ``` lines."
+    before, found, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    line = before.count(b"\n") + 1
+    return f" Line {line} has a no-break space, as pasted text can: type a plain one." if found else ""
 
 
 class _NodeReader:

@@ -11,7 +11,6 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tune.spec import run_folder
 from tune.spec.config import to_document
@@ -43,14 +42,6 @@ def folder_of(source: Path) -> Path:
     return source.parent if source.suffix == ".zip" and not source.is_dir() else source
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / run_folder.SUMMARY
-    try:
-        return json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
-
-
 def resume_command(folder: Path) -> str:
     return f"tune train {shlex.quote(str(folder))} --resume"
 
@@ -63,7 +54,7 @@ def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool
     checkpoint_seconds = study.space.settings.budget.checkpoint_seconds
     with _locked(folder):
         try:
-            if resume and read_summary(folder):
+            if resume and run_folder.read_summary(folder):
                 own = _study_to_resume(folder, config)
                 yield PlannedRun(own, own.space.fixed_config(), folder, checkpoint_seconds, resuming=True)
             elif resume and any(folder.iterdir()):
@@ -114,7 +105,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _require_unused(folder: Path) -> None:
-    if read_summary(folder).get("finished") is False:
+    if run_folder.read_summary(folder).get("finished") is False:
         raise InputError(
             f"{folder} holds an unfinished run. Go on with `{resume_command(folder)}`, or choose another folder."
         )
@@ -125,7 +116,7 @@ def _study_to_resume(folder: Path, asked: Config) -> StudyFile:
     run_folder.require_run_folder(folder)
     own = load_study(folder / run_folder.CONFIG)
     written = fingerprint(own.space.fixed_config())
-    started_with = read_summary(folder).get("fingerprints", [written])
+    started_with = run_folder.read_summary(folder).get("fingerprints", [written])
     if written not in started_with:
         raise InputError(
             f"{folder / run_folder.CONFIG} has been edited since the run began, so it cannot be resumed. "

@@ -33,22 +33,24 @@ def resolve(config: Config, envs: VecEnv) -> Resolved:
             raise SpecError(("budget", "stop_at_reward"), problem)
         budget = budget.model_copy(update={"stop_at_reward": float(spec.reward_threshold)})
     config = config.model_copy(update={"params": params, "budget": budget, "device": _device(config, envs)})
-    obstacle = "the study asks for it" if config.engine == "sb3" else _why_not_compiled(config, envs)
+    obstacle = "the study asks for SB3" if config.engine == "sb3" else _why_not_compiled(config, envs)
     if obstacle and config.engine == "compiled":
-        raise SpecError(("engine",), f"the compiled engine does not cover this: {obstacle}. Use auto or sb3.")
+        raise SpecError(("engine",), f"{obstacle}. Use auto or sb3.")
     config = config.model_copy(update={"engine": "sb3" if obstacle else "compiled"})
-    return Resolved(config, obstacle or "it covers this config", adjustments)
+    return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
 
 
 def _why_not_compiled(config: Config, envs: VecEnv) -> str | None:
     if not find_algorithm(config.algo).compiled:
         return f"{config.algo} has no compiled version"
     if config.device != "cpu":
-        return f"the device is {config.device}"
-    arguments = constructor_arguments(config, envs.action_space)
+        return f"the compiled engine does not cover the device {config.device}"
+    arguments = constructor_arguments(config, envs.action_space) | {"device": config.device}
     if config.algo == "acktr":
-        return acktr.why_not_covered(arguments, envs.observation_space, envs.action_space)
-    return compiled.why_not_covered(config.algo, arguments, envs.observation_space, envs.action_space)
+        gap = acktr.why_not_covered(arguments, envs.observation_space, envs.action_space)
+    else:
+        gap = compiled.why_not_covered(config.algo, arguments, envs.observation_space, envs.action_space)
+    return gap and f"the compiled engine does not cover {gap}"
 
 
 def _has_images(space: spaces.Space) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
@@ -60,6 +61,9 @@ def _stock_schedules(model: BaseAlgorithm, config: Config) -> Iterator[None]:
 
 def load_model(config: Config, content: bytes, envs: VecEnv | None = None, **changes: Any) -> BaseAlgorithm:
     replaced: dict[str, Any] = _scheduled_attributes(config) | changes
+    if envs is None and issubclass(algorithm_class(config), OffPolicyAlgorithm):
+        # An agent that only acts needs no replay buffer, and HER's cannot be built without an env.
+        replaced |= {"replay_buffer_class": None, "replay_buffer_kwargs": {}, "buffer_size": 1, "n_steps": 1}
     model = algorithm_class(config).load(io.BytesIO(content), envs, config.device, **replaced)
     _sync_weight_vector(model)
     return model

@@ -11,7 +11,7 @@ from tune.spec.machine import library_versions
 from tune.spec.messages import Checkpoint, Ended, Evaluated, Message
 from tune.spec.run_folder import Files
 from tune.training.faults import ending_for
-from tune.training.folder_plan import CHECKPOINT, TENSORBOARD, PlannedRun, fingerprint, read_summary
+from tune.training.folder_plan import CHECKPOINT, TENSORBOARD, PlannedRun, fingerprint
 from tune.training.run import Paused, TrainingRun
 from tune.training.user_code import inside
 
@@ -48,7 +48,9 @@ class FolderTraining:
     def _begin(self) -> None:
         plan, run = self._plan, self.run
         started_with = [fingerprint(plan.config), fingerprint(run.config)]  # as given, and as resolved
-        run.history.notes["fingerprints"] = read_summary(self._folder).get("fingerprints", started_with)
+        run.history.notes["fingerprints"] = run_folder.read_summary(self._folder).get(
+            "fingerprints", started_with
+        )
         if not plan.resuming:
             comments = ["The config that this run was trained with.", versions_comment(library_versions())]
             bundle = collect_bundle(to_document(run.config), plan.study.workdir)
