@@ -71,6 +71,17 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
         ({"env": "Blackjack-v1"}, "env", "FlattenObservation"),
         ({"sampler": {"name": "tpe", "n_startup_trial": 3}}, "n_startup", "Did you mean 'n_startup_trials'"),
         ({"sampler": {"name": "tpe", "n_startup_trials": "few"}}, "n_startup", "must be an integer"),
+        ({"sampler": {"name": "tpe", "gamma": 0.25}}, "sampler", "Optuna fails with these options"),
+        (
+            {"pruner": {"name": "hyperband", "reduction_factor": 1}},
+            "pruner",
+            "Optuna fails with these options",
+        ),
+        (
+            {"confirm": {"baseline": {"params": {"ent_coef": "auto"}}}},
+            "baseline",
+            "it fails in its first steps",
+        ),
         ({"pruner": {"name": "median", "n_warmup_steps": -1}}, "pruner", "cannot be negative"),
     ],
 )

@@ -171,10 +171,12 @@ def test_confirm_later_adds_runs_and_compares_with_a_baseline(search, tmp_path):
     confirmed = study.status().confirmed
     assert (confirmed.scores, confirmed.baseline.scores, confirmed.verdict) == ([40, 40], [15, 15], "better")
 
-    study.confirm(runs=2, workers=0)
+    (tmp_path / "old.yaml").write_text(dump_yaml({"env": {"kwargs": {"pay": 9}}, "params": {"n_steps": 32}}))
+    study.confirm(runs=2, baseline="old.yaml", workers=0)
     search.work()
     phases = [trial.user_attrs["phase"] for trial in optuna_trials(search, "study (confirmation)")]
     assert (phases.count("confirm"), phases.count("holdout"), len(study.trials())) == (3, 2, 2)
+    assert (study.status().confirmed.baseline.scores, study.status().confirmed.verdict) == ([45, 45], "worse")
 
 
 def test_raising_trials_after_confirmation_chooses_the_winner_again(search):
@@ -197,3 +199,16 @@ def test_on_pure_noise_the_confirmed_score_is_honest(search):
         abs(status.confirmed.mean) < 3 * (5 / 10 / 5) ** 0.5
     )  # three standard errors: 5 steps, 10 episodes, 5 runs
     assert status.extra_runs_done == 6 + 5
+
+
+def test_reordering_a_choices_labels_changes_nothing(search):
+    search(tiny(params={"gamma": {"choice": {"a": 0.9, "b": 0.99}}}, budget={"trials": 1}))
+    study = search(tiny(params={"gamma": {"choice": {"b": 0.99, "a": 0.9}}}, budget={"trials": 2}))
+    assert study.status().outcomes["completed"] == 2
+
+
+def test_a_winner_with_no_holdout_score_is_a_failure(search):
+    holdout_env = {"kwargs": {"fault": "exception", "fault_at": 20, "length": 30}}
+    study = search(paying(1, confirm={"holdout": 1}, holdout_env=holdout_env))
+    with pytest.raises(TuneError, match=r"No holdout run.*RuntimeError"):
+        study.run(workers=0)

@@ -130,13 +130,13 @@ def test_each_scenario_runs_exactly_once(search, tmp_path, test_env):
     test_env = test_env | {"kwargs": {"log": str(log), "split": "test"}}
     study = search(
         tiny(
-            env=toy_env("Toy"), test_env=test_env, evaluation={"count": 1, "scenarios": scenarios}, budget=ONE
+            env=toy_env("Toy"), test_env=test_env, evaluation={"count": 2, "scenarios": scenarios}, budget=ONE
         )
     )
-    assert study.trials()[0].rewards == [5 * (1 + 3)]
+    assert study.trials()[0].rewards == [5 * (1 + 3)] * 2
     events = read_log(log)
     in_trial = events[max(index for index, event in enumerate(events) if event["event"] == "open") :]
-    assert sorted(event["seed"] for event in in_trial if event["event"] == "reset") == [1, 2, 6]
+    assert sorted(event["seed"] for event in in_trial if event["event"] == "reset") == [1, 1, 2, 2, 6, 6]
 
 
 def test_stages_change_the_train_envs_on_time(search, tmp_path):

@@ -17,6 +17,7 @@ from tune.spec.loading import load_study
 from tune.storage import migrations, runs, studies, tables, workers
 from tune.storage.connecting import open_database
 from tune.storage.outages import patiently
+from tune.storage.url import resolve_url
 
 
 def create(db, trials):
@@ -181,3 +182,9 @@ def test_a_connection_cut_inside_optuna_counts_as_an_outage(postgres, postgres_u
 
         assert patiently(lambda: claim(db, study.id, "w"))[1].number == 0
         assert len(cuts) == len(db.optuna.get_all_trials(study.optuna_id)) == 1
+
+
+@pytest.mark.parametrize("user", ["", "me@", "me:pw@"])
+def test_an_at_sign_in_the_query_is_not_the_end_of_a_password(user):
+    url = resolve_url(f"postgresql://{user}db:5432/tune?password=p@ss")
+    assert (url.host, url.query["password"]) == ("db", "p@ss")

@@ -253,3 +253,24 @@ def test_bad_trials_are_pruned_and_have_no_cost(search, pruner):
     assert all(trial.cost is None and len(trial.rewards) < 10 for trial in pruned)
     assert all(trial.outcome == "completed" for trial in trials if trial.params["env.kwargs.pay"] == 9)
     assert study.status().best.trial == 0  # the tie goes to the lower number
+
+
+def test_a_trial_whose_one_update_ends_its_training_is_neither_pruned_nor_overlong(search):
+    study = search(
+        tiny(
+            env=toy_env("Toy", pay={"int": [1, 9]}, levels=[1]) | {"n_envs": 8},
+            params={"n_steps": 4096},
+            enqueue=[{"env.kwargs.pay": pay} for pay in (9, 8, 1)],
+            budget={"timesteps": 500},
+            evaluation={"count": 10},
+            pruner="auto",
+        )
+    )
+    assert [(trial.outcome, trial.timesteps) for trial in study.trials()] == [("completed", 504)] * 3
+    assert study.best_config()["env"]["kwargs"]["levels"] == [1]  # although the env appends to it
+
+
+def test_a_fault_after_the_last_evaluation_does_not_cost_the_result(search, caplog):
+    trial = one_trial(search, env=toy_env("FailsToClose"))
+    assert (trial.outcome, trial.cost) == ("completed", -5)
+    assert "Its agent was not saved" in caplog.text

@@ -47,6 +47,7 @@ class Toy(gym.Env):
         self.fault, self.fault_at = fault, fault_at
         self.held = np.ones(hold_mb << 20, np.uint8)
         self.log, self.labels = log, labels
+        labels.get("levels", []).append(0)
         self.steps = 0
         self.level = 0
         append(log, event="open", pid=os.getpid(), threads=torch.get_num_threads(), width=width, **labels)
@@ -54,7 +55,7 @@ class Toy(gym.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.age = 0
-        self.bonus = (options or {}).get("bonus", 0)
+        self.bonus = (options or {}).pop("bonus", 0)  # envs do change what they are given
         if seed is not None or self.labels.get("split"):
             append(self.log, event="reset", seed=seed, options=options, **self.labels)
         return self.np_random.uniform(-1, 1, self.observation_space.shape).astype(np.float32), {}
@@ -132,6 +133,12 @@ class Pixels(gym.Env):
         self.age += 1
         reward = float(action == self.side)
         return self.observe(), reward, self.age == 4, False, {}
+
+
+class FailsToClose(Toy):
+    def close(self):
+        if self.steps > 100:
+            ctypes.string_at(0)
 
 
 class FourValueStep(Toy):

@@ -62,6 +62,12 @@ def test_files_as_people_save_them_read_as_the_clean_one(saved):
         ("params:\n\tgamma: 1", "Indent with spaces"),
         ("seed:\u00a01\ndevice: cpu", "Line 3 has a no-break space"),
         ("seed: [" + "1, " * 200_000 + "]", "over 20,000 values"),
+        ("params: {rewards: {0: -1, 1: 5}}", "the key 0 is not text"),
+        ("params: {w: {int: [1, 9], step: 2}}", "int takes no other key"),
+        ("stages: [{at: 0, call: f, args: [{int: [1, 2]}]}]", "cannot be searched"),
+        ("test_env: {kwargs: {n: {value: null}}}", "null always deletes here"),
+        ("params_by_algo: 5", "must map each algorithm"),
+        ("extends: ~nobody-here/base.yaml", "No file or shipped study"),
         ("```", "Remove the ``` lines"),
         ("params: {gamma: .nan}", "not a finite number"),
         ("params: !!python/object/apply:os.getcwd []", "a study file is plain data"),
@@ -177,8 +183,9 @@ def test_choices_that_optuna_cannot_tell_apart_or_hold_get_labels():
 def test_paths_in_an_extended_file_start_in_its_own_folder():
     Path("base").mkdir()
     Path("base/b.yaml").write_text("algo: ppo\nenv: market.py:Env\nfiles: [prices.csv]")
-    document = load("extends: base/b.yaml").document
-    assert (document["env"]["id"], document["files"]) == ("base/market.py:Env", ["base/prices.csv"])
+    assert load("extends: base/b.yaml").document["files"] == ["prices.csv"]
+    assert load_study("s.yaml").workdir == Path("base").resolve()
+    assert load("extends: base/b.yaml\nfiles: [more.csv]").document["env"]["id"] == "base/market.py:Env"
 
 
 def test_a_comment_cannot_add_keys():
@@ -206,3 +213,28 @@ def test_any_env_argument_survives_an_export(value):
     text = dump_yaml(document)
     assert read_config(parse_yaml(text, "export").data).env.kwargs == {"x": value}
     assert pyyaml.safe_load(text) == document
+
+
+def test_shared_params_win_over_the_shipped_spaces_of_a_choice_of_algorithms():
+    space = load(HEAD, "algo={choice: [ppo, a2c]}", "params.gamma=0.5", "params.policy_kwargs.net_arch=null")
+    assert {config.params["gamma"] for config in space.probes()} == {0.5}
+    assert [name for name in space.distributions if "policy_kwargs" in name] == [
+        "ppo.policy_kwargs.activation_fn",
+        "a2c.policy_kwargs.activation_fn",
+    ]
+    assert space.completed({"a2c.vf_coef": 0.5}) == {"algo": "a2c", "a2c.vf_coef": 0.5}
+
+
+def test_one_half_of_normalize_can_be_overridden():
+    env = load(CLEAN, "env.normalize=false", "env.normalize.obs=true").fixed_config().env
+    assert (env.normalize.obs, env.normalize.reward) == (True, False)
+
+
+def test_a_baseline_of_another_algorithm_gets_its_own_policy():
+    space = load("extends: ppo-lstm\nparams: {policy: MlpLstmPolicy}\nconfirm: {baseline: {algo: ppo}}")
+    assert space.baseline_for(space.probes()[0]).params == {}
+
+
+def test_a_dict_with_keys_that_json_would_change_is_refused():
+    with pytest.raises(InputError, match=r"env\.kwargs\.r: the key 0 is not text"):
+        load_study({"algo": "ppo", "env": {"id": "X", "kwargs": {"r": {0: 1}}}})

@@ -100,8 +100,7 @@ def _train(
     from tune.cli.training_progress import following_runs
     from tune.spec.machine import usable_cores
     from tune.spec.messages import Ended
-    from tune.spec.run_folder import write_atomically
-    from tune.spec.run_folder import read_summary
+    from tune.spec.run_folder import read_summary, write_atomically
     from tune.training.folder_plan import CURVE
     from tune.training.parallel_runs import ParallelRuns
 
@@ -130,9 +129,8 @@ def _evaluations(plan: "PlannedRun") -> list["Evaluated"]:
 
 def _result(plan: "PlannedRun") -> dict[str, Any]:
     from tune.spec.loading import load_study
-    from tune.spec.run_folder import CONFIG
+    from tune.spec.run_folder import CONFIG, read_summary
     from tune.spec.scores import cost_of
-    from tune.spec.run_folder import read_summary
 
     evaluations = _evaluations(plan)
     rewards = [evaluation.reward for evaluation in evaluations]

@@ -108,7 +108,8 @@ class Attempt:
             except KeyError as error:  # the study has just been deleted
                 raise _CalledOff from error
         seed = training_seed(self.settings.seed, "search", slot, self.settings.evaluation)
-        return self.place.drawer.draw(trials, slot, queue[slot] if slot < len(queue) else enqueued, seed)
+        fixed = self.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
+        return self.place.drawer.draw(trials, slot, fixed, seed)
 
     def _store_draw(self, params: dict[str, Any]) -> None:
         run, storage = self.run, self.db.optuna
@@ -136,12 +137,14 @@ class Attempt:
             except _CalledOff:
                 self.activity.called_off.set()
             # With every evaluation in, the result is moments away and worth the wait.
-            nearly_done = len(self.rewards) == self.settings.evaluation.count and self.run.phase == "search"
-            if self.activity.called_off.is_set() or (self.shutdown.is_set() and not nearly_done):
+            if self.activity.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
                 decided = decided or self._interruption()
             if decided:
                 child.stop()
         self.attributes["cpu_seconds"] = round(child.cpu_seconds, 3)
+        if self._has_result() and not decided and message.outcome in ("crashed", "timed_out", "lost"):
+            self._handle(Notice(f"Its agent was not saved: {message.reason}"))
+            return Ended("completed")
         # Service managers signal every process at once, and that is no fault of the config.
         if (
             message.outcome in ("crashed", "lost")
@@ -150,6 +153,10 @@ class Attempt:
         ):
             return decided or self._interruption()
         return decided or message
+
+    def _has_result(self) -> bool:
+        """A holdout run has yet to be scored after its last evaluation."""
+        return len(self.rewards) == self.settings.evaluation.count and self.run.phase in ("search", "confirm")
 
     def _interruption(self) -> Ended:
         return Ended(
@@ -195,10 +202,10 @@ class Attempt:
                 value if math.isfinite(value) else None
             )
         cost = as_cost(evaluated.reward, evaluation)
-        prunable = (
-            self.run.phase == "search" and evaluated.number < evaluation.count and not evaluated.replayed
-        )
-        prunable = prunable and not reaches_target(evaluated.reward, self.config)
+        # Once training is over there is nothing to save, however many marks this evaluation stands for.
+        over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
+        over = over or reaches_target(evaluated.reward, self.config)
+        prunable = self.run.phase == "search" and not over and not evaluated.replayed
 
         def report() -> bool:
             self.db.optuna.set_trial_intermediate_value(self.run.trial_id, evaluated.number, cost)

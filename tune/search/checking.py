@@ -5,8 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tune.search.children import Launcher
-from tune.search.options import make_pruner
-from tune.search.sampling import Drawer
+from tune.search.rehearsal import rehearse
 from tune.spec.errors import InputError, SpecError
 from tune.spec.messages import CheckJob, Ended
 from tune.spec.space import SearchSpace
@@ -30,8 +29,7 @@ def check_space(
     some of the drawn values does not, since such trials are a normal part of a search.
     """
     settings = space.settings
-    make_pruner(settings)
-    Drawer(space).make_sampler(0)
+    rehearse(space)
     probes = space.probes()
     baselines = [baseline] if (baseline := space.baseline_for(probes[0])) else []
     seconds = min(max(settings.budget.trial_seconds or CHECK_SECONDS, MIN_CHECK_SECONDS), CHECK_SECONDS)
@@ -47,7 +45,9 @@ def check_space(
             path = ("confirm", "baseline", *ended.fault_path) if config is baseline else ended.fault_path
             raise SpecError(path, str(ended.reason))
         if ended.outcome in ("completed", "diverged"):
-            works = works or build
+            works = works or (build and config is not baseline)
+        elif config is baseline and works:
+            raise SpecError(("confirm", "baseline"), f"it fails in its first steps: {ended.reason}")
         else:
             failures.append(str(ended.reason))
             log.debug("%s", ended.traceback)

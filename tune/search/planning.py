@@ -56,7 +56,7 @@ def next_step(db: Database, study: StoredStudy) -> Start | Wait | End:
         if step := _confirmation_step(db, study, search):
             return step
         study = update_study(db, study, winner=finalists.choose_winner(*curves(db, study)))
-    return _holdout_step(db, study) or End("finished")
+    return _holdout_step(db, study) or End("finished", _why_no_holdout_score(db, study))
 
 
 def planned_confirm_runs(study: StoredStudy, trials: int) -> int:
@@ -140,6 +140,15 @@ def _why_none_completed(db: Database, study: StoredStudy, search: runs.Tally) ->
     counts = ", ".join(f"{search.outcomes[name]} {name}" for name in runs.COUNTED if search.outcomes[name])
     last = "".join(f" The last: {run.reason}" for run in _latest_counted(db, study, 1))
     return f"No trial completed ({counts or 'none ran'}).{last}"
+
+
+def _why_no_holdout_score(db: Database, study: StoredStudy) -> str | None:
+    ended = runs.find_runs(db, of_phase(study.id, "holdout", study.winner), column.outcome.in_(runs.COUNTED))
+    if ended and all(run.holdout_score is None for run in ended):
+        return (
+            f"No holdout run of the winner, trial {study.winner}, gave a score. The last: {ended[-1].reason}"
+        )
+    return None
 
 
 def _out_of_time(db: Database, study: StoredStudy) -> bool:

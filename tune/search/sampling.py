@@ -107,7 +107,7 @@ class Drawer:
         self._scales = {name: _sampler_distribution(found) for name, found in space.distributions.items()}
         self._finished: dict[int, FrozenTrial] = {}
 
-    def make_sampler(self, slot: int) -> BaseSampler:
+    def _make_sampler(self, slot: int) -> BaseSampler:
         settings = self.space.settings
         name, seed = settings.sampler.name, derived_seed(settings.seed, "sampler", slot)
         if name != "qmc":
@@ -125,7 +125,7 @@ class Drawer:
         trial = create_trial(state=TrialState.RUNNING)
         params: dict[str, Any] = {}
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            sampler = self.make_sampler(slot)
+            sampler = self._make_sampler(slot)
             # A trial that has drawn nothing yet would shrink the space that the sampler models jointly.
             history = _History([self._translated(past) for past in trials if past.params])
             study = optuna.create_study(storage=history, sampler=sampler)

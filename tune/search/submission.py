@@ -48,8 +48,7 @@ def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher) -> None:
     for warning in file.space.warnings():
         log.warning("Warning: %s", warning)
     with file.places.locating(), tempfile.TemporaryDirectory(prefix="tune-check-") as folder:
-        workdir = bundle.unpack(Path(folder) / "study") if bundle.manifest.hashes else Path.cwd()
-        check_space(file.space, workdir, launcher)
+        check_space(file.space, bundle.workdir_under(Path(folder)), launcher)
 
 
 def submit(
@@ -109,9 +108,19 @@ def resume(db: Database, study: StoredStudy, space: SearchSpace, manifest: Manif
     if conflicts := version_conflicts(study.versions):
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
     done = runs.tally(db, runs.of_phase(study.id, "search"))
-    total, document = space.settings.budget.total_trials, space.document
+    total, document = (
+        space.settings.budget.total_trials,
+        _with_allowed_changes(study.document, space.document),
+    )
     if total is not None and total < done.settled + done.open:  # trials that have run cannot be taken back
         document = merge_documents(document, {"budget": {"trials": done.settled + done.open}})
+    _retire_other_baselines(db, study, space)
+    if study.winner is not None and space.settings.confirm:
+        before = study.space.settings.confirm
+        if space.settings.confirm.runs not in (None, before and before.runs):
+            log.warning(
+                "Warning: confirmation is over, so confirm.runs adds none. `tune confirm --runs N` does."
+            )
     latest = runs.find_runs(db, runs.column.study_id == study.id, order=(runs.column.id.desc(),), limit=1)
     study = studies.update_study(
         db,
@@ -128,6 +137,23 @@ def resume(db: Database, study: StoredStudy, space: SearchSpace, manifest: Manif
     if step and step.phase == "search":  # new trials may bring new finalists
         studies.update_study(db, study, winner=None, confirm_runs=None)
     return studies.require_study(db, study.name)
+
+
+def _with_allowed_changes(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The rest stays as stored, down to the order of a choice's labels, which Optuna depends on."""
+    changing = {path[0] for path in MAY_CHANGE}
+    kept = {key: value for key, value in stored.items() if key not in changing}
+    return kept | {key: value for key, value in given.items() if key in changing}
+
+
+def _retire_other_baselines(db: Database, study: StoredStudy, space: SearchSpace) -> None:
+    """A new baseline must not inherit the old one's scores."""
+    old, new = (
+        confirm and confirm.baseline for confirm in (study.space.settings.confirm, space.settings.confirm)
+    )
+    if new and new != old:
+        for run in runs.find_runs(db, runs.of_phase(study.id, "baseline")):
+            runs.update_run(db, run, subject=None)
 
 
 def _differences(study: StoredStudy, space: SearchSpace, manifest: Manifest) -> Iterator[str]:
@@ -190,7 +216,9 @@ def reopen_for_confirmation(db: Database, name: str, changes: dict[str, Any]) ->
             raise InputError(f"{name!r} has no completed trial to confirm.")
         written = study.document.get("confirm")
         document = study.document | {"confirm": (written if isinstance(written, dict) else {}) | changes}
-        SearchSpace(document).validate()
+        space = SearchSpace(document)
+        space.validate()
+        _retire_other_baselines(db, study, space)
         unfinished = study.confirm_runs is not None and study.state != "finished"
         study = studies.update_study(
             db, study, document=document, state="running", reason=None, search_closed=True

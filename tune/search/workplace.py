@@ -20,15 +20,11 @@ class Workplace:
         self.drawer = Drawer(study.space)
         self.pruner = make_pruner(study.space.settings)
         self._optuna_studies: dict[str, optuna.Study] = {}
-        self._folder = None
-        self.workdir = Path.cwd()
-        bundle = stored_bundle(db, study)
-        if bundle.manifest.hashes:
-            try:
-                self._folder = tempfile.TemporaryDirectory(prefix="tune-files-")
-                self.workdir = bundle.unpack(Path(self._folder.name) / "study")
-            except OSError as error:
-                raise TuneError(f"Cannot unpack the study's files: {error}") from error
+        try:
+            self._folder = tempfile.TemporaryDirectory(prefix="tune-files-")
+            self.workdir = stored_bundle(db, study).workdir_under(Path(self._folder.name))
+        except OSError as error:
+            raise TuneError(f"Cannot unpack the study's files: {error}") from error
 
     def optuna_study(self, name: str) -> optuna.Study:
         if name not in self._optuna_studies:
@@ -37,5 +33,4 @@ class Workplace:
         return self._optuna_studies[name]
 
     def close(self) -> None:
-        if self._folder:
-            self._folder.cleanup()
+        self._folder.cleanup()

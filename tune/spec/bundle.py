@@ -22,6 +22,7 @@ MAX_FILES = 10_000
 @dataclass(frozen=True)
 class Manifest:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the bundle's root
+    origin: str = "."  # the author's workdir, where a study with no files runs if that folder exists
     workdir: str = "."  # below the root when the study reaches up, as in ../data
 
     @property
@@ -33,6 +34,13 @@ class Manifest:
 class Bundle:
     manifest: Manifest
     read: Callable[[str], bytes]  # a file's content by its hash
+
+    def workdir_under(self, scratch: Path) -> Path:
+        """Where the study's code runs on this machine."""
+        if self.manifest.hashes:
+            return self.unpack(scratch / "study")
+        origin = Path(self.manifest.origin)
+        return origin if os.access(origin, os.X_OK) else Path.cwd()
 
     def unpack(self, folder: Path) -> Path:
         """Fill `folder`, whole or not at all, and return the workdir inside it."""
@@ -66,7 +74,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 def collect_bundle(document: dict[str, Any], workdir: Path) -> Bundle:
     paths: set[Path] = set()
-    for found in (*_code_files(document, workdir), *_agent_files(document, workdir)):
+    for found in (*code_files(document, workdir), *_agent_files(document, workdir)):
         paths.add(_normalised(found))
     for found in _data_files(document, workdir):
         paths.add(_normalised(found))
@@ -83,7 +91,7 @@ def collect_bundle(document: dict[str, Any], workdir: Path) -> Bundle:
     contents = {path.relative_to(root).as_posix(): _read(path) for path in sorted(paths)}
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
     by_hash = {hashes[name]: content for name, content in contents.items()}
-    return Bundle(Manifest(hashes, workdir.relative_to(root).as_posix()), by_hash.__getitem__)
+    return Bundle(Manifest(hashes, str(workdir), workdir.relative_to(root).as_posix()), by_hash.__getitem__)
 
 
 def _read(path: Path) -> bytes:
@@ -120,7 +128,7 @@ def _agent_files(document: dict[str, Any], workdir: Path) -> list[Path]:
     return [model, statistics] if statistics.is_file() else [model]
 
 
-def _code_files(document: dict[str, Any], workdir: Path) -> set[Path]:
+def code_files(document: dict[str, Any], workdir: Path) -> set[Path]:
     """The files that the study names, and the local modules that they import in turn."""
     pending: list[tuple[Path, Path]] = []
     for text in strings_in({key: value for key, value in document.items() if key != "files"}):

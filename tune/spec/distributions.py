@@ -112,6 +112,11 @@ def _component_name(item: Any) -> str:
 
 def _refuse_misspelt_distribution(mapping: dict[str, Any], path: KeyPath) -> None:
     if len(mapping) != 1:
+        for kind in mapping.keys() & {*RANGE_KINDS, "choice"}:
+            if isinstance(mapping[kind], list):
+                raise SpecError(
+                    path, f"{kind} takes no other key. For a plain mapping, wrap it in {{value: ...}}."
+                )
         return
     ((key, argument),) = mapping.items()
     close = difflib.get_close_matches(key.lower(), KINDS[:-1], n=1, cutoff=0.82)

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tune.spec.bundle import code_files
 from tune.spec.catalogue import find_algorithm, shipped_studies
 from tune.spec.errors import InputError, KeyPath, SpecError, nearest
-from tune.spec.merging import merge_documents
+from tune.spec.merging import merge_documents, without
 from tune.spec.references import rebase_references
 from tune.spec.space import SearchSpace, algorithms_named
-from tune.spec.yaml_io import Parsed, parse_yaml, read_yaml
+from tune.spec.yaml_io import Parsed, key_is_not_text, parse_yaml, read_yaml
 
 MAX_EXTENDS = 16
 Source = str | Path | dict[str, Any]
@@ -54,7 +55,7 @@ class StudyFile:
 
 
 def find_study_file(name_or_path: str | Path, folder: Path = Path()) -> Path | None:
-    path = folder / Path(name_or_path).expanduser()
+    path = folder / os.path.expanduser(name_or_path)  # noqa: PTH111 (Path's raises on a name such as ~old.yaml)
     if os.path.exists(path) and not path.is_dir():  # noqa: PTH110 (Path.exists raises on a very long name)
         return path
     return shipped_studies().get(str(name_or_path).replace("_", "-"))
@@ -76,8 +77,7 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
     with places.locating():
         document = _merged([*layers, *changes])
         if "params" not in layers[0].data and "algo" in document:
-            written = layers[0].data.get("params_by_algo") or {}
-            document = _merged([_shipped_params(document["algo"], written), *layers, *changes])
+            document = _merged([_shipped_params(document["algo"], [*layers, *changes]), *layers, *changes])
         document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
         space = SearchSpace(document)
         space.validate()
@@ -87,8 +87,8 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
 def parse_override(override: str) -> Parsed:
     key, equals, text = override.partition("=")
     path = tuple(key.strip().split("."))
-    if not equals or not all(path):
-        raise InputError(f"--set takes a.b=VALUE, not {override!r}.")
+    if not equals or not all(path) or not text.strip():
+        raise InputError(f"--set takes a.b=VALUE, not {override!r}. To delete a key, write a.b=null.")
     if path[0] in ("extends", "workdir"):
         raise InputError(f"--set cannot change {path[0]}: write it in the file.")
     data = parse_yaml(text, f"--set {key}").data
@@ -102,7 +102,16 @@ def _parse_dict(source: dict[str, Any]) -> Parsed:
         text = json.dumps(source, default=os.fspath, allow_nan=False, ensure_ascii=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"A study holds plain data only; name code by its import path. ({error})") from error
+    _refuse_keys_that_are_not_text(source, ())
     return Parsed(parse_yaml(text, "the study").data)
+
+
+def _refuse_keys_that_are_not_text(value: Any, path: KeyPath) -> None:
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(value, dict) and not isinstance(key, str) and path[-1:] != ("choice",):
+                raise SpecError(path, key_is_not_text(key))
+            _refuse_keys_that_are_not_text(item, (*path, key))
 
 
 def _require_study_file(name_or_path: str | Path, folder: Path) -> Path:
@@ -113,22 +122,34 @@ def _require_study_file(name_or_path: str | Path, folder: Path) -> Path:
     return path
 
 
-def _read_layers(layer: Parsed, label: str, folder: Path) -> tuple[list[Parsed], Path]:
-    """The chain of `extends`, base first, with its paths made relative to the top file's workdir."""
-    layers: list[Parsed] = []
+def _read_layers(top: Parsed, label: str, folder: Path) -> tuple[list[Parsed], Path]:
+    """The chain of `extends`, base first, and the workdir to which its paths have been made relative.
+
+    That is the folder of the topmost file with code or data of its own, since an env's arguments may
+    hold paths that nothing here can recognise.
+    """
+    chain = list(_follow_extends(top, label, folder))
+    workdir = next((its_folder for _, its_folder, has_files in chain if has_files), chain[0][1])
+    layers = []
+    for layer, its_folder, _ in reversed(chain):
+        with Places(label, layer.places).locating():
+            layers.append(Parsed(rebase_references(layer.data, its_folder, workdir), layer.places))
+    return layers, workdir
+
+
+def _follow_extends(layer: Parsed, label: str, folder: Path) -> Iterator[tuple[Parsed, Path, bool]]:
+    """Each file from the top down, with its folder and whether it names local files."""
     seen: list[Path] = []
-    workdirs: list[Path] = []
     while True:
         if not isinstance(layer.data, dict):
             raise InputError(f"{label}: a study file is a mapping with at least the keys algo and env.")
         base, own_workdir = (_pop_text(layer, key) for key in ("extends", "workdir"))
-        workdirs.append((folder / (own_workdir or "")).resolve())
-        if not workdirs[-1].is_dir():
-            raise InputError(f"{label}: its workdir {workdirs[-1]} is missing. Keep the two together.")
-        with Places(label, layer.places).locating():
-            layers.insert(0, Parsed(rebase_references(layer.data, workdirs[-1], workdirs[0]), layer.places))
+        workdir = (folder / (own_workdir or "")).resolve()
+        if not workdir.is_dir():
+            raise InputError(f"{label}: its workdir {workdir} is missing. Keep the two together.")
+        yield layer, workdir, bool(own_workdir or layer.data.get("files") or code_files(layer.data, workdir))
         if base is None:
-            return layers, workdirs[0]
+            return
         place = layer.places.get(("extends",), label)
         try:
             path = _require_study_file(base, folder)
@@ -156,14 +177,18 @@ def _merged(layers: list[Parsed]) -> dict[str, Any]:
     return document
 
 
-def _shipped_params(algo: Any, written_by_algo: Any) -> Parsed:
+def _shipped_params(algo: Any, layers: list[Parsed]) -> Parsed:
+    written = layers[0].data.get("params_by_algo")
     spaces = {
         name: read_yaml(shipped_studies()[study]).data["params"]
         for name in algorithms_named(algo)
-        if (study := find_algorithm(name).space) and name not in written_by_algo
+        if (study := find_algorithm(name).space) and not (isinstance(written, dict) and name in written)
     }
     if isinstance(algo, str):
         return Parsed({"params": next(iter(spaces.values()), {})})
+    # params_by_algo is merged over params, but the shipped spaces belong underneath both.
+    for layer in layers:
+        spaces = {name: without(space, layer.data.get("params")) for name, space in spaces.items()}
     return Parsed({"params_by_algo": spaces})
 
 

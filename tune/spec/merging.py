@@ -17,6 +17,8 @@ def merge(
         return over
     merged = dict(base) if isinstance(base, dict) and not is_whole(base) else {}
     for key, value in over.items():
+        if key == "normalize" and isinstance(merged.get(key), bool) and isinstance(value, dict):
+            merged[key] = {"obs": merged[key], "reward": merged[key]}
         if value is None and (key in merged or not keep_nulls):
             merged.pop(key, None)
         else:
@@ -27,6 +29,22 @@ def merge(
 def merge_values(base: Any, over: Any) -> Any:
     """Merge trees in which no plain mapping stands for a distribution."""
     return merge(base, over, is_whole=lambda value: False)
+
+
+def without(base: dict[str, Any], over: Any) -> dict[str, Any]:
+    """The parts of `base` that merging `over` onto it would leave as they are."""
+    if not isinstance(over, dict):
+        return base
+    nested = {key for key in over if all(_is_section(side.get(key)) for side in (base, over))}
+    return {
+        key: without(value, over[key]) if key in nested else value
+        for key, value in base.items()
+        if key in nested or key not in over
+    }
+
+
+def _is_section(value: Any) -> bool:
+    return isinstance(value, dict) and not is_distribution(value)
 
 
 def merge_documents(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

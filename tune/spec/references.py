@@ -25,7 +25,8 @@ def rebase_references(document: dict[str, Any], written_in: Path, workdir: Path)
     """Make the paths of code, `files` and `init_from` relative to `workdir`, which travels to workers."""
 
     def rebased(path: str) -> str:
-        return Path(os.path.relpath(written_in / Path(path).expanduser(), workdir)).as_posix()
+        expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises on a name such as ~old.csv)
+        return Path(os.path.relpath(written_in / expanded, workdir)).as_posix()
 
     def visit(value: Any) -> Any:
         if isinstance(value, str) and (match := FILE_REFERENCE.fullmatch(value)):

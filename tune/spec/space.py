@@ -8,7 +8,7 @@ from tune.spec import sb2
 from tune.spec.catalogue import canonical_name
 from tune.spec.config import SEARCHABLE, build_config, to_document
 from tune.spec.distributions import Choice, Distribution, Picker, distributions_in, draw_tree, parse_tree
-from tune.spec.errors import InputError, SpecError, nearest
+from tune.spec.errors import InputError, KeyPath, SpecError, nearest
 from tune.spec.merging import merge_values
 from tune.spec.schema import FORMAT_VERSION, STUDY_KEYS, Config, RunBudget, Settings
 from tune.spec.validation import validated
@@ -26,8 +26,11 @@ class SearchSpace:
             for key in (*SEARCHABLE, "holdout_env")
             if key in document
         }
-        for distribution in distributions_in(self._trees.get("holdout_env")):
-            raise SpecError(("holdout_env",), f"{distribution.name} cannot be searched.")
+        for key in ("holdout_env", "stages"):
+            for distribution in distributions_in(parse_tree(document.get(key), (key,), (key,))):
+                raise SpecError((key,), f"{distribution.name} cannot be searched.")
+        for key in ("test_env", "holdout_env"):
+            _refuse_literal_null(document.get(key), (key,))
         self.algorithms = algorithms_named(document["algo"])
         self._params_by_algo = self._parse_params_by_algo(document.get("params_by_algo", {}))
 
@@ -94,7 +97,12 @@ class SearchSpace:
             if canonical_name(values["algo"]) in ("ppo2", "acktr")
             for name in sb2.obsolete_arguments(values["params"])
         }
-        return [f"{name} no longer means anything and is ignored." for name in sorted(obsolete)]
+        found = [f"{name} no longer means anything and is ignored." for name in sorted(obsolete)]
+        return (
+            found
+            if self.distributions
+            else [*found, "nothing is searched, so trials differ only in their seed."]
+        )
 
     def validate(self) -> None:
         for config in self.probes():
@@ -106,6 +114,20 @@ class SearchSpace:
                     raise SpecError(path, f"not a searched parameter. {nearest(name, self.distributions)}")
                 if not self.distributions[name].holds(value):
                     raise SpecError(path, f"{value!r} is outside {self.distributions[name].describe()}.")
+
+    def completed(self, queued: dict[str, Any]) -> dict[str, Any]:
+        """A queued value such as `ppo.n_epochs` implies the choices that lead to it."""
+        implied = {}
+        for choice in (found for found in self.distributions.values() if isinstance(found, Choice)):
+            for label, option in choice.options.items():
+                below = self._params_by_algo[canonical_name(option)] if choice.name == "algo" else option
+                prefix = f"{canonical_name(option)}." if choice.name == "algo" else ""
+                if any(
+                    found.name in queued and found.name.startswith(prefix)
+                    for found in distributions_in(below)
+                ):
+                    implied[choice.name] = label
+        return implied | queued
 
     def fixed_config(self) -> Config:
         """The one config of a file that searches nothing."""
@@ -121,10 +143,12 @@ class SearchSpace:
         baseline = self.settings.confirm and self.settings.confirm.baseline
         if not baseline:
             return None
-        default_params = {"policy": winner.params["policy"]} if "policy" in winner.params else {}
+        algo = canonical_name(baseline.algo or winner.algo)
+        same_policy = algo == winner.algo and "policy" in winner.params
+        default_params = {"policy": winner.params["policy"]} if same_policy else {}
         document = to_document(winner)
         document |= {
-            "algo": baseline.algo or winner.algo,
+            "algo": algo,
             "params": default_params if baseline.params is None else baseline.params,
             "env": merge_values(document["env"], baseline.env),
             "engine": "sb3" if self.document.get("engine") == "sb3" else "auto",
@@ -143,6 +167,13 @@ def read_config(document: dict[str, Any]) -> Config:
 def algorithms_named(algo: Any) -> list[str]:
     tree = parse_tree(algo, ("algo",), ("algo",))
     return [canonical_name(name) for name in (tree.options.values() if isinstance(tree, Choice) else [algo])]
+
+
+def _refuse_literal_null(overlay: Any, path: KeyPath) -> None:
+    if overlay == {"value": None}:
+        raise SpecError(path, "null always deletes here, which gives the env's default. Pass another value.")
+    for key, value in overlay.items() if isinstance(overlay, dict) else ():
+        _refuse_literal_null(value, (*path, key))
 
 
 def _only(document: dict[str, Any], model: type[Config | Settings]) -> dict[str, Any]:

@@ -161,9 +161,15 @@ class _NodeReader:
                     key,
                     f"{key.value!r} has no value. Put a space after each colon, and no comma in a number.",
                 )
+            if str(key.tag).endswith((":int", ":float", ":bool", ":null")) and path[-1:] != ("choice",):
+                raise self.refuse(key, key_is_not_text(key.value))
             self.places[(*path, key.value)] = self.place(key)
             written[key.value] = self.read(value, (*path, key.value), depth)
         return inherited | written
+
+
+def key_is_not_text(key: object) -> str:
+    return f"the key {key} is not text, and a study is stored as JSON. Quote it, or use a list of pairs."
 
 
 def dump_yaml(data: Any, comments: list[str] | None = None) -> str:

@@ -13,15 +13,19 @@ from tune.spec.errors import InputError
 DEFAULT_SQLITE = Path(".tune") / "tune.db"
 _FORMS = "Use postgresql://USER:PASSWORD@HOST:5432/DATABASE or sqlite:///PATH."
 _CREDENTIALS = re.compile(r"(?P<user>[\w+]+://[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.DOTALL)
+_PORT_AND_QUERY = re.compile(r"([^@]*@[^@/]*|\d+)/[^/?]*\?\w+=")
 
 
 def resolve_url(given: str | None) -> URL:
     text = (given or os.environ.get("TUNE_STORAGE") or "").strip()
     if not text:
         return URL.create("sqlite", database=str(DEFAULT_SQLITE.resolve()))
-    if match := _CREDENTIALS.fullmatch(text):
+    if (match := _CREDENTIALS.fullmatch(text)) and not _PORT_AND_QUERY.match(match["password"]):
         # Unescaped, an @ in the password would put part of it in the host, and so in error messages.
         text = f"{match['user']}:{quote(unquote(match['password']), safe='')}@{match['rest']}"
+    elif "?" in text:  # SQLAlchemy would take an @ in the query for the end of a password
+        address, _, query = text.partition("?")
+        text = f"{address}?{query.replace('@', '%40')}"
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):

@@ -1,5 +1,6 @@
 """Change drawn values that cannot be used as they are."""
 
+import math
 from typing import Any
 
 from stable_baselines3 import HerReplayBuffer
@@ -28,7 +29,7 @@ def adjust_params(config: Config, time_limit: int | None) -> tuple[dict[str, Any
 def _fit_rollout(values: dict[str, Any], n_envs: int, timesteps: int) -> dict[str, Any]:
     # Advantages are standardised within a minibatch, and one sample has no spread.
     fewest_samples = 2 if "batch_size" in values or values.get("normalize_advantage", True) else 1
-    n_steps = max(min(values["n_steps"], timesteps // n_envs), -(-fewest_samples // n_envs))
+    n_steps = max(min(values["n_steps"], math.ceil(timesteps / n_envs)), math.ceil(fewest_samples / n_envs))
     rollout = n_steps * n_envs
     batch_size = max(min(values.get("batch_size") or rollout, rollout), 2)
     while rollout % batch_size == 1 and batch_size < rollout:
@@ -45,5 +46,5 @@ def _fit_replay(values: dict[str, Any], config: Config, hindsight_episode: int |
     if hindsight_episode:  # HER can sample only from finished episodes
         learning_starts = max(learning_starts, hindsight_episode * n_envs)
     if isinstance(values.get("train_freq"), int):
-        changes["train_freq"] = max(min(values["train_freq"], timesteps // n_envs), 1)
+        changes["train_freq"] = min(values["train_freq"], math.ceil(timesteps / n_envs))
     return changes | {"learning_starts": learning_starts}

@@ -52,13 +52,14 @@ def check(job: CheckJob) -> None:
     if not job.build:
         return
     with TrainingRun(_shortened(config), emit=lambda message: None) as run:
-        if config.holdout_env:
-            with contextlib.closing(make_test_envs(run.config, holdout=True)) as holdout_envs:
-                require_same_spaces(run.train_envs, holdout_envs, "holdout_env")
         with contextlib.suppress(_Enough):
             run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *(make() for make in callbacks)])
         episodes = evaluation_episodes(config.evaluation)[:1]
         play_episodes(run.model, run.test_envs, episodes, config.evaluation.deterministic)
+        if config.holdout_env:
+            with contextlib.closing(make_test_envs(run.config, holdout=True)) as holdout_envs:
+                require_same_spaces(run.train_envs, holdout_envs, "holdout_env")
+                play_episodes(run.model, holdout_envs, episodes, config.evaluation.deterministic)
 
 
 def _shortened(config: Config) -> Config:
@@ -69,8 +70,10 @@ def _shortened(config: Config) -> Config:
     if values.get("replay_buffer_class"):  # HER cannot sample before an episode has ended
         del short["learning_starts"]
     params = config.params | {name: value for name, value in short.items() if name in values}
-    # A metric from `info` exists only at an episode's real end.
-    whole_episode = any(metric.info for metric in [config.evaluation.metric, *config.evaluation.record])
+    # A metric of the env's own may exist only at an episode's real end.
+    whole_episode = any(
+        metric.info or metric.method for metric in [config.evaluation.metric, *config.evaluation.record]
+    )
     evaluation = config.evaluation.model_copy(update={} if whole_episode else {"max_steps": ROLLOUT_STEPS})
     return config.model_copy(
         update={

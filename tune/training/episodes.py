@@ -1,5 +1,6 @@
 """Wrappers that make a test env play a given list of episodes and score each one."""
 
+import copy
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
@@ -66,7 +67,7 @@ class Playlist(gym.Wrapper):
         if not self.queue:
             return self.observation, {}
         self.playing, scenario = self.queue.popleft()
-        self.observation, info = self.env.reset(seed=scenario.seed, options=scenario.options)
+        self.observation, info = self.env.reset(seed=scenario.seed, options=copy.deepcopy(scenario.options))
         return self.observation, info
 
     def step(self, action: Any) -> Step:

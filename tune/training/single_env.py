@@ -1,5 +1,6 @@
 """Build one Gymnasium env from a study's env section."""
 
+import copy
 import importlib
 import importlib.util
 import inspect
@@ -62,7 +63,7 @@ def load_components(components: list[Component], path: KeyPath) -> list[Callable
         ((reference, kwargs),) = component.items()
         factory = load_reference(reference, (*path, index))
         check_argument_names(factory, kwargs, (*path, index, reference))
-        loaded.append(partial(factory, **kwargs))
+        loaded.append(partial(factory, **copy.deepcopy(kwargs)))
     return loaded
 
 
@@ -83,7 +84,7 @@ def make_bare_env(env: Env, section: str, **extra_kwargs: Any) -> gym.Env:
         check_argument_names(maker, env.kwargs, (section, "kwargs"))
     # The preset skips frames itself, and the v5 games would skip them a second time.
     defaults = {"frameskip": 1} if env.preset == "atari" else {}
-    made = maker(**defaults | env.kwargs | extra_kwargs)
+    made = maker(**defaults | copy.deepcopy(env.kwargs) | extra_kwargs)  # an env may change what it is given
     if not isinstance(made, gym.Env):
         advice = OLD_GYM_ADVICE if hasattr(made, "step") else ""
         raise SpecError(

@@ -22,9 +22,11 @@ class Stages:
 
     def advance_to(self, timesteps: int) -> None:
         while self.waiting and self.waiting[0].at * self.timesteps <= timesteps:
-            stage = self.waiting.popleft()
-            for name, value in stage.set.items():
-                self.envs.env_method("set_wrapper_attr", name, value)
-            if stage.call:
-                self.envs.env_method(stage.call, *stage.args, **stage.kwargs)
+            due = self.waiting.popleft()
+            for index in range(self.envs.num_envs):
+                stage = due.model_copy(deep=True)  # an env may change what it is given
+                for name, value in stage.set.items():
+                    self.envs.env_method("set_wrapper_attr", name, value, indices=index)
+                if stage.call:
+                    self.envs.env_method(stage.call, *stage.args, indices=index, **stage.kwargs)
         self.next_at = self.waiting[0].at * self.timesteps if self.waiting else math.inf
