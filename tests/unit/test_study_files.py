@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml as pyyaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tune import InputError
@@ -196,7 +196,7 @@ def test_a_comment_cannot_add_keys():
 words = st.sampled_from(
     ["value", "choice", "int", "no", "1e5", "09", "null", "<<", "=", "2020-01-01", "a: b", ""]
 )
-texts = words | st.text(max_size=6)
+texts = words | st.text("a1 .-:#,'\"[{&*!|>%@`\\\n\r\t\0\x85\xa0é\u2028\ufeff😀", max_size=6)
 numbers = st.integers(-(2**40), 2**40) | st.floats(allow_nan=False, allow_infinity=False)
 values = st.recursive(
     st.none() | st.booleans() | numbers | texts,
@@ -207,6 +207,8 @@ values = st.recursive(
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(values)
+@example({"Uniform": [1, 2]})
+@example({"int": [1, 2], "step": 2})
 def test_any_env_argument_survives_an_export(value):
     study = {"algo": "ppo", "params": {}, "env": {"id": "X", "kwargs": {"x": {"value": value}}}}
     document = to_document(read_config(study))

@@ -8,6 +8,7 @@ from tune.search.children import Launcher
 from tune.search.rehearsal import rehearse
 from tune.spec.errors import InputError, SpecError
 from tune.spec.messages import CheckJob, Ended
+from tune.spec.schema import Config
 from tune.spec.space import SearchSpace
 
 log = logging.getLogger("tune")
@@ -30,7 +31,7 @@ def check_space(
     """
     settings = space.settings
     rehearse(space)
-    probes = space.probes()
+    probes = _distinct(space.probes())
     baselines = [baseline] if (baseline := space.baseline_for(probes[0])) else []
     seconds = min(max(settings.budget.trial_seconds or CHECK_SECONDS, MIN_CHECK_SECONDS), CHECK_SECONDS)
     failures: list[str] = []
@@ -55,3 +56,12 @@ def check_space(
         raise InputError(f"The study fails in its first steps: {failures[0]}")
     if failures and thorough:
         log.warning("Some drawn values will make their trials fail: %s", failures[0])
+
+
+def _distinct(probes: list[Config]) -> list[Config]:
+    """Configs that differ only in rates and coefficients build alike, so one stands for them all."""
+    by_shape: dict[str, Config] = {}
+    for config in probes:
+        shaping = {name: value for name, value in config.params.items() if not isinstance(value, float)}
+        by_shape.setdefault(config.model_copy(update={"params": shaping}).model_dump_json(), config)
+    return list(by_shape.values())

@@ -34,12 +34,14 @@ class Launcher(Protocol):
 
 
 class ForkServer:
-    def __init__(self) -> None:
-        self._start()
+    """It starts with the first job, so a worker that is only waiting stays small."""
 
-    def _start(self) -> None:
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _start(self) -> subprocess.Popen[bytes]:
         self._control, theirs = Pipe()
-        self._process = subprocess.Popen(
+        process = subprocess.Popen(
             # -P: a file such as random.py in the current folder must not hide a library.
             [sys.executable, "-P", "-m", "tune.training.fork_server", str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
@@ -49,11 +51,12 @@ class ForkServer:
             start_new_session=True,  # Ctrl-C is for the worker, which then stops its child in good order
         )
         theirs.close()
+        return process
 
     def launch(self, job: Job, seconds: float | None = None, memory_mb: int | None = None) -> Child:
-        if self._process.poll() is not None:
-            self._control.close()
-            self._start()
+        if self._process is None or self._process.poll() is not None:
+            self.close()
+            self._process = self._start()
         needs_kernels = job.config.engine != "sb3" and find_algorithm(job.config.algo).compiled is not None
         ours, theirs = Pipe()
         with theirs, contextlib.suppress(ConnectionError):  # the child's reader reports a dead server
@@ -62,9 +65,10 @@ class ForkServer:
         return _ForkedChild(job, ours, self._control, self._process)
 
     def close(self) -> None:
-        self._process.kill()  # its child, if any, then ends its own process group
-        self._process.wait()
-        self._control.close()
+        if self._process:
+            self._process.kill()  # its child, if any, then ends its own process group
+            self._process.wait()
+            self._control.close()
 
 
 class _ForkedChild:

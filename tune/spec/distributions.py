@@ -87,7 +87,8 @@ def parse_tree(value: Any, path: KeyPath, name: KeyPath) -> Any:
             return _parse_choice(argument, path, name)
         return _parse_range(kind, argument, path, dotted(name))
     if isinstance(value, dict):
-        _refuse_misspelt_distribution(value, path)
+        if problem := _botched_distribution(value):
+            raise SpecError(path, f"{problem} For a plain mapping, wrap it in {{value: ...}}.")
         return {key: parse_tree(item, (*path, key), (*name, key)) for key, item in value.items()}
     if isinstance(value, list):
         return list(_parse_items(value, path, name))
@@ -110,22 +111,14 @@ def _component_name(item: Any) -> str:
     return match[1] if match else ""
 
 
-def _refuse_misspelt_distribution(mapping: dict[str, Any], path: KeyPath) -> None:
-    if len(mapping) != 1:
-        for kind in mapping.keys() & {*RANGE_KINDS, "choice"}:
-            if isinstance(mapping[kind], list):
-                raise SpecError(
-                    path, f"{kind} takes no other key. For a plain mapping, wrap it in {{value: ...}}."
-                )
-        return
-    ((key, argument),) = mapping.items()
-    close = difflib.get_close_matches(key.lower(), KINDS[:-1], n=1, cutoff=0.82)
-    if close and isinstance(argument, list):
-        raise SpecError(
-            path,
-            f"unknown distribution {key!r}. Did you mean {close[0]!r}? "
-            "For a plain mapping, wrap it in {value: ...}.",
-        )
+def _botched_distribution(mapping: dict[str, Any]) -> str | None:
+    """What is wrong with a mapping that was probably meant as a distribution."""
+    for key in (key for key, argument in mapping.items() if isinstance(argument, list)):
+        if len(mapping) > 1 and key in KINDS[:-1]:
+            return f"{key} takes no other key."
+        if len(mapping) == 1 and (close := difflib.get_close_matches(key.lower(), KINDS[:-1], 1, 0.82)):
+            return f"unknown distribution {key!r}. Did you mean {close[0]!r}?"
+    return None
 
 
 def _parse_choice(argument: Any, path: KeyPath, name: KeyPath) -> Choice:
@@ -196,7 +189,7 @@ def distributions_in(tree: Any) -> Iterator[Distribution]:
 
 def escape_tree(value: Any, keep_nulls: bool = False) -> Any:
     """Write plain values so that reading them as a study file gives them back."""
-    if is_distribution(value):
+    if is_distribution(value) or (isinstance(value, dict) and _botched_distribution(value)):
         return {"value": value}
     if isinstance(value, dict):
         return {

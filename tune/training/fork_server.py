@@ -30,10 +30,12 @@ def _dying_with_worker(worker_pid: int) -> Iterator[None]:
     """For slow steps that cannot watch the pipe."""
     signal.signal(signal.SIGALRM, lambda *_: os.getppid() == worker_pid or os._exit(1))
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    gc.disable()  # a sixth of the time to import torch goes on collections that find nothing
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     gc.freeze()  # a child's collections would otherwise copy every page that it shares with us
+    gc.enable()
 
 
 def serve(control: Connection, worker_pid: int) -> None:
