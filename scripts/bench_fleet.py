@@ -114,6 +114,7 @@ def busy(url: str, workers: int, seconds: float, rounds: int) -> None:
     print(
         f"  in trials: {in_trials / alive:.1%} of the time from a worker's start to the end of its last trial"
     )
+    print(f"             {in_trials / (in_trials + sum(gaps)):.1%} from the start of its first trial")
     print(
         f"  median wait for the first trial {first:.2f} s, and between trials {statistics.median(gaps):.2f} s"
     )

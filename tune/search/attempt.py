@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
+from tune.search import pruning
 from tune.search.children import Child, Launcher
 from tune.search.heartbeat import Activity
 from tune.search.keeping import Keeper
@@ -209,14 +210,29 @@ class Attempt:
 
         def report() -> bool:
             self.db.optuna.set_trial_intermediate_value(self.run.trial_id, evaluated.number, cost)
-            study = self.place.optuna_study(self.study.name)
-            return prunable and self.place.pruner.prune(study, self.db.optuna.get_trial(self.run.trial_id))
+            return prunable and self._pruner_says_stop()
 
         if self._write(report):
             return Ended(
                 "pruned", f"behind other trials at evaluation {evaluated.number} of {evaluation.count}"
             )
         return None
+
+    def _pruner_says_stop(self) -> bool:
+        if not isinstance(self.place.pruner, pruning.CurvePruner):
+            study = self.place.optuna_study(self.study.name)
+            return self.place.pruner.prune(study, self.db.optuna.get_trial(self.run.trial_id))
+        # The same rule on one small query. Optuna would load every running trial whole, which swamps a fleet.
+        evaluation = self.settings.evaluation
+        steps = pruning.judged_steps(len(self.rewards), evaluation.count)
+        if not steps:
+            return False
+        unread = [math.nan] * (steps[0] - 1)
+        peers = runs.peer_costs(self.db, self.study, self.run, steps)
+        curve = [evaluation.metric.sign * reward for reward in self.rewards]
+        return pruning.should_prune(
+            curve, (unread + [-cost for cost in peer] for peer in peers), evaluation.count
+        )
 
     def _close(self, ended: Ended) -> None:
         evaluation = self.settings.evaluation

@@ -14,7 +14,7 @@ from tune.storage import runs, workers
 from tune.storage.database import MISSED_BEATS, Database, heartbeat_seconds
 
 log = logging.getLogger("tune")
-MAX_TICK_SECONDS = 1.0  # progress and `tune stop` travel with the beat, so it is never slower than this
+WATCHED_SECONDS = 1.0  # progress travels with the beat, so a worker that someone watches beats this often
 
 
 @dataclass
@@ -29,13 +29,14 @@ class Activity:
 
 
 class Heartbeat:
-    def __init__(self, db: Database, only_study: str | None) -> None:
+    def __init__(self, db: Database, only_study: str | None, watched: bool) -> None:
         self.db = db
         self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.activity: Activity | None = None
         self.refusals: dict[str, str] = {}
         self._only_study = only_study
         self._interval = heartbeat_seconds()
+        self._tick = min(self._interval, WATCHED_SECONDS) if watched else self._interval
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True, name="heartbeat")
 
@@ -67,7 +68,7 @@ class Heartbeat:
 
     def _keep_beating(self) -> None:
         connected_since = last_success = last_sweep = time.monotonic()
-        while not self._stopping.wait(min(self._interval, MAX_TICK_SECONDS)):
+        while not self._stopping.wait(self._tick):
             try:
                 self.beat()
                 now = time.monotonic()

@@ -44,7 +44,7 @@ def run_worker(
     def work(launcher: Launcher) -> None:
         try:
             with contextlib.suppress(DatabaseAway), patiently(lambda: Database(url), shutdown.is_set) as db:
-                Worker(db, launcher, study_name, shutdown, ignore_versions).run()
+                Worker(db, launcher, study_name, shutdown, ignore_versions, watched=managed).run()
                 if study_name and not managed and not shutdown.is_set():
                     _report_end(db, study_name)
             done.set_result(None)

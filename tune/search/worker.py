@@ -22,7 +22,7 @@ from tune.storage.studies import StoredStudy
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
-IDLE_SECONDS = (0.1, 1.0)  # the pause doubles from the first to the second while there is no work
+IDLE_SECONDS = (0.1, 2.0)  # the pause doubles from the first to the second while there is no work
 RECHECK_SECONDS = 120  # before a refused study is tried again, since what it lacked may have been installed
 
 
@@ -36,12 +36,13 @@ class Worker:
         study_name: str | None = None,
         shutdown: threading.Event | None = None,
         ignore_versions: bool = False,
+        watched: bool = False,
     ) -> None:
         self.db = db
         self.launcher = launcher
         self.study_name = study_name
         self.shutdown = shutdown or threading.Event()
-        self.heartbeat = Heartbeat(db, study_name)
+        self.heartbeat = Heartbeat(db, study_name, watched)
         self._ignore_versions = ignore_versions
         self._places: dict[int, Workplace] = {}
         self._refused_at: dict[int, float] = {}

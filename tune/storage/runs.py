@@ -187,3 +187,18 @@ def close_run(
             **values,
         )
     return outcome
+
+
+def peer_costs(db: Database, study: StoredStudy, run: Run, steps: range) -> list[list[float]]:
+    """The other trials' values at these steps, where they have them all. A failed trial runs again."""
+    trials, values = tables.optuna_trials.c, tables.optuna_intermediate_values.c
+    query = select(values.trial_id, values.intermediate_value).where(
+        (trials.trial_id == values.trial_id) & (trials.study_id == study.optuna_id),
+        (trials.trial_id != run.trial_id) & (trials.state != TrialState.FAIL.name),
+        values.step.between(steps[0], steps[-1]) & values.intermediate_value.is_not(None),
+    )
+    costs: dict[int, list[float]] = {}
+    with db.reading() as connection:
+        for trial_id, cost in connection.execute(query.order_by(values.step)):
+            costs.setdefault(trial_id, []).append(cost)
+    return [found for found in costs.values() if len(found) == len(steps)]

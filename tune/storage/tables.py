@@ -114,5 +114,8 @@ files = Table(
 
 # The tables of Optuna's that we query directly.
 optuna_studies = table("studies", column("study_id"), column("study_name"))
-optuna_trials = table("trials", column("trial_id"), column("state"))
+optuna_trials = table("trials", column("trial_id"), column("study_id"), column("state"))
+optuna_intermediate_values = table(
+    "trial_intermediate_values", column("trial_id"), column("step"), column("intermediate_value")
+)
 optuna_trial_system_attributes = table("trial_system_attributes", column("trial_id"), column("key"))
