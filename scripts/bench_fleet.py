@@ -189,7 +189,7 @@ def scaling(postgres: Postgres, trials: int) -> None:
     for workers in (1, 2):
         url = postgres.new_database()
         fixed = ["params={n_steps: 128, batch_size: 128, n_epochs: 10, policy_kwargs: {net_arch: [64, 64]}}"]
-        tune.start(
+        study = tune.start(
             "ppo",
             storage=url,
             workers=workers,
@@ -197,6 +197,11 @@ def scaling(postgres: Postgres, trials: int) -> None:
             overrides=[*fixed, "sampler=random", "pruner=none", "confirm=false"],
         )
         rates.append(60 / seconds_per_trial(postgres, url))
+        # The trials are the same, so more CPU time means that the cores slow each other down.
+        cpu_seconds = statistics.fmean(trial.cpu_seconds or 0 for trial in study.trials())
+        print(
+            f"{workers} at once: a trial takes {cpu_seconds:.2f} s of CPU and {60 * workers / rates[-1]:.2f} s in all"
+        )
     print(
         f"trials a minute: {rates[0]:.1f} on one worker, {rates[1]:.1f} on two, {rates[1] / rates[0]:.2f} times"
     )
