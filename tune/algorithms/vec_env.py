@@ -181,10 +181,7 @@ class FastVecNormalize(VecNormalize):
         return result
 
     def save(self, save_path: str | Path) -> None:
-        """Write a pickle of a stock VecNormalize, which loads without this package."""
-        stock = VecNormalize.__new__(VecNormalize)
-        stock.__dict__.update(self.__dict__)
-        Path(save_path).write_bytes(pickle.dumps(stock))
+        Path(save_path).write_bytes(stock_pickle(self))
 
     @staticmethod
     def load(load_path: str | Path, venv: VecEnv) -> "FastVecNormalize":
@@ -193,3 +190,10 @@ class FastVecNormalize(VecNormalize):
         fast.__setstate__(VecNormalize.load(str(load_path), venv).__getstate__())
         fast.set_venv(venv)
         return fast
+
+
+def stock_pickle(normalizer: VecNormalize) -> bytes:
+    """Pickle it as SB3's own class, which loads without this package."""
+    stock = VecNormalize.__new__(VecNormalize)
+    stock.__dict__.update(normalizer.__dict__)
+    return pickle.dumps(stock)

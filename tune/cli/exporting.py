@@ -62,8 +62,7 @@ def _export_to_zoo(study: "Study", trial: int | None, output: Path | None) -> No
     from tune.spec.zoo.exporting import zoo_yaml
 
     chosen, workdir = choose_export(study._db, study._stored(), trial), _unpack_files(study)
-    # The last comment says whether `tune train` repeats the run, and it cannot read this file.
-    text = zoo_yaml(chosen.config, chosen.comments[:-1], output, workdir)
+    text = zoo_yaml(chosen.config, chosen.facts, output, workdir)
     if workdir:
         say(f"The study's files are in {workdir}, where Zoo has to run.")
     if output:

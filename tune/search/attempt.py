@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from tune.search import pruning
 from tune.search.children import Child, Launcher
 from tune.search.heartbeat import Activity
 from tune.search.keeping import Keeper
@@ -23,7 +22,7 @@ from tune.spec.schema import Config
 from tune.spec.scores import as_cost, cost_of, reaches_target
 from tune.spec.seeds import training_seed
 from tune.spec.space import read_config
-from tune.storage import artifacts, runs
+from tune.storage import artifacts, runs, trial_rows
 from tune.storage.outages import patiently
 from tune.storage.studies import StoredStudy
 
@@ -87,7 +86,7 @@ class Attempt:
             None if run.retry_of is None else patiently(lambda: artifacts.load(self.db, run, "checkpoint"))
         )
         if checkpoint:
-            self._write(lambda: runs.set_attributes(self.db, run, {"resumed": True}))
+            self._write(lambda: trial_rows.set_attributes(self.db, run.trial_id, {"resumed": True}))
         keep, folder = self.settings.keep, f"{run.phase}_{run.number}"
         return TrainJob(
             self.config,
@@ -102,30 +101,21 @@ class Attempt:
 
     def _draw(self) -> tuple[dict[str, Any], Config]:
         slot, queue = self.run.slot, self.study.queue
-        with self.db.reading():
-            try:
-                trials = self.place.optuna_study(self.study.name).get_trials(deepcopy=False)
-                enqueued = self.db.optuna.get_trial_system_attrs(self.run.trial_id).get("fixed_params", {})
-            except KeyError as error:  # the study has just been deleted
-                raise _CalledOff from error
+        trials = self.place.history.trials()
+        enqueued = self.place.history.running_trial(self.run, []).system_attrs.get("fixed_params", {})
         seed = training_seed(self.settings.seed, "search", slot, self.settings.evaluation)
         fixed = self.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
         return self.place.drawer.draw(trials, slot, fixed, seed)
 
     def _store_draw(self, params: dict[str, Any]) -> None:
-        run, storage = self.run, self.db.optuna
-        stored = storage.get_trial_params(run.trial_id)
-        for name, value in params.items():
-            if name not in stored:
-                distribution = stored_distribution(self.study.space.distributions[name])
-                storage.set_trial_param(
-                    run.trial_id, name, distribution.to_internal_repr(value), distribution
-                )
+        run, known = self.run, self.study.space.distributions
+        described = {name: (stored_distribution(known[name]), value) for name, value in params.items()}
+        trial_rows.set_params(self.db, run.trial_id, described)
         runs.update_run(self.db, run, params=params, config=to_document(self.config))
         attributes = {"seed": self.config.seed, "worker": run.worker_id, "retry_of": run.retry_of}
         if run.phase != "search":
             attributes |= {"phase": run.phase, "of_trial": run.subject}
-        runs.set_attributes(self.db, run, attributes)
+        trial_rows.set_attributes(self.db, run.trial_id, attributes)
 
     def _follow(self, child: Child) -> Ended:
         """Relay the child's messages until it ends, or until there is a reason to end it."""
@@ -174,7 +164,7 @@ class Attempt:
                     "engine_reason": message.engine_reason,
                     "adjustments": message.adjustments or None,
                 }
-                self._write(lambda: runs.set_attributes(self.db, self.run, attributes))
+                self._write(lambda: trial_rows.set_attributes(self.db, self.run.trial_id, attributes))
             case Progress():
                 self._note_progress(message.timesteps)
             case Evaluated():
@@ -202,37 +192,21 @@ class Attempt:
             self.attributes.setdefault("metrics", {}).setdefault(name, []).append(
                 value if math.isfinite(value) else None
             )
-        cost = as_cost(evaluated.reward, evaluation)
+        costs = [as_cost(reward, evaluation) for reward in self.rewards]
         # Once training is over there is nothing to save, however many marks this evaluation stands for.
         over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
         over = over or reaches_target(evaluated.reward, self.config)
         prunable = self.run.phase == "search" and not over and not evaluated.replayed
 
         def report() -> bool:
-            self.db.optuna.set_trial_intermediate_value(self.run.trial_id, evaluated.number, cost)
-            return prunable and self._pruner_says_stop()
+            trial_rows.set_intermediate_value(self.db, self.run.trial_id, evaluated.number, costs[-1])
+            return prunable and self.place.should_prune(self.run, costs)
 
         if self._write(report):
             return Ended(
                 "pruned", f"behind other trials at evaluation {evaluated.number} of {evaluation.count}"
             )
         return None
-
-    def _pruner_says_stop(self) -> bool:
-        if not isinstance(self.place.pruner, pruning.CurvePruner):
-            study = self.place.optuna_study(self.study.name)
-            return self.place.pruner.prune(study, self.db.optuna.get_trial(self.run.trial_id))
-        # The same rule on one small query. Optuna would load every running trial whole, which swamps a fleet.
-        evaluation = self.settings.evaluation
-        steps = pruning.judged_steps(len(self.rewards), evaluation.count)
-        if not steps:
-            return False
-        unread = [math.nan] * (steps[0] - 1)
-        peers = runs.peer_costs(self.db, self.study, self.run, steps)
-        curve = [evaluation.metric.sign * reward for reward in self.rewards]
-        return pruning.should_prune(
-            curve, (unread + [-cost for cost in peer] for peer in peers), evaluation.count
-        )
 
     def _close(self, ended: Ended) -> None:
         evaluation = self.settings.evaluation

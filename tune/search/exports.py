@@ -23,7 +23,21 @@ class Export:
     run: Run
     config: Config
     description: str  # which trial this is, and why
-    comments: list[str]
+    facts: list[str]  # where it comes from and what it scored
+    resumed: bool
+
+    @property
+    def comments(self) -> list[str]:
+        """For a file that `tune train` reads."""
+        if self.resumed:
+            return [
+                *self.facts,
+                "This run resumed from a checkpoint, so training it again gives other rewards.",
+            ]
+        return [
+            *self.facts,
+            "`tune train` on this file gives the same rewards, on the same machine and versions.",
+        ]
 
 
 def choose_export(db: Database, study: StoredStudy, trial: int | None = None) -> Export:
@@ -58,22 +72,18 @@ def _export_of(db: Database, study: StoredStudy, run: Run, role: str, verdict: l
     if "config" not in attributes:
         raise InputError(f"The {run.label} of {study.name} has no config yet.")
     config, evaluation = read_config(attributes["config"]), study.space.settings.evaluation
-    comments = [f"Study: {study.name}", f"{run.label.capitalize()}{role}"]
+    facts = [f"Study: {study.name}", f"{run.label.capitalize()}{role}"]
     if run.cost is None:
-        comments.append(f"Outcome: {run.outcome or 'still running'}. {run.reason or ''}")
+        facts.append(f"Outcome: {run.outcome or 'still running'}. {run.reason or ''}")
     else:
         score = f"{evaluation.score} {evaluation.metric.name}".capitalize()
-        comments.append(f"{score}: {as_reward(run.cost, evaluation)} (cost {run.cost})")
-    comments += [
+        facts.append(f"{score}: {as_reward(run.cost, evaluation)} (cost {run.cost})")
+    facts += [
         f"Seed: {config.seed}",
         *verdict,
         versions_comment(attributes.get("versions", study.versions)),
     ]
-    if attributes.get("resumed"):
-        comments.append("This run resumed from a checkpoint, so training it again gives other rewards.")
-    else:
-        comments.append("`tune train` on this file gives the same rewards, on the same machine and versions.")
-    return Export(run, config, run.label + role, comments)
+    return Export(run, config, run.label + role, facts, attributes.get("resumed", False))
 
 
 def write_agent(db: Database, study: StoredStudy, export: Export, folder: Path) -> Export:

@@ -34,7 +34,7 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     if not _is_checkpoint(step, count):
         return False
     # The best of the last stage forgives one bad evaluation, but not a lasting collapse.
-    start = judged_steps(step, count)[0] - 1
+    start = step - math.ceil(count / STAGES)
     level = max(curve[start:])
     leads = [max(other[start:step]) - level for other in others if len(other) >= step]
     ahead = sum(lead > 0 for lead in leads)
@@ -44,11 +44,6 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     # Where few configs learn at all, the median stays at the floor and only the mean shows them.
     below_mean = math.fsum(leads) > 0
     return below_median or (below_mean and step / count > SLOW_START)
-
-
-def judged_steps(step: int, count: int) -> range:
-    """The evaluations, from 1, that `should_prune` looks at after this one. None between the checkpoints."""
-    return range(step - math.ceil(count / STAGES) + 1, step + 1) if _is_checkpoint(step, count) else range(0)
 
 
 class CurvePruner(BasePruner):

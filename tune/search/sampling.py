@@ -7,7 +7,7 @@ trials on the scales that suit it, 1 - gamma and log2(n_steps), in memory. So dr
 import copy
 import math
 import warnings
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
@@ -16,6 +16,7 @@ from optuna.samplers import BaseSampler, GPSampler, QMCSampler, RandomSampler, T
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from tune.search.options import with_options
+from tune.search.study_view import study_view
 from tune.spec.distributions import INTEGER_KINDS, Choice, Distribution
 from tune.spec.schema import Config
 from tune.spec.seeds import derived_seed
@@ -68,22 +69,6 @@ def _typed(distribution: Distribution, value: Any) -> Any:
     return int(value) if distribution.kind in INTEGER_KINDS else float(value)
 
 
-class _History(optuna.storages.InMemoryStorage):
-    """Shows a sampler a given list of trials, without copying them."""
-
-    def __init__(self, trials: list[FrozenTrial]) -> None:
-        super().__init__()
-        self.shown = trials
-
-    def get_all_trials(
-        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
-    ) -> list[FrozenTrial]:
-        return [trial for trial in self.shown if states is None or trial.state in states]
-
-    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        """Samplers leave notes on parameters not yet stored. Ours are all stored at once, so none is kept."""
-
-
 class _SlotQMCSampler(QMCSampler):
     """Takes the point of its slot. Optuna's own counter hands one point to several workers."""
 
@@ -127,8 +112,9 @@ class Drawer:
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler = self._make_sampler(slot)
             # A trial that has drawn nothing yet would shrink the space that the sampler models jointly.
-            history = _History([self._translated(past) for past in trials if past.params])
-            study = optuna.create_study(storage=history, sampler=sampler)
+            history = [self._translated(past) for past in trials if past.params]
+            # Samplers leave notes on parameters not yet stored. Ours are stored at once, so none is kept.
+            study = study_view(lambda: history, sampler=sampler)
             joint = sampler.sample_relative(study, trial, sampler.infer_relative_search_space(study, trial))
 
             def pick(distribution: Distribution) -> Any:

@@ -3,34 +3,34 @@
 import tempfile
 from pathlib import Path
 
-import optuna
-
 from tune.search.options import make_pruner
 from tune.search.sampling import Drawer
+from tune.search.study_view import study_view
 from tune.spec.errors import TuneError
 from tune.storage.database import Database
+from tune.storage.history import TrialHistory
+from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy, stored_bundle
 
 
 class Workplace:
-    """The study's unpacked files and its cached Optuna trials, which take seconds to load afresh."""
+    """The study's unpacked files, its trials so far, and its sampler and pruner."""
 
     def __init__(self, db: Database, study: StoredStudy) -> None:
         self.db = db
         self.drawer = Drawer(study.space)
-        self.pruner = make_pruner(study.space.settings)
-        self._optuna_studies: dict[str, optuna.Study] = {}
+        self.history = TrialHistory(db, study.optuna_id)
+        self._pruner = make_pruner(study.space.settings)
+        # Hyperband assigns brackets by the study's name, and records each rung on the trial.
+        self._view = study_view(self.history.trials, study.name, keep_note=db.optuna.set_trial_system_attr)
         try:
             self._folder = tempfile.TemporaryDirectory(prefix="tune-files-")
             self.workdir = stored_bundle(db, study).workdir_under(Path(self._folder.name))
         except OSError as error:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
 
-    def optuna_study(self, name: str) -> optuna.Study:
-        if name not in self._optuna_studies:
-            with self.db.reading():
-                self._optuna_studies[name] = optuna.load_study(study_name=name, storage=self.db.optuna)
-        return self._optuna_studies[name]
+    def should_prune(self, run: Run, costs: list[float]) -> bool:
+        return self._pruner.prune(self._view, self.history.running_trial(run, costs))
 
     def close(self) -> None:
         self._folder.cleanup()

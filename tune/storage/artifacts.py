@@ -101,7 +101,7 @@ def _content(db: Database, *conditions: ColumnElement[bool]) -> bytes | None:
 
 
 def _remove(db: Database, *conditions: ColumnElement[bool]) -> None:
-    attributes = tables.optuna_trial_system_attributes
+    attributes = tables.optuna_system_attributes
     with db.transaction() as connection:
         removal = tables.artifacts.delete().where(*conditions).returning(column.id, column.run_id)
         for artifact_id, run_id in connection.execute(removal).all():

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from optuna.trial import TrialState
 from sqlalchemy import ColumnElement, func, select
 
-from tune.storage import tables
+from tune.storage import tables, trial_rows
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
 
@@ -153,12 +153,6 @@ def trial_is_running(db: Database, run: Run) -> bool:
     return state == TrialState.RUNNING.name
 
 
-def set_attributes(db: Database, run: Run, attributes: dict[str, Any]) -> None:
-    for key, value in attributes.items():
-        if value is not None:
-            db.optuna.set_trial_user_attr(run.trial_id, key, value)
-
-
 def close_run(
     db: Database, run: Run, outcome: str, reason: str | None, attributes: dict[str, Any], **values: Any
 ) -> str | None:
@@ -172,7 +166,7 @@ def close_run(
             standing: str | None = connection.scalar(select(column.outcome).where(column.id == run.id))
             return standing
         if trial_is_running(db, run):
-            set_attributes(db, run, attributes | {"outcome": outcome, "reason": reason})
+            trial_rows.set_attributes(db, run.trial_id, attributes | {"outcome": outcome, "reason": reason})
             cost = [values["cost"]] if outcome == "completed" else None
             db.optuna.set_trial_state_values(run.trial_id, OPTUNA_STATES[outcome], cost)
         else:
@@ -187,18 +181,3 @@ def close_run(
             **values,
         )
     return outcome
-
-
-def peer_costs(db: Database, study: StoredStudy, run: Run, steps: range) -> list[list[float]]:
-    """The other trials' values at these steps, where they have them all. A failed trial runs again."""
-    trials, values = tables.optuna_trials.c, tables.optuna_intermediate_values.c
-    query = select(values.trial_id, values.intermediate_value).where(
-        (trials.trial_id == values.trial_id) & (trials.study_id == study.optuna_id),
-        (trials.trial_id != run.trial_id) & (trials.state != TrialState.FAIL.name),
-        values.step.between(steps[0], steps[-1]) & values.intermediate_value.is_not(None),
-    )
-    costs: dict[int, list[float]] = {}
-    with db.reading() as connection:
-        for trial_id, cost in connection.execute(query.order_by(values.step)):
-            costs.setdefault(trial_id, []).append(cost)
-    return [found for found in costs.values() if len(found) == len(steps)]

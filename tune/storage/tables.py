@@ -12,6 +12,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    TableClause,
     Text,
     column,
     table,
@@ -112,10 +113,18 @@ files = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
+
+def _of_trials(name: str, *columns: str) -> TableClause:
+    return table(name, column("trial_id"), *map(column, columns))
+
+
 # The tables of Optuna's that we query directly.
 optuna_studies = table("studies", column("study_id"), column("study_name"))
-optuna_trials = table("trials", column("trial_id"), column("study_id"), column("state"))
-optuna_intermediate_values = table(
-    "trial_intermediate_values", column("trial_id"), column("step"), column("intermediate_value")
+optuna_trials = _of_trials("trials", "study_id", "number", "state")
+optuna_params = _of_trials("trial_params", "param_name", "param_value", "distribution_json")
+optuna_values = _of_trials("trial_values", "value", "value_type")
+optuna_intermediate_values = _of_trials(
+    "trial_intermediate_values", "step", "intermediate_value", "intermediate_value_type"
 )
-optuna_trial_system_attributes = table("trial_system_attributes", column("trial_id"), column("key"))
+optuna_user_attributes = _of_trials("trial_user_attributes", "key", "value_json")
+optuna_system_attributes = _of_trials("trial_system_attributes", "key", "value_json")

@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tune.algorithms.schedules import Schedule
+from tune.algorithms.vec_env import stock_pickle
 from tune.spec.errors import SpecError
 from tune.spec.run_folder import Files, agent_paths
 from tune.spec.schema import Config
@@ -38,9 +39,7 @@ def save_agent(model: BaseAlgorithm, config: Config, model_name: str, statistics
         model.save(buffer)
     files = {model_name: buffer.getvalue()}
     if (normalizer := model.get_vec_normalize_env()) is not None:
-        stock = VecNormalize.__new__(VecNormalize)
-        stock.__dict__.update(normalizer.__dict__)
-        files[statistics_name] = pickle.dumps(stock)
+        files[statistics_name] = stock_pickle(normalizer)
     return files
 
 

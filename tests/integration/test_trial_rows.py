@@ -1,0 +1,74 @@
+"""Our direct reads and writes of Optuna's tables, against Optuna's own."""
+
+import math
+
+import optuna
+import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from tune.storage import trial_rows
+from tune.storage.connecting import open_database
+from tune.storage.history import TrialHistory
+
+PARAMS = {
+    "rate": (FloatDistribution(1e-5, 1.0, log=True), 0.00123456789012345),
+    "steps": (IntDistribution(16, 2048, log=True), 256),
+    "it's: 100%": (CategoricalDistribution([None, True, "wide", 0.5]), "wide"),
+}
+
+
+@pytest.fixture
+def db(any_url):
+    with open_database(any_url, create=True) as opened:
+        yield opened
+
+
+def seen(trials):
+    """As text, so that NaN equals NaN."""
+    return [
+        (
+            (trial._trial_id, trial.number, trial.state, trial.value),
+            (trial.params, trial.distributions, trial.system_attrs),
+            repr(sorted(trial.intermediate_values.items())),
+        )
+        for trial in trials
+    ]
+
+
+def test_the_history_follows_a_study_as_optuna_reads_it(db):
+    other, study = (optuna.create_study(storage=db.optuna) for _ in range(2))
+    history = TrialHistory(db, study._study_id)
+    space = {name: distribution for name, (distribution, _) in PARAMS.items()}
+    trials = []
+    changes = [
+        lambda: None,
+        lambda: trials.extend(study.ask(space) for _ in range(4)),
+        lambda: other.ask(space),
+        lambda: [trials[0].report(value, step) for step, value in enumerate([1.5, math.nan, -math.inf])],
+        lambda: study.tell(trials[3], math.inf),
+        lambda: study.enqueue_trial({"steps": 32}),
+        lambda: trials[1].suggest_float("late", 0, 1),
+        lambda: study.tell(trials[0], state=TrialState.PRUNED),
+        lambda: study.tell(trials[2], state=TrialState.FAIL),
+        lambda: study.tell(study.ask(space), -0.1),
+        lambda: study.tell(trials[1], 3.0),
+    ]
+    for change in changes:
+        change()
+        assert seen(history.trials()) == seen(db.optuna.get_all_trials(study._study_id))
+    assert [trial.value for trial in history.trials()] == [-math.inf, 3.0, None, math.inf, -0.1]
+
+
+def test_optuna_reads_what_we_write_and_a_repeated_write_replaces_it(db):
+    study = optuna.create_study(storage=db.optuna)
+    trial_id = study.ask()._trial_id
+    for cost, note in ((1.0, "first"), (-0.1234567890123456, {"text": "it's: 100%"})):
+        trial_rows.set_params(db, trial_id, PARAMS)
+        trial_rows.set_intermediate_value(db, trial_id, 1, cost)
+        trial_rows.set_attributes(db, trial_id, {"note": note, "kept": 7 if cost > 0 else None})
+    trial_rows.set_params(db, trial_id, {})
+    trial = db.optuna.get_trial(trial_id)
+    assert {name: (trial.distributions[name], value) for name, value in trial.params.items()} == PARAMS
+    assert trial.intermediate_values == {1: cost}
+    assert trial.user_attrs == {"note": note, "kept": 7}

@@ -1,0 +1,95 @@
+"""Read a study's trials as samplers and pruners need them.
+
+Optuna's own reader builds an object for every row and parses every distribution again. With dozens of
+trials running, that takes a worker longer than all its other work on the database.
+"""
+
+import functools
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from optuna.distributions import json_to_distribution
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import ColumnElement, Connection, TableClause, select
+
+from tune.storage import tables
+from tune.storage.database import Database
+from tune.storage.runs import Run
+
+_NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
+_distribution = functools.lru_cache(maxsize=4096)(json_to_distribution)
+column = tables.optuna_trials.c
+
+
+class TrialHistory:
+    """The trials have no user attributes and no times. A finished one cannot change, so it is read once."""
+
+    def __init__(self, db: Database, optuna_id: int) -> None:
+        self.db = db
+        self._in_study = column.study_id == optuna_id
+        self._known: dict[int, FrozenTrial] = {}
+        self._unfinished: list[int] = []
+
+    def trials(self) -> list[FrozenTrial]:
+        """In order of number. Optuna creates trials under a lock, so none appears below the newest id."""
+        newest = next(reversed(self._known), -1)
+        changed = self._read((column.trial_id > newest) | column.trial_id.in_(self._unfinished))
+        self._known |= changed
+        self._unfinished = [key for key, trial in changed.items() if not trial.state.is_finished()]
+        return list(self._known.values())
+
+    def running_trial(self, run: Run, costs: list[float]) -> FrozenTrial:
+        """Enough of a worker's own trial to judge it: its values so far, and the pruner's notes on it."""
+        trial, notes = _bare_trial(run.trial_id, run.number, "RUNNING"), tables.optuna_system_attributes.c
+        trial.intermediate_values = dict(enumerate(costs, 1))
+        with self.db.reading() as connection:
+            rows = connection.execute(
+                select(notes.key, notes.value_json).where(notes.trial_id == run.trial_id)
+            )
+            trial.system_attrs = {key: json.loads(text) for key, text in rows}
+        return trial
+
+    def _read(self, condition: ColumnElement[bool]) -> dict[int, FrozenTrial]:
+        chosen = self._in_study & condition
+        with self.db.reading() as connection:
+            # States first: whatever is then read about a finished trial is complete.
+            heads = connection.execute(
+                select(column.trial_id, column.number, column.state).where(chosen).order_by(column.trial_id)
+            )
+            found = {trial_id: _bare_trial(trial_id, number, state) for trial_id, number, state in heads}
+            if found:
+                _fill_in(found, connection, chosen & (column.trial_id <= max(found)))
+        return found
+
+
+def _bare_trial(trial_id: int, number: int, state: str) -> FrozenTrial:
+    return FrozenTrial(
+        number=number,
+        state=TrialState[state],
+        value=None,
+        datetime_start=None,
+        datetime_complete=None,
+        params={},
+        distributions={},
+        user_attrs={},
+        system_attrs={},
+        intermediate_values={},
+        trial_id=trial_id,
+    )
+
+
+def _fill_in(trials: dict[int, FrozenTrial], connection: Connection, chosen: ColumnElement[bool]) -> None:
+    def rows(table: TableClause) -> Iterable[Any]:
+        return connection.execute(select(table).where(table.c.trial_id == column.trial_id, chosen))
+
+    for trial_id, name, value, described in rows(tables.optuna_params):
+        distribution = trials[trial_id].distributions[name] = _distribution(described)
+        trials[trial_id].params[name] = distribution.to_external_repr(value)
+    for trial_id, value, kind in rows(tables.optuna_values):
+        trials[trial_id].value = _NOT_FINITE.get(kind, value)
+    for trial_id, step, value, kind in rows(tables.optuna_intermediate_values):
+        trials[trial_id].intermediate_values[step] = _NOT_FINITE.get(kind, value)
+    for trial_id, key, text in rows(tables.optuna_system_attributes):
+        trials[trial_id].system_attrs[key] = json.loads(text)
