@@ -5,7 +5,7 @@
 busy:     the share of their time that 64 workers spend in trials, with a sleeping stand-in for training
 growth:   the time between two trials, a worker's memory and `status`, as that study grows to 5,000 trials
 overhead: the time of a real trial that hardly trains, and the memory of a worker with its processes
-scaling:  trials per minute of one and of two real workers; it needs two idle cores
+scaling:  trials per minute of one and of two real workers, and of bare training; it needs two idle cores
 """
 
 import argparse
@@ -18,7 +18,8 @@ import statistics
 import sys
 import time
 import timeit
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -28,10 +29,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before 
 
 import tune
 from tests.support.postgres import Postgres
+from tune.search.children import ForkServer
 from tune.search.submission import submit
 from tune.search.worker import Worker
 from tune.spec.loading import load_study
-from tune.spec.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved
+from tune.spec.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
+from tune.spec.schema import Config
+from tune.spec.space import read_config
 from tune.storage.connecting import open_database
 
 SIZES = (500, 1000, 2000, 5000)
@@ -184,27 +188,42 @@ def overhead(postgres: Postgres, trials: int) -> None:
 
 
 def scaling(postgres: Postgres, trials: int) -> None:
-    """The same trials on one worker and on two."""
-    rates = []
-    for workers in (1, 2):
+    """The same trials on one worker and on two, each beside training with no worker and no database.
+
+    A shared host changes speed by the minute, so the order is one, two, two, one.
+    """
+    fixed = "params={n_steps: 128, batch_size: 128, n_epochs: 10, policy_kwargs: {net_arch: [64, 64]}}"
+    overrides = [fixed, "sampler=random", "pruner=none", "confirm=false"]
+    fleet, bare = {1: 0.0, 2: 0.0}, {1: 0.0, 2: 0.0}
+    for workers in (1, 2, 2, 1):
         url = postgres.new_database()
-        fixed = ["params={n_steps: 128, batch_size: 128, n_epochs: 10, policy_kwargs: {net_arch: [64, 64]}}"]
-        study = tune.start(
-            "ppo",
-            storage=url,
-            workers=workers,
-            trials=trials,
-            overrides=[*fixed, "sampler=random", "pruner=none", "confirm=false"],
-        )
-        rates.append(60 / seconds_per_trial(postgres, url))
-        # The trials are the same, so more CPU time means that the cores slow each other down.
-        cpu_seconds = statistics.fmean(trial.cpu_seconds or 0 for trial in study.trials())
-        print(
-            f"{workers} at once: a trial takes {cpu_seconds:.2f} s of CPU and {60 * workers / rates[-1]:.2f} s in all"
-        )
+        study = tune.start("ppo", storage=url, workers=workers, trials=trials, overrides=overrides)
+        in_fleet = seconds_per_trial(postgres, url)
+        alone = seconds_per_bare_run([read_config(trial.config or {}) for trial in study.trials()], workers)
+        print(f"{workers} at once: a trial every {in_fleet:.2f} s, and a bare run every {alone:.2f} s")
+        fleet[workers] += in_fleet
+        bare[workers] += alone
+    print(f"two workers finish {fleet[1] / fleet[2]:.2f} times the trials of one")
     print(
-        f"trials a minute: {rates[0]:.1f} on one worker, {rates[1]:.1f} on two, {rates[1] / rates[0]:.2f} times"
+        f"two bare processes finish {bare[1] / bare[2]:.2f} times the runs of one, which is this machine's limit"
     )
+
+
+def seconds_per_bare_run(configs: list[Config], processes: int) -> float:
+    def run(server: ForkServer, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            child = server.launch(job)
+            while not isinstance(child.receive(60), Ended):
+                pass
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(processes) as pool:
+        servers = [stack.enter_context(contextlib.closing(ForkServer())) for _ in range(processes)]
+        list(
+            pool.map(run, servers, itertools.repeat([CheckJob(configs[0], Path.cwd(), True)]))
+        )  # loads torch
+        began, waiting = time.monotonic(), iter([TrainJob(config, Path.cwd()) for config in configs])
+        list(pool.map(run, servers, itertools.repeat(waiting)))
+        return (time.monotonic() - began) / len(configs)
 
 
 def main() -> None:
