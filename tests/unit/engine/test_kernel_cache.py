@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tune.algorithms.compiled import warm_up
 from tune.algorithms.compiled.kernels import cache, jit
@@ -45,9 +46,11 @@ def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_notice
             subprocess.Popen(command, cwd=install, env=environment, stdout=subprocess.PIPE, text=True)
             for _ in range(count)
         ]
-        return sorted(worker.communicate()[0].strip() for worker in workers)
+        return sorted(worker.communicate(timeout=120)[0].strip() for worker in workers)
 
     assert run_workers(3) == ["42 compiled", "42 loaded", "42 loaded"]
+    with FileLock(next(tmp_path.glob("cache/*/*/")) / "lock"):  # a warm start waits for nobody
+        assert run_workers(1) == ["42 loaded"]
     (kernels / "inner.py").write_text(INNER.replace("2", "3"))
     assert run_workers(1) == ["63 compiled"]
     assert set(install.rglob("*")) == files, "a read-only install would have failed"

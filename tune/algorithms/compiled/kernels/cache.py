@@ -5,11 +5,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numba
 from filelock import FileLock
+from llvmlite import binding as llvm
 
 
 def _fingerprint() -> str:
@@ -50,16 +51,20 @@ def cache_folder() -> Path | None:
 
 
 @contextmanager
-def locked_cache() -> Iterator[bool]:
-    """Point numba at our cache, and yield whether there is one.
+def kernel_cache(names: list[str]) -> Iterator[bool]:
+    """Point numba at our cache while these kernels are made ready, and yield whether there is one.
 
     Of the workers that start together one compiles, and the others wait and then load its work.
+    After that no lock is taken, or the many workers of one machine would load in single file.
     """
     folder = cache_folder()
     if folder is None:
         yield False
         return
-    with FileLock(folder / "lock"):
+    # Numba keeps a copy for each kind of CPU, and a cluster's machines may share one home folder.
+    wanted = f"{names} {llvm.get_host_cpu_name()} {llvm.get_host_cpu_features().flatten()}"
+    ready = folder / f"ready-{hashlib.sha256(wanted.encode()).hexdigest()[:16]}"
+    with nullcontext() if ready.exists() else FileLock(folder / "lock"):
         settings = vars(numba.config)
         previous = settings["CACHE_DIR"]
         # Compiling makes numba read its settings again if the environment has changed. Get that done first.
@@ -69,3 +74,5 @@ def locked_cache() -> Iterator[bool]:
             yield True
         finally:
             settings["CACHE_DIR"] = previous
+    with suppress(OSError):  # a full disk
+        ready.touch()

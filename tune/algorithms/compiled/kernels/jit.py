@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba import extending, types
 
-from tune.algorithms.compiled.kernels.cache import locked_cache
+from tune.algorithms.compiled.kernels.cache import kernel_cache
 
 Vector = Annotated[np.ndarray, types.float32[::1]]
 Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
@@ -77,7 +77,8 @@ def load_kernels(module: str = "") -> None:
     wanted = [dispatcher for dispatcher in _not_loaded if dispatcher.py_func.__module__.startswith(module)]
     if not wanted:
         return
-    with _no_blas_threads(), locked_cache() as usable:
+    names = [dispatcher.py_func.__name__ for dispatcher in wanted]
+    with _no_blas_threads(), kernel_cache(names) as usable:
         # In the order of declaration, so a kernel is ready before those that call it.
         for dispatcher in wanted:
             if usable:
