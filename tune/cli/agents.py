@@ -12,6 +12,7 @@ import typer
 from tune.cli.options import AsJson, Overrides
 from tune.cli.output import say, show, show_json, table
 from tune.spec.errors import InputError, missing_extra
+from tune.spec.machine import loading_libraries
 from tune.spec.text import inert, printable
 
 if TYPE_CHECKING:
@@ -56,8 +57,9 @@ def evaluate(
     if trajectories:
         trajectories = _output_path(trajectories, ".npz")
     _require_run_folders(sources)
-    from tune.training.isolation import with_agent
-    from tune.training.scoring import score_agent
+    with loading_libraries():
+        from tune.training.isolation import with_agent
+        from tune.training.scoring import score_agent
 
     scores = []
     for source in sources:
@@ -129,8 +131,9 @@ def record(
         raise missing_extra("tune record", "video")
     _require_run_folders([source])
     output = _output_path(output or _beside_model(source, ".mp4"), ".mp4", ".gif")
-    from tune.training.isolation import with_agent
-    from tune.training.video import record_video
+    with loading_libraries():
+        from tune.training.isolation import with_agent
+        from tune.training.video import record_video
 
     film = with_agent(source, overrides or [], lambda agent: record_video(agent, output, episodes, seed))
     show(
@@ -150,8 +153,9 @@ def onnx(
         raise missing_extra("tune onnx", "onnx")
     _require_run_folders([source])
     output = _output_path(output or _beside_model(source, ".onnx"), ".onnx")
-    from tune.training.isolation import with_agent
-    from tune.training.onnx_export import export_onnx
+    with loading_libraries():
+        from tune.training.isolation import with_agent
+        from tune.training.onnx_export import export_onnx
 
     signature = with_agent(source, [], lambda agent: export_onnx(agent, output))
     show(f"Wrote {output}.\n")

@@ -1,5 +1,7 @@
 """The list of commands, and what all of them share: logging, errors and exit codes."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -56,6 +58,7 @@ def main() -> None:
     configure_logging(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
     os.environ.update(single_threaded())  # before numpy and torch load
+    atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes up to a second
     try:
         app(arguments, prog_name="tune")
     except KeyboardInterrupt:

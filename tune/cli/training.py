@@ -98,11 +98,13 @@ def _train(
 ) -> tuple[dict[Path, "Ended"], int | None]:
     """How each run ended, and the signal that stopped them, if one did."""
     from tune.cli.training_progress import following_runs
-    from tune.spec.machine import usable_cores
+    from tune.spec.machine import loading_libraries, usable_cores
     from tune.spec.messages import Ended
     from tune.spec.run_folder import read_summary, write_atomically
     from tune.training.folder_plan import CURVE
-    from tune.training.parallel_runs import ParallelRuns
+
+    with loading_libraries():
+        from tune.training.parallel_runs import ParallelRuns
 
     unfinished = [plan for plan in plans if not read_summary(plan.folder).get("finished")]
     for plan in plans:

@@ -1,8 +1,11 @@
 """What this machine offers: cores, thread settings and library versions."""
 
+import contextlib
 import functools
+import gc
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -12,6 +15,17 @@ TRAINING_LIBRARIES = ("stable-baselines3", "sb3-contrib", "gymnasium", "torch")
 def single_threaded() -> dict[str, str]:
     """Thread variables for one compute thread, except where the user has set them."""
     return {name: os.environ.get(name, "1") for name in THREAD_VARIABLES}
+
+
+@contextlib.contextmanager
+def loading_libraries() -> Iterator[None]:
+    """For a process of our own that imports torch, where collections take a sixth of the time and find nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # a forked child's collections would otherwise copy every page that it shares with us
+        gc.enable()
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

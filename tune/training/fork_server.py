@@ -4,7 +4,6 @@ A worker starts it as `python -m tune.training.fork_server FD`. It imports torch
 """
 
 import contextlib
-import gc
 import os
 import select
 import signal
@@ -18,6 +17,7 @@ from typing import IO
 
 import psutil
 
+from tune.spec.machine import loading_libraries
 from tune.spec.messages import Ended, Exited, Launch
 from tune.training.user_code import describe_exit, place_in_dump
 
@@ -30,12 +30,10 @@ def _dying_with_worker(worker_pid: int) -> Iterator[None]:
     """For slow steps that cannot watch the pipe."""
     signal.signal(signal.SIGALRM, lambda *_: os.getppid() == worker_pid or os._exit(1))
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
-    gc.disable()  # a sixth of the time to import torch goes on collections that find nothing
-    yield
+    with loading_libraries():
+        yield
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    gc.freeze()  # a child's collections would otherwise copy every page that it shares with us
-    gc.enable()
 
 
 def serve(control: Connection, worker_pid: int) -> None:
