@@ -11,6 +11,7 @@ from sqlalchemy import event, func, select
 from tests.support.envs import read_log
 from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError
+from tune.search.summary import plan_line
 from tune.spec.yaml_io import dump_yaml
 from tune.storage import artifacts, studies, tables
 
@@ -70,6 +71,24 @@ def test_a_study_with_no_completed_trial_says_so(search):
         study.run(workers=0)
     with pytest.raises(TuneError, match="no completed trial to export"):
         study.export("best.yaml")
+
+
+@pytest.mark.parametrize(
+    ("budget", "confirm", "plan"),
+    [
+        ({"trials": 30}, True, "30 trials, then 11 extra runs to confirm the winner."),
+        ({"trials": 30}, False, "30 trials."),
+        ({"trials": None, "hours": 1}, {"runs": 2}, "allow, then 7 extra runs to confirm the winner."),
+        (
+            {"trials": None, "hours": 1},
+            True,
+            "5 extra runs to confirm the winner, and one more for every 5 new trials.",
+        ),
+    ],
+)
+def test_the_cost_of_confirmation_is_stated_at_the_outset(search, budget, confirm, plan):
+    study = search.submit(tiny(budget=budget, confirm=confirm))
+    assert plan_line(study.status(), study._stored()).endswith(plan)
 
 
 def test_hours_end_the_search(search):

@@ -40,6 +40,7 @@ def start(
 ) -> None:
     """Create or resume a study, and run it to its end."""
     from tune import api
+    from tune.search.summary import plan_line
 
     submitted = api.start(
         study,
@@ -54,11 +55,7 @@ def start(
     )
     status = submitted.status()
     if not status.finished:
-        extra = status.extra_runs - status.extra_runs_done
-        budget = f"{status.budget} trials" if status.budget else "as many trials as its hours allow"
-        done = f" ({status.trials_done} done)" if status.trials_done else ""
-        confirmation = f", then {extra} extra runs to confirm the winner" if extra else ""
-        say(f"{status.name}: {budget}{done}{confirmation}.")
+        say(plan_line(status, submitted._stored()))
     _run_to_end(submitted, workers, storage)
 
 

@@ -1,6 +1,8 @@
 """A study's result in words, for the terminal, the dashboard's note, the export and the report."""
 
+from tune.search.finalists import TRIALS_PER_RUN
 from tune.search.results import Confirmed, Holdout, Status
+from tune.storage.studies import StoredStudy
 
 _VERDICTS = {
     "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
@@ -19,6 +21,17 @@ def outcome_counts(status: Status) -> str:
         ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)
         or "none yet"
     )
+
+
+def plan_line(status: Status, study: StoredStudy) -> str:
+    """What a study that is about to run will cost."""
+    confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done
+    budget = f"{status.budget} trials" if status.budget else "as many trials as its hours allow"
+    done = f" ({status.trials_done} done)" if status.trials_done else ""
+    growing = not status.budget and confirm and confirm.runs is None and study.confirm_runs is None
+    confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
+    confirmation += f", and one more for every {TRIALS_PER_RUN} new trials" if growing else ""
+    return f"{status.name}: {budget}{done}{confirmation}."
 
 
 def result_lines(status: Status) -> list[str]:
