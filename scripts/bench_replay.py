@@ -5,6 +5,7 @@ for every config and seed. docs/selection.md describes the method.
 """
 
 import argparse
+import functools
 import json
 import math
 import statistics
@@ -70,12 +71,16 @@ def top_and_median(table: np.ndarray) -> tuple[float, float]:
     return float(finals.max()), float(np.median(finals))
 
 
-def tune_ours(rewards: np.ndarray, budget: int) -> int:
-    """Search while the budget still covers the default confirmation of the trials so far, then confirm."""
+def tune_ours(rewards: np.ndarray, budget: int, confirm_runs: int | None = None) -> int:
+    """Search while the budget still covers the confirmation of the trials so far, then confirm."""
+
+    def planned_runs() -> int:
+        return finalists.default_runs(len(curves)) if confirm_runs is None else confirm_runs
+
     configs, seeds, count = rewards.shape
     points_left = budget * count
     curves: list[list[float]] = []
-    while len(curves) < configs and points_left > finalists.default_runs(len(curves)) * count:
+    while len(curves) < configs and points_left > planned_runs() * count:
         curve = reveal(rewards[len(curves), 0], lambda shown: pruning.should_prune(shown, curves, count))
         curves.append(curve)
         points_left -= len(curve)
@@ -83,7 +88,7 @@ def tune_ours(rewards: np.ndarray, budget: int) -> int:
     search = {trial: curve for trial, curve in enumerate(curves) if len(curve) == count}
     reruns: dict[int, list[list[float]]] = {trial: [] for trial in search}
     # A run may start while any budget is left, and is then paid for in full.
-    runs = min(finalists.default_runs(len(curves)), math.ceil(points_left / count))
+    runs = min(planned_runs(), math.ceil(points_left / count))
     for runs_left in range(runs, 0, -1):
         trial = finalists.next_to_confirm(search, reruns, {}, runs_left, max_reruns=seeds - 1)
         if trial is None:
@@ -144,10 +149,13 @@ def coverage(finals: np.ndarray, repeats: int, seed: Sequence[int]) -> float:
     return hits / (len(finals) * repeats)
 
 
-def measure_regret(table: np.ndarray, repeats: int, seed: Sequence[int]) -> dict[tuple[str, str], float]:
+def measure_regret(
+    table: np.ndarray, repeats: int, seed: Sequence[int], confirm_runs: int | None
+) -> dict[tuple[str, str], float]:
+    ours = functools.partial(tune_ours, confirm_runs=confirm_runs)
     return {
         (method, str(budget)): mean_regret(table, tuner, budget, repeats, seed)
-        for method, tuner in (("ours", tune_ours), ("zoo", tune_zoo))
+        for method, tuner in (("ours", ours), ("zoo", tune_zoo))
         for budget in BUDGETS
     }
 
@@ -184,18 +192,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", action="store_true", help="print only the means over the tables, as JSON")
     parser.add_argument("--repeats", type=int, default=100, help="repeats per table (default: 100)")
     parser.add_argument("--seed", type=int, default=0, help="seed of the shuffles (default: 0)")
+    parser.add_argument("--confirm-runs", type=int, metavar="N", help="as confirm.runs in a study file")
     parser.add_argument("--coverage", action="store_true", help="measure the 95%% interval instead of regret")
     args = parser.parse_args(argv)
     if args.repeats < 1:
         parser.error(f"--repeats must be at least 1, but got {args.repeats}.")
     if args.seed < 0:
         parser.error(f"--seed cannot be negative, but got {args.seed}.")
+    if args.confirm_runs is not None and not 0 <= args.confirm_runs < min(BUDGETS):
+        parser.error(f"--confirm-runs must be from 0 to {min(BUDGETS) - 1}, but got {args.confirm_runs}.")
     try:
         tables = load_tables(args.curves)
     except TableError as error:
         parser.error(str(error))
 
-    measure = measure_coverage if args.coverage else measure_regret
+    regret = functools.partial(measure_regret, confirm_runs=args.confirm_runs)
+    measure = measure_coverage if args.coverage else regret
     results = {}
     for name, table in tables.items():
         print(f"Replaying {name}", file=sys.stderr)

@@ -18,6 +18,9 @@ STAGES = 5
 MIN_PEERS_AHEAD = 2
 # Many good configs sit at the reward floor for this share of training.
 SLOW_START = 1 / 3
+# The share of its peers that a trial may trail. An early stop saves most, and later peers are the good ones.
+EARLY_SHARE_AHEAD = 0.4
+LATE_SHARE_AHEAD = 0.6
 
 # A failed trial is run again, and would otherwise count twice.
 _PEER_STATES = (TrialState.RUNNING, TrialState.PRUNED, TrialState.COMPLETE)
@@ -40,10 +43,10 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     ahead = sum(lead > 0 for lead in leads)
     if ahead < MIN_PEERS_AHEAD:
         return False
-    below_median = ahead > len(leads) / 2
-    # Where few configs learn at all, the median stays at the floor and only the mean shows them.
-    below_mean = math.fsum(leads) > 0
-    return below_median or (below_mean and step / count > SLOW_START)
+    if step / count <= SLOW_START:
+        return ahead / len(leads) > EARLY_SHARE_AHEAD
+    # Where few configs learn at all, most peers stay at the floor and only the mean shows the others.
+    return ahead / len(leads) > LATE_SHARE_AHEAD or math.fsum(leads) > 0
 
 
 class CurvePruner(BasePruner):

@@ -66,16 +66,16 @@ def test_regret_is_scored_on_the_seeds_that_the_tuner_never_saw():
     assert regret == pytest.approx((4.5 - (45 - sum(seen)) / 5) / 4.5)
 
 
-@pytest.mark.parametrize("budget", [32, 64])
-def test_our_replay_keeps_to_the_budget_the_default_runs_and_five_seeds(monkeypatch, budget):
+@pytest.mark.parametrize(("budget", "given"), [(32, None), (64, None), (32, 4)])
+def test_our_replay_keeps_to_the_budget_the_planned_runs_and_five_seeds(monkeypatch, budget, given):
     shown, confirmed = [], []
     reveal = bench_replay.reveal
     monkeypatch.setattr(bench_replay, "reveal", lambda *args: shown.append(reveal(*args)) or shown[-1])
     monkeypatch.setattr(finalists, "choose_winner", lambda _, reruns: confirmed.extend(reruns.values()))
-    bench_replay.tune_ours(synthetic_table(configs=256, seeds=5), budget)
+    bench_replay.tune_ours(synthetic_table(configs=256, seeds=5), budget, given)
     runs = sum(map(len, confirmed))
     assert budget * 10 <= sum(map(len, shown)) + runs * 10 < (budget + 1) * 10
-    assert finalists.default_runs(len(shown)) - runs in (0, 1)
+    assert (given or finalists.default_runs(len(shown))) - runs in (0, 1)
     assert all(len({tuple(curve) for curve in curves}) == len(curves) <= 4 for curves in confirmed)
 
 

@@ -47,8 +47,9 @@ def test_the_floor_is_safe_for_a_third_of_training_while_most_peers_share_it():
     assert pruning_steps([0.0] * 10, flat(0, 0, 0, 0, 5, 5)) == [4, 6, 8]
 
 
-def test_a_trial_above_the_median_and_the_mean_goes_on():
-    assert pruning_steps([4.0] * 10, flat(1, 2, 3, 5, 6)) == []
+@pytest.mark.parametrize(("ahead", "steps"), [(4, []), (5, [2]), (6, [2]), (7, [2, 4, 6, 8])])
+def test_a_trial_above_the_mean_may_trail_two_fifths_of_its_peers_early_and_three_later(ahead, steps):
+    assert pruning_steps([0.0] * 10, flat(*[1] * ahead, *[-9] * (10 - ahead))) == steps
 
 
 def test_one_terrible_peer_does_not_shelter_a_poor_trial():
