@@ -1,6 +1,6 @@
 """Give tune and RL Zoo's tuner the same CPU time, then retrain each winner in plain SB3 on new seeds.
 
-    python scripts/bench_search.py [--results FILE] [--cpu-seconds 150] [--repeats 3] [--seeds 2]
+    python scripts/bench_search.py [--results FILE] [--cpu-seconds 180] [--repeats 3] [--seeds 2]
 
 Needs rl_zoo3. Each search is one line of the results file, so the same command resumes after a stop,
 and prints the table again once all have run. docs/comparison.md explains the method.
@@ -38,12 +38,18 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_normalization
 
+from tune import api
+from tune.search.finalists import default_runs
 from tune.spec.loading import load_study
+from tune.spec.schema import Confirm
 from tune.training.arguments import constructor_arguments
 
 TUNE = [sys.executable, "-P", "-m", "tune"]
 STUDY = "bench"
 POLL_SECONDS = 0.25
+# A run after the search is expected to take this many times the mean of the leading trials.
+MARGIN = 1.2
+LEADERS = 3
 FIRST_RETRAINING_SEED = 7_000_000
 TEST_SEED = 9_000_000
 TEST_EPISODES = 20
@@ -59,7 +65,6 @@ class Search:
     repeat: int
     steps: int
     cpu_budget: float
-    search_share: float
     seeds: int
 
 
@@ -114,8 +119,23 @@ def running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes
             process.terminate()
 
 
+def end_search_in_time(search: Search, url: str, meter: CpuMeter, process: subprocess.Popen[bytes]) -> None:
+    """Lower the total of trials once the rest of the time is needed to confirm the winner and score it."""
+    while meter.reaches(meter.seconds() + 1, process) and meter.seconds() < search.cpu_budget:
+        with contextlib.suppress(api.InputError):  # until the study is submitted
+            trials = api.open_study(STUDY, url).trials()
+            completed = (trial for trial in trials if trial.cost is not None)
+            leaders = sorted(completed, key=lambda trial: trial.cost)[:LEADERS]
+            runs = 1 + default_runs(len(trials)) + Confirm().holdout  # the first is the trial in hand
+            needed = runs * MARGIN * fmean([trial.cpu_seconds for trial in leaders] or [0])
+            if meter.seconds() + needed >= search.cpu_budget:
+                api.start(STUDY, storage=url, stored=True, trials=len(trials), workers=0)
+                return
+
+
 def search_with_tune(search: Search, folder: Path) -> Winner:
-    storage = f"--storage=sqlite:///{folder}/tune.db"
+    url = f"sqlite:///{folder}/tune.db"
+    storage = f"--storage={url}"
 
     def tune(command: str, *options: str) -> str:
         arguments = [*TUNE, command, f"--study={STUDY}", storage, *options]
@@ -126,10 +146,7 @@ def search_with_tune(search: Search, folder: Path) -> Winner:
     start += [f"--set=env.id={search.env}", f"--set=seed={search.repeat}"]
     meter = CpuMeter()
     with running(start, folder) as process:
-        if meter.reaches(search.cpu_budget * search.search_share, process):
-            # Lowering the total ends the search, and the same worker goes on to confirm the winner.
-            begun = len(json.loads(tune("trials", "--format=json")))
-            tune("start", f"--trials={begun}", "--workers=0")
+        end_search_in_time(search, url, meter, process)
         meter.reaches(search.cpu_budget, process)
         cpu_seconds = meter.seconds()
     status = json.loads(tune("status", "--json"))
@@ -226,8 +243,7 @@ def print_table(results: dict[Search, dict[str, Any]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--results", type=Path, default=Path("bench_search.jsonl"))
-    parser.add_argument("--cpu-seconds", type=float, default=150, help="for each search")
-    parser.add_argument("--search-share", type=float, default=0.6, help="of tune's time; the rest confirms")
+    parser.add_argument("--cpu-seconds", type=float, default=180, help="for each search")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=2, help="retrainings of each winner")
     parser.add_argument("--lstm-steps", type=int, default=20_000, help="per CartPoleNoVel trial; 0 skips it")
@@ -235,7 +251,7 @@ def main() -> None:
     args = parser.parse_args()
     tasks = [("ppo_lstm", "CartPoleNoVel-v1", args.lstm_steps), ("ppo", "Pendulum-v1", args.pendulum_steps)]
     searches = [
-        Search(tuner, algo, env, repeat, steps, args.cpu_seconds, args.search_share, args.seeds)
+        Search(tuner, algo, env, repeat, steps, args.cpu_seconds, args.seeds)
         for repeat in range(1, args.repeats + 1)
         for algo, env, steps in tasks
         for tuner in TUNERS
