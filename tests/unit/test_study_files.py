@@ -240,3 +240,12 @@ def test_a_baseline_of_another_algorithm_gets_its_own_policy():
 def test_a_dict_with_keys_that_json_would_change_is_refused():
     with pytest.raises(InputError, match=r"env\.kwargs\.r: the key 0 is not text"):
         load_study({"algo": "ppo", "env": {"id": "X", "kwargs": {"r": {0: 1}}}})
+
+
+@pytest.mark.parametrize(
+    ("key", "warns"),
+    [("params.gama", True), ("budgt", True), ("params.gamma", False), ("test_env.kwargs.inherited", False)],
+)
+def test_a_null_override_that_deletes_nothing_gets_a_warning(caplog, key, warns):
+    load(HEAD, f"{key}=null")
+    assert (f"--set {key}=null deletes nothing" in caplog.text) == warns

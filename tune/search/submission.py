@@ -16,7 +16,7 @@ from tune.search.note import write_note
 from tune.spec.bundle import Bundle, Manifest, collect_bundle
 from tune.spec.distributions import is_distribution
 from tune.spec.errors import InputError, KeyPath, dotted
-from tune.spec.loading import StudyFile, parse_override, with_baseline_inline
+from tune.spec.loading import StudyFile, parse_override, with_baseline_inline, with_overrides
 from tune.spec.machine import library_versions, version_conflicts
 from tune.spec.merging import merge_documents
 from tune.spec.space import SearchSpace
@@ -87,9 +87,7 @@ def resume_stored(db: Database, name: str, overrides: Sequence[str]) -> None:
     """Resume a study from its frozen file."""
     with db.transaction():
         study = studies.require_study(db, name, lock=True)
-        document = study.document
-        for override in overrides:
-            document = merge_documents(document, parse_override(override).data)
+        document = with_overrides(study.document, map(parse_override, overrides))
         space = SearchSpace(with_baseline_inline(document, Path.cwd()))
         space.validate()
         resume(db, study, space, Manifest(**study.manifest))

@@ -1,8 +1,9 @@
 """Assemble a study from its file, the files it extends, the shipped space and overrides."""
 
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,12 @@ from typing import Any
 from tune.spec.bundle import code_files
 from tune.spec.catalogue import find_algorithm, shipped_studies
 from tune.spec.errors import InputError, KeyPath, SpecError, nearest
-from tune.spec.merging import merge_documents, without
+from tune.spec.merging import OVERLAYS, merge_documents, without
 from tune.spec.references import rebase_references
 from tune.spec.space import SearchSpace, algorithms_named
 from tune.spec.yaml_io import Parsed, key_is_not_text, parse_yaml, read_yaml
 
+log = logging.getLogger("tune")
 MAX_EXTENDS = 16
 Source = str | Path | dict[str, Any]
 
@@ -75,9 +77,10 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
     for layer in [*layers, *changes]:
         places.by_path.update(layer.places)
     with places.locating():
-        document = _merged([*layers, *changes])
-        if "params" not in layers[0].data and "algo" in document:
-            document = _merged([_shipped_params(document["algo"], [*layers, *changes]), *layers, *changes])
+        algo = _merged([*layers, *changes]).get("algo")
+        if "params" not in layers[0].data and algo is not None:
+            layers.insert(0, _shipped_params(algo, [*layers, *changes]))
+        document = with_overrides(_merged(layers), changes)
         document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
         space = SearchSpace(document)
         space.validate()
@@ -95,6 +98,29 @@ def parse_override(override: str) -> Parsed:
     for part in reversed(path):
         data = {part: data}
     return Parsed(data, {path: f"--set {key}"})
+
+
+def with_overrides(document: dict[str, Any], overrides: Iterable[Parsed]) -> dict[str, Any]:
+    for override in overrides:
+        (path,) = override.places
+        # A null leaves no key behind for validation to find misspelt. In an overlay it has work left to do.
+        if (
+            _value_at(override.data, path) is None
+            and _value_at(document, path) is None
+            and path[0] not in OVERLAYS
+        ):
+            log.warning(
+                "Warning: --set %s=null deletes nothing, since the study has no such key.",
+                ".".join(map(str, path)),
+            )
+        document = merge_documents(document, override.data)
+    return document
+
+
+def _value_at(tree: Any, path: KeyPath) -> Any:
+    for key in path:
+        tree = tree.get(key) if isinstance(tree, dict) else None
+    return tree
 
 
 def _parse_dict(source: dict[str, Any]) -> Parsed:
