@@ -89,7 +89,7 @@ def test_bad_outputs_are_refused(run):
 )
 def test_a_missing_extra_gives_its_install_command(run, monkeypatch, arguments, package, extra):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(InputError, match=rf"python\S* -m pip install 'rl-tune\[{extra}\]'"):
         command(*arguments, run)
 
 

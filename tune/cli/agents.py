@@ -49,7 +49,7 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score trained agents, by default on their runs' own test episodes."""
+    """Score trained agents. By default, on their runs' own test episodes."""
     if as_json and table_format:
         raise InputError("Give either --json or --format, not both.")
     if trajectories and len(sources) > 1:
@@ -148,7 +148,7 @@ def onnx(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: DIR/model.onnx.")
     ] = None,
 ) -> None:
-    """Export a trained agent's policy to ONNX, with its normalisation inside."""
+    """Export a trained agent's policy to ONNX. Its normalisation is inside."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("tune onnx", "onnx")
     _require_run_folders([source])

@@ -73,7 +73,7 @@ def confirm(
     workers: Workers = None,
     storage: Storage = None,
 ) -> None:
-    """Re-run a search's finalists on new seeds, and score the winner."""
+    """Re-run the finalists on new seeds, and score the winner."""
     from tune import api
 
     opened = api.open_study(study, storage)

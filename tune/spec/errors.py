@@ -1,6 +1,8 @@
 """Errors that are shown to people as one message, without a traceback."""
 
 import difflib
+import shlex
+import sys
 from collections.abc import Iterable
 
 KeyPath = tuple[str | int, ...]
@@ -41,4 +43,6 @@ def nearest(word: object, valid: Iterable[str]) -> str:
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    return InputError(f'{feature} needs the {extra} extra. In a clone of tune, run: pip install ".[{extra}]"')
+    # This interpreter's pip finds rl-tune installed, so it adds only the extra's packages, from any folder.
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"rl-tune[{extra}]"])
+    return InputError(f"{feature} needs the {extra} extra. Install it with: {command}")
