@@ -79,7 +79,8 @@ def confirm(
     opened = api.open_study(study, storage)
     opened.confirm(runs, holdout, baseline, workers=0)
     status = opened.status()
-    say(f"{status.name}: {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner.")
+    # A winner that stays the winner keeps its holdout runs.
+    say(f"{status.name}: at most {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner.")
     _run_to_end(opened, workers, storage)
 
 

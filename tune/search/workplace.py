@@ -1,10 +1,10 @@
 """What a worker keeps for each study that it serves."""
 
-import tempfile
-from pathlib import Path
+import contextlib
 
 from tune.search.options import make_pruner
 from tune.search.sampling import Drawer
+from tune.search.scratch import scratch_folder
 from tune.search.study_view import study_view
 from tune.spec.errors import TuneError
 from tune.storage.database import Database
@@ -24,8 +24,9 @@ class Workplace:
         # Hyperband assigns brackets by the study's name, and records each rung on the trial.
         self._view = study_view(self.history.trials, study.name, keep_note=db.optuna.set_trial_system_attr)
         try:
-            self._folder = tempfile.TemporaryDirectory(prefix="tune-files-")
-            self.workdir = stored_bundle(db, study).workdir_under(Path(self._folder.name))
+            with contextlib.ExitStack() as opened:
+                self.workdir = stored_bundle(db, study).workdir_under(opened.enter_context(scratch_folder()))
+                self._opened = opened.pop_all()
         except OSError as error:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
 
@@ -33,4 +34,4 @@ class Workplace:
         return self._pruner.prune(self._view, self.history.running_trial(run, costs))
 
     def close(self) -> None:
-        self._folder.cleanup()
+        self._opened.close()
