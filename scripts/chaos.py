@@ -230,6 +230,10 @@ def broken_promises(study: tune.Study, postgres: Postgres, trials: int, seen: se
             yield f"{place} does not count exactly once: {[entry.outcome for entry in attempts]}"
         if len({str((entry.params, entry.config["seed"])) for entry in attempts if entry.config}) > 1:
             yield f"{place} ran again with another config"
+    # A killed child's trial counts as crashed, and so does a config lost three times. No other may.
+    reasons = (entry.reason or "" for entry in ledger if entry.outcome == "crashed")
+    if others := Counter(text for text in reasons if "SIGKILL" not in text and "was lost" not in text):
+        yield f"trials crashed for other causes than the faults: {dict(others)}"
     if vanished := seen - settled_results(postgres):
         yield f"results changed or vanished: {vanished}"
     if (stored := postgres.sql("SELECT count(*) FROM tune_artifacts")[0][0]) > 4:

@@ -199,3 +199,18 @@ def test_the_atari_preset_scores_whole_games_in_points(search):
     assert trial.rewards[0] >= 5
     assert trial.rewards[0] % 5 == 0  # the game pays in fives, where training sees ones
     assert study.load_agent().model.observation_space.shape == (4, 84, 84)
+
+
+def test_a_worker_unpacks_again_the_files_that_vanish_under_it(search, tmp_path, caplog):
+    (tmp_path / "prices.txt").touch()
+    (tmp_path / "tidy.py").write_text(
+        "import os\nfrom stable_baselines3.common.callbacks import BaseCallback\n"
+        "class Tidy(BaseCallback):\n"
+        "    def _on_step(self):\n"
+        "        if self.num_timesteps == 200:\n"
+        "            os.remove('prices.txt')\n"
+        "        return True\n"
+    )
+    study = search(tiny(files=["prices.txt"], callbacks=["tidy.py:Tidy"]))
+    assert [trial.outcome for trial in study.trials()] == ["completed"] * 3
+    assert caplog.text.count("Unpacking them again") >= 2

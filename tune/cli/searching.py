@@ -80,7 +80,9 @@ def confirm(
     opened.confirm(runs, holdout, baseline, workers=0)
     status = opened.status()
     # A winner that stays the winner keeps its holdout runs.
-    say(f"{status.name}: at most {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner.")
+    say(
+        f"{status.name}: at most {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner."
+    )
     _run_to_end(opened, workers, storage)
 
 

@@ -88,6 +88,9 @@ class Worker:
         return sorted(running, key=lambda study: (busy.count(study.id), study.claimed_at))
 
     def _work_on(self, study: StoredStudy) -> bool:
+        if study.id in self._places and not self._places[study.id].has_its_files():
+            log.warning("Some files of %s are gone from this machine. Unpacking them again.", study.name)
+            self._places.pop(study.id).close()
         place = self._places.get(study.id) or self._move_in(study)
         if place is None or self.shutdown.is_set():
             return False

@@ -23,12 +23,18 @@ class Workplace:
         self._pruner = make_pruner(study.space.settings)
         # Hyperband assigns brackets by the study's name, and records each rung on the trial.
         self._view = study_view(self.history.trials, study.name, keep_note=db.optuna.set_trial_system_attr)
+        self._bundle = stored_bundle(db, study)
         try:
             with contextlib.ExitStack() as opened:
-                self.workdir = stored_bundle(db, study).workdir_under(opened.enter_context(scratch_folder()))
+                self._scratch = opened.enter_context(scratch_folder())
+                self.workdir = self._bundle.workdir_under(self._scratch)
                 self._opened = opened.pop_all()
         except OSError as error:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
+
+    def has_its_files(self) -> bool:
+        """Over days, a cleaner of temporary folders may take them, and every trial would then crash."""
+        return self._bundle.is_whole_under(self._scratch)
 
     def should_prune(self, run: Run, costs: list[float]) -> bool:
         return self._pruner.prune(self._view, self.history.running_trial(run, costs))

@@ -17,6 +17,7 @@ from tune.spec.run_folder import agent_paths
 
 MAX_BYTES = 256 * 1024 * 1024
 MAX_FILES = 10_000
+_UNPACKED = "study"
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,12 @@ class Bundle:
     def workdir_under(self, scratch: Path) -> Path:
         """Where the study's code runs on this machine."""
         if self.manifest.hashes:
-            return self.unpack(scratch / "study")
+            return self.unpack(scratch / _UNPACKED)
         origin = Path(self.manifest.origin)
         return origin if os.access(origin, os.X_OK) else Path.cwd()
+
+    def is_whole_under(self, scratch: Path) -> bool:
+        return all((scratch / _UNPACKED / name).exists() for name in self.manifest.hashes)
 
     def unpack(self, folder: Path) -> Path:
         """Fill `folder`, whole or not at all, and return the workdir inside it."""
