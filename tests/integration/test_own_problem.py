@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.envs import read_log
 from tests.support.studies import ENVS, tiny, toy_env
-from tune import InputError
+from tune import InputError, TuneError
 from tune.spec.yaml_io import dump_yaml
 
 ONE = {"trials": 1}
@@ -213,4 +213,24 @@ def test_a_worker_unpacks_again_the_files_that_vanish_under_it(search, tmp_path,
     )
     study = search(tiny(files=["prices.txt"], callbacks=["tidy.py:Tidy"]))
     assert [trial.outcome for trial in study.trials()] == ["completed"] * 3
-    assert caplog.text.count("Unpacking them again") >= 2
+    assert caplog.text.count("files are gone") >= 2
+
+
+def test_a_worker_whose_machine_goes_bad_stops_claiming_and_says_why(search, tmp_path):
+    mount = tmp_path / "mount"
+    mount.touch()
+    (tmp_path / "reader.py").write_text(
+        "import os\nfrom stable_baselines3.common.callbacks import BaseCallback\n"
+        "class Reader(BaseCallback):\n"
+        "    def _on_step(self):\n"
+        "        if self.num_timesteps == 2:\n"
+        f"            os.stat({str(mount)!r})\n"
+        "        if self.num_timesteps == 200:\n"
+        f"            os.remove({str(mount)!r})\n"
+        "        return True\n"
+    )
+    study = search.submit(tiny(budget={"trials": 30}, callbacks=["reader.py:Reader"]))
+    with pytest.raises(TuneError, match=r"This worker cannot run 'study'.*mount"):
+        search.work()
+    assert [trial.outcome for trial in study.trials()] == ["completed"] + ["crashed"] * 4
+    assert study.status().state == "running"

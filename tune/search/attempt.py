@@ -52,7 +52,7 @@ class Attempt:
         self.config: Config
         self._first_progress: tuple[float, int] | None = None
 
-    def carry_out(self, launcher: Launcher) -> None:
+    def carry_out(self, launcher: Launcher) -> Ended:
         budget = self.settings.budget
         try:
             job = self._prepare()
@@ -63,6 +63,7 @@ class Attempt:
         else:
             ended = self._follow(launcher.launch(job, budget.trial_seconds, budget.memory_mb))
         self._close(ended)
+        return ended
 
     def _write(self, change: Callable[[], Result]) -> Result:
         """Make a change in one transaction, if the run is still open, however long the database is away."""

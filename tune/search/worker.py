@@ -88,8 +88,8 @@ class Worker:
         return sorted(running, key=lambda study: (busy.count(study.id), study.claimed_at))
 
     def _work_on(self, study: StoredStudy) -> bool:
-        if study.id in self._places and not self._places[study.id].has_its_files():
-            log.warning("Some files of %s are gone from this machine. Unpacking them again.", study.name)
+        if study.id in self._places and (cause := self._places[study.id].cause_for_doubt()):
+            log.warning("Unpacking and checking %s again, since %s.", study.name, cause)
             self._places.pop(study.id).close()
         place = self._places.get(study.id) or self._move_in(study)
         if place is None or self.shutdown.is_set():
@@ -99,8 +99,9 @@ class Worker:
             return False
         study, run = claimed
         self.heartbeat.activity = Activity(run)
-        Attempt(study, place, self.heartbeat.activity, self.shutdown).carry_out(self.launcher)
+        ended = Attempt(study, place, self.heartbeat.activity, self.shutdown).carry_out(self.launcher)
         self.heartbeat.activity = None
+        place.crashes_in_a_row = place.crashes_in_a_row + 1 if ended.outcome == "crashed" else 0
         return True
 
     def _claim(self, study: StoredStudy) -> tuple[StoredStudy, runs.Run] | None:

@@ -3,6 +3,7 @@
 import contextlib
 
 from tune.search.options import make_pruner
+from tune.search.planning import CRASHES_TO_HALT
 from tune.search.sampling import Drawer
 from tune.search.scratch import scratch_folder
 from tune.search.study_view import study_view
@@ -18,6 +19,7 @@ class Workplace:
 
     def __init__(self, db: Database, study: StoredStudy) -> None:
         self.db = db
+        self.crashes_in_a_row = 0
         self.drawer = Drawer(study.space)
         self.history = TrialHistory(db, study.optuna_id)
         self._pruner = make_pruner(study.space.settings)
@@ -32,9 +34,13 @@ class Workplace:
         except OSError as error:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
 
-    def has_its_files(self) -> bool:
-        """Over days, a cleaner of temporary folders may take them, and every trial would then crash."""
-        return self._bundle.is_whole_under(self._scratch)
+    def cause_for_doubt(self) -> str | None:
+        """A machine can go bad over days. Its trials then crash at once, and would soon use up the budget."""
+        if not self._bundle.is_whole_under(self._scratch):  # as after a cleaner of temporary folders
+            return "some of its files are gone from this machine"
+        if self.crashes_in_a_row > CRASHES_TO_HALT:  # a study that can never work has halted by then
+            return f"{self.crashes_in_a_row} runs in a row have crashed on this worker"
+        return None
 
     def should_prune(self, run: Run, costs: list[float]) -> bool:
         return self._pruner.prune(self._view, self.history.running_trial(run, costs))
