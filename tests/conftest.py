@@ -40,6 +40,14 @@ def any_url(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture
+def db(any_url):
+    from tune.storage.connecting import open_database
+
+    with open_database(any_url, create=True, connections=8) as opened:
+        yield opened
+
+
 @pytest.fixture(scope="session")
 def fork_server():
     """Shared, so that torch is imported once for all the tests that train."""

@@ -31,12 +31,6 @@ def beat(db, worker, grace=60):
     workers.beat(db, worker, host="h", pid=1, grace_seconds=grace, refusals={})
 
 
-@pytest.fixture
-def db(any_url):
-    with open_database(any_url, create=True, connections=8) as opened:
-        yield opened
-
-
 @pytest.mark.parametrize("escape", [str, lambda text: quote(text, safe="")])
 def test_any_password_works_and_is_never_shown(postgres, postgres_url, escape, request):
     password, role = "p{a}s@s/w:rd?#", f"odd{request.node.callspec.indices['escape']}"

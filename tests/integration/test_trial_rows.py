@@ -3,12 +3,10 @@
 import math
 
 import optuna
-import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
 from tune.storage import trial_rows
-from tune.storage.connecting import open_database
 from tune.storage.history import TrialHistory
 
 PARAMS = {
@@ -16,12 +14,6 @@ PARAMS = {
     "steps": (IntDistribution(16, 2048, log=True), 256),
     "it's: 100%": (CategoricalDistribution([None, True, "wide", 0.5]), "wide"),
 }
-
-
-@pytest.fixture
-def db(any_url):
-    with open_database(any_url, create=True) as opened:
-        yield opened
 
 
 def seen(trials):

@@ -103,7 +103,11 @@ class Attempt:
     def _draw(self) -> tuple[dict[str, Any], Config]:
         slot, queue = self.run.slot, self.study.queue
         trials = self.place.history.trials()
-        enqueued = self.place.history.running_trial(self.run, []).system_attrs.get("fixed_params", {})
+        # Ours is missing if the study has just been deleted, which the next write finds out.
+        notes = next(
+            (trial.system_attrs for trial in reversed(trials) if trial.number == self.run.number), {}
+        )
+        enqueued = notes.get("fixed_params", {})
         seed = training_seed(self.settings.seed, "search", slot, self.settings.evaluation)
         fixed = self.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
         return self.place.drawer.draw(trials, slot, fixed, seed)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tune.spec.bundle import code_files
 from tune.spec.catalogue import find_algorithm, shipped_studies
-from tune.spec.errors import InputError, KeyPath, SpecError, nearest
+from tune.spec.errors import InputError, KeyPath, SpecError, dotted, nearest
 from tune.spec.merging import OVERLAYS, merge_documents, without
 from tune.spec.references import rebase_references
 from tune.spec.space import SearchSpace, algorithms_named
@@ -111,7 +111,7 @@ def with_overrides(document: dict[str, Any], overrides: Iterable[Parsed]) -> dic
         ):
             log.warning(
                 "Warning: --set %s=null deletes nothing, since the study has no such key.",
-                ".".join(map(str, path)),
+                dotted(path),
             )
         document = merge_documents(document, override.data)
     return document
