@@ -29,13 +29,13 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before 
 
 import tune
 from tests.support.postgres import Postgres
-from tune.search.children import ForkServer
-from tune.search.submission import submit
-from tune.search.worker import Worker
-from tune.spec.loading import load_study
-from tune.spec.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
-from tune.spec.schema import Config
-from tune.spec.space import read_config
+from tune.config.files.loading import load_study
+from tune.config.schema import Config
+from tune.config.space import read_config
+from tune.protocol.launcher import ForkServer
+from tune.protocol.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
+from tune.search.lifecycle.submit import submit
+from tune.search.worker.loop import Worker
 from tune.storage.connecting import open_database
 
 SIZES = (500, 1000, 2000, 5000)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tune.search import finalists, intervals, pruning
+from tune.search.methods import curve_pruner, finalists, intervals
 
 BUDGETS = (32, 64)
 TUNER_SEEDS = 5
@@ -81,7 +81,7 @@ def tune_ours(rewards: np.ndarray, budget: int, confirm_runs: int | None = None)
     points_left = budget * count
     curves: list[list[float]] = []
     while len(curves) < configs and points_left > planned_runs() * count:
-        curve = reveal(rewards[len(curves), 0], lambda shown: pruning.should_prune(shown, curves, count))
+        curve = reveal(rewards[len(curves), 0], lambda shown: curve_pruner.should_prune(shown, curves, count))
         curves.append(curve)
         points_left -= len(curve)
 

@@ -8,7 +8,7 @@ and prints the table again once all have run. docs/comparison.md explains the me
 
 import os
 
-from tune.spec.machine import single_threaded
+from tune.machine import single_threaded
 
 os.environ.update(single_threaded())  # before numpy loads, and for both tuners
 
@@ -38,11 +38,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_normalization
 
-from tune import api
-from tune.search.finalists import default_runs
-from tune.spec.loading import load_study
-from tune.spec.schema import Confirm
-from tune.training.arguments import constructor_arguments
+from tune.api import studies as api
+from tune.config.files.loading import load_study
+from tune.config.schema import Confirm
+from tune.search.methods.finalists import default_runs
+from tune.training.model.arguments import constructor_arguments
 
 TUNE = [sys.executable, "-P", "-m", "tune"]
 STUDY = "bench"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.commands import TUNE, need
 from tests.support.postgres import INSTALL_HINT, Postgres, find_binaries
-from tune.spec.machine import single_threaded
+from tune.machine import single_threaded
 
 os.environ.update(single_threaded())
 
@@ -51,7 +51,7 @@ def db(any_url):
 @pytest.fixture(scope="session")
 def fork_server():
     """Shared, so that torch is imported once for all the tests that train."""
-    from tune.search.children import ForkServer
+    from tune.protocol.launcher import ForkServer
 
     with contextlib.closing(ForkServer()) as server:
         yield server

@@ -17,10 +17,10 @@ from tests.support.commands import tune, tune_json, wait_for
 from tests.support.envs import read_log
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import tiny, toy_env
-from tune.spec.catalogue import ALGORITHMS
-from tune.spec.loading import load_study
-from tune.spec.template import study_template
-from tune.spec.yaml_io import dump_yaml
+from tune.config.catalogue import ALGORITHMS
+from tune.config.files.loading import load_study
+from tune.config.files.template import study_template
+from tune.config.files.yaml_io import dump_yaml
 from tune.storage.workers import workers_of
 
 TRIAL_KEYS = {

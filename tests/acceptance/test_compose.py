@@ -12,7 +12,7 @@ from tests.support.browser import dashboard_url, fetch
 from tests.support.commands import need, tune, wait_for
 from tests.support.postgres import Postgres
 from tests.support.studies import tiny
-from tune.search.service import SHUTDOWN_SECONDS
+from tune.search.worker.service import SHUTDOWN_SECONDS
 
 ROOT = Path(__file__).parents[2]
 OURS = ("submit", "worker", "dashboard", "tune")

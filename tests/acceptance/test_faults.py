@@ -12,9 +12,10 @@ from tests.support.commands import need, tune, wait_for
 from tests.support.envs import read_log
 from tests.support.postgres import INSTALL_HINT, PASSWORD, Postgres, find_binaries
 from tests.support.studies import ENVS, tiny, toy_env
-from tune.spec.machine import THREAD_VARIABLES
-from tune.spec.run_folder import pack, unpack
-from tune.storage import artifacts, runs, studies
+from tune.machine import THREAD_VARIABLES
+from tune.protocol.run_folder import pack, unpack
+from tune.storage import runs, studies
+from tune.storage.artifacts import kept as artifacts
 from tune.storage.outages import patiently
 
 QUICK_BEATS = {"TUNE_HEARTBEAT_SECONDS": "0.5"}

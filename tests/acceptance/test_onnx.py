@@ -4,7 +4,7 @@ import pytest
 from tests.support.agents import AGENT_ENVS, command, drift, trained
 from tests.support.studies import toy_env
 from tune import TuneError, load_agent
-from tune.training.onnx_export import export_onnx, open_session
+from tune.agents.onnx_export import export_onnx, open_session
 
 TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "uint8": np.uint8, "bool": bool}
 

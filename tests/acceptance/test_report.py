@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.support.browser import chromium, new_page
 from tests.support.commands import tune
 from tests.support.studies import tiny, toy_env
-from tune.search.summary import number
+from tune.search.results.summary import number
 from tune.storage.studies import require_study
 
 NAME = "</title><script>alert(1)</script> & co"

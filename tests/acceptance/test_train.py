@@ -21,8 +21,8 @@ from tests.support.agents import (
 from tests.support.commands import tune
 from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError, load_agent
-from tune.spec.loading import load_study
-from tune.training.folder_plan import planned_run
+from tune.config.files.loading import load_study
+from tune.protocol.folder_plan import planned_run
 
 
 def contents(folder):

@@ -18,13 +18,13 @@ from stable_baselines3 import PPO, SAC
 from tests.support.commands import tune
 from tests.unit.zoo import in_zoo
 from tests.unit.zoo.zoo_files import commented_command, entries_of, zoo_file
-from tune.spec.space import read_config
-from tune.spec.yaml_io import read_yaml
-from tune.spec.zoo import entries
-from tune.spec.zoo.exporting import zoo_yaml
-from tune.spec.zoo.importing import import_entry
-from tune.spec.zoo.vocabulary import ZOO_ALGORITHMS
-from tune.training.arguments import constructor_defaults
+from tune.config.compat.zoo import entries
+from tune.config.compat.zoo.from_zoo import import_entry
+from tune.config.compat.zoo.to_zoo import zoo_yaml
+from tune.config.compat.zoo.vocabulary import ZOO_ALGORITHMS
+from tune.config.files.yaml_io import read_yaml
+from tune.config.space import read_config
+from tune.training.model.arguments import constructor_defaults
 
 BRIEF = {
     "budget": {"trials": 1, "timesteps": 64},

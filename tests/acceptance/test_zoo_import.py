@@ -9,23 +9,23 @@ import pytest
 
 from tests.support.commands import tune
 from tests.unit.zoo.zoo_files import entries_of, zoo_file
-from tune.spec.config import with_changes
-from tune.spec.errors import InputError
-from tune.spec.space import SearchSpace, read_config
-from tune.spec.yaml_io import parse_yaml, read_yaml
-from tune.spec.zoo import entries, searching
-from tune.spec.zoo.importing import import_entry
-from tune.spec.zoo.library_defaults import library_defaults
-from tune.spec.zoo.vocabulary import ZOO_ALGORITHMS
-from tune.training.arguments import values_in_use
-from tune.training.run import TrainingRun
+from tune.config.compat.zoo import entries, search_space
+from tune.config.compat.zoo.from_zoo import import_entry
+from tune.config.compat.zoo.library_defaults import library_defaults
+from tune.config.compat.zoo.vocabulary import ZOO_ALGORITHMS
+from tune.config.files.yaml_io import parse_yaml, read_yaml
+from tune.config.resolved import with_changes
+from tune.config.space import SearchSpace, read_config
+from tune.errors import InputError
+from tune.training.loop import TrainingRun
+from tune.training.model.arguments import values_in_use
 
 CLASSIC_CONTROL = re.compile("CartPole|Pendulum|MountainCar|Acrobot")
 
 
 @pytest.fixture(autouse=True)
 def parse_each_file_once(monkeypatch):
-    for module in (entries, searching):
+    for module in (entries, search_space):
         monkeypatch.setattr(module, "read_yaml", functools.cache(read_yaml))
 
 

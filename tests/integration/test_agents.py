@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.agents import drift, recorded_rewards, trained
 from tests.support.studies import tiny, toy_env
 from tune import load_agent
-from tune.training.agent import evaluate_agent
+from tune.agents.agent import evaluate_agent
 
 PLAIN_SB3 = """
 import json, sys

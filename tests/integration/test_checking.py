@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.studies import ENVS, tiny, toy_env
 from tune import InputError
-from tune.spec.yaml_io import dump_yaml
+from tune.config.files.yaml_io import dump_yaml
 from tune.storage.studies import list_studies
 
 NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.browser import fetch
 from tests.support.studies import tiny, toy_env
-from tune.search import note
-from tune.spec.errors import InputError
+from tune.errors import InputError
+from tune.search.results import note
 from tune.storage import studies
 from tune.web.access import Gate
 from tune.web.dashboard import Dashboard

@@ -11,9 +11,10 @@ from sqlalchemy import event, func, select
 from tests.support.envs import read_log
 from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError
-from tune.search.summary import plan_line
-from tune.spec.yaml_io import dump_yaml
-from tune.storage import artifacts, studies, tables
+from tune.config.files.yaml_io import dump_yaml
+from tune.search.results.summary import plan_line
+from tune.storage import studies, tables
+from tune.storage.artifacts import kept as artifacts
 
 
 def paying(*pays, **changes):

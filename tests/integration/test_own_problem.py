@@ -8,7 +8,7 @@ import pytest
 from tests.support.envs import read_log
 from tests.support.studies import ENVS, tiny, toy_env
 from tune import InputError, TuneError
-from tune.spec.yaml_io import dump_yaml
+from tune.config.files.yaml_io import dump_yaml
 
 ONE = {"trials": 1}
 REGISTERING_MODULE = """

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.studies import tiny, toy_env
-from tune.search.claiming import claim
-from tune.spec.errors import InputError
+from tune.errors import InputError
+from tune.search.lifecycle.claim import claim
 from tune.storage import runs, studies, tables
 from tune.web.report import write_report
 

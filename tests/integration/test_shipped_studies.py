@@ -4,9 +4,9 @@ import pytest
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 from tests.support.studies import tiny, toy_env
-from tune.spec.catalogue import ALGORITHMS, shipped_studies
-from tune.spec.loading import load_study
-from tune.spec.messages import Ended, Evaluated, TrainJob
+from tune.config.catalogue import ALGORITHMS, shipped_studies
+from tune.config.files.loading import load_study
+from tune.protocol.messages import Ended, Evaluated, TrainJob
 
 SHORT = ["budget.trials=1", "budget.timesteps=64", "evaluation={count: 2, episodes: 2}", "confirm=false"]
 NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}

@@ -11,9 +11,9 @@ from sqlalchemy import event, inspect
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import tiny
 from tune import InputError, TuneError
-from tune.search.claiming import claim
-from tune.spec.bundle import Bundle, Manifest
-from tune.spec.loading import load_study
+from tune.config.files.bundling import Bundle, Manifest
+from tune.config.files.loading import load_study
+from tune.search.lifecycle.claim import claim
 from tune.storage import migrations, runs, studies, tables, workers
 from tune.storage.connecting import open_database
 from tune.storage.outages import patiently

@@ -6,8 +6,8 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tune.storage import trial_rows
-from tune.storage.history import TrialHistory
+from tune.storage.optuna import trial_rows
+from tune.storage.optuna.history import TrialHistory
 
 PARAMS = {
     "rate": (FloatDistribution(1e-5, 1.0, log=True), 0.00123456789012345),

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from tune.api import Study
-from tune.search.submission import submit
-from tune.search.worker import Worker
-from tune.spec.loading import load_study
-from tune.spec.merging import merge_documents
+from tune.api.studies import Study
+from tune.config.files.loading import load_study
+from tune.config.files.merging import merge_documents
+from tune.search.lifecycle.submit import submit
+from tune.search.worker.loop import Worker
 
 ENVS = Path(__file__).with_name("envs.py")
 TINY = {

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import optuna
 import pytest
 
-from tune.search.advice import advise, is_rising
-from tune.search.sampling import Drawer
-from tune.spec.loading import load_study
-from tune.spec.space import SearchSpace
+from tune.config.files.loading import load_study
+from tune.config.space import SearchSpace
+from tune.search.methods.samplers import Drawer
+from tune.search.results.advice import advise, is_rising
 
 FLAT = [1.0] * 10
 RISING = [float(step) for step in range(10)]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tune import InputError, TuneError
-from tune.spec.bundle import MAX_BYTES, Bundle, Manifest, collect_bundle
+from tune.config.files.bundling import MAX_BYTES, Bundle, Manifest, collect_bundle
 
 
 def write(files):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tune.spec.machine import library_versions, usable_cores, version_conflicts
+from tune.machine import library_versions, usable_cores, version_conflicts
 
 
 @pytest.mark.parametrize(

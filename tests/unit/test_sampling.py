@@ -4,10 +4,10 @@ import statistics
 import pytest
 from optuna.trial import create_trial
 
-from tune.search.sampling import Drawer, stored_distribution
-from tune.spec.schema import Evaluation
-from tune.spec.seeds import evaluation_episodes, holdout_episodes, training_seed
-from tune.spec.space import SearchSpace
+from tune.config.schema import Evaluation
+from tune.config.seeds import evaluation_episodes, holdout_episodes, training_seed
+from tune.config.space import SearchSpace
+from tune.search.methods.samplers import Drawer, stored_distribution
 
 PARAMS = {
     "gamma": {"near_one": [0.9, 0.9999]},

@@ -1,7 +1,7 @@
 import pytest
 
 from tune import InputError
-from tune.spec.space import read_config
+from tune.config.space import read_config
 
 
 def translated(algo="ppo2", **params):

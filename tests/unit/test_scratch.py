@@ -3,11 +3,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tune.search.scratch import scratch_folder
+from tune.search.worker.scratch import scratch_folder
 
 HOLDER = """
 import sys
-from tune.search.scratch import scratch_folder
+from tune.search.worker.scratch import scratch_folder
 with scratch_folder() as folder:
     (folder / "data").touch()
     print(folder, flush=True)

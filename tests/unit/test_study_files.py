@@ -9,11 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tune import InputError
-from tune.spec.config import evaluation_env_of, to_document
-from tune.spec.exporting import config_yaml
-from tune.spec.loading import load_study
-from tune.spec.space import read_config
-from tune.spec.yaml_io import dump_yaml, parse_yaml
+from tune.config.files.loading import load_study
+from tune.config.files.writing import config_yaml
+from tune.config.files.yaml_io import dump_yaml, parse_yaml
+from tune.config.resolved import evaluation_env_of, to_document
+from tune.config.space import read_config
 
 HEAD = "algo: ppo\nenv: CartPole-v1\n"
 CLEAN = (

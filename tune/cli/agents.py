@@ -11,12 +11,12 @@ import typer
 
 from tune.cli.options import AsJson, Overrides
 from tune.cli.output import say, show, show_json, table
-from tune.spec.errors import InputError, missing_extra
-from tune.spec.machine import loading_libraries
-from tune.spec.text import inert, printable
+from tune.errors import InputError, missing_extra
+from tune.machine import loading_libraries
+from tune.text import inert, printable
 
 if TYPE_CHECKING:
-    from tune.training.scoring import Score
+    from tune.agents.evaluate import Score
 
 _SOURCE_HELP = "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip."
 Source = Annotated[Path, typer.Argument(metavar="DIR", help=_SOURCE_HELP)]
@@ -58,8 +58,8 @@ def evaluate(
         trajectories = _output_path(trajectories, ".npz")
     _require_run_folders(sources)
     with loading_libraries():
-        from tune.training.isolation import with_agent
-        from tune.training.scoring import score_agent
+        from tune.agents.evaluate import score_agent
+        from tune.training.process.isolation import with_agent
 
     scores = []
     for source in sources:
@@ -132,8 +132,8 @@ def record(
     _require_run_folders([source])
     output = _output_path(output or _beside_model(source, ".mp4"), ".mp4", ".gif")
     with loading_libraries():
-        from tune.training.isolation import with_agent
-        from tune.training.video import record_video
+        from tune.agents.video import record_video
+        from tune.training.process.isolation import with_agent
 
     film = with_agent(source, overrides or [], lambda agent: record_video(agent, output, episodes, seed))
     show(
@@ -154,8 +154,8 @@ def onnx(
     _require_run_folders([source])
     output = _output_path(output or _beside_model(source, ".onnx"), ".onnx")
     with loading_libraries():
-        from tune.training.isolation import with_agent
-        from tune.training.onnx_export import export_onnx
+        from tune.agents.onnx_export import export_onnx
+        from tune.training.process.isolation import with_agent
 
     signature = with_agent(source, [], lambda agent: export_onnx(agent, output))
     show(f"Wrote {output}.\n")
@@ -164,8 +164,8 @@ def onnx(
 
 def _require_run_folders(sources: list[Path]) -> None:
     """Before torch is imported, and before any of several is evaluated."""
-    from tune.spec.run_folder import require_run_folder
-    from tune.training.folder_plan import folder_of
+    from tune.protocol.folder_plan import folder_of
+    from tune.protocol.run_folder import require_run_folder
 
     for source in sources:
         if not source.exists():
@@ -174,7 +174,7 @@ def _require_run_folders(sources: list[Path]) -> None:
 
 
 def _beside_model(source: Path, suffix: str) -> Path:
-    from tune.spec.run_folder import BEST_MODEL
+    from tune.protocol.run_folder import BEST_MODEL
 
     return (source / BEST_MODEL if source.is_dir() else source).with_suffix(suffix)
 

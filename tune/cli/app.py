@@ -10,11 +10,11 @@ from typing import Annotated
 
 import typer
 
-from tune.cli import authoring, exporting, looking, searching, training, viewing, zoo
+from tune.cli import export, results, search, study_files, train, web, zoo
 from tune.cli.options import Storage
 from tune.cli.output import configure_logging, say
-from tune.spec.errors import InputError, TuneError
-from tune.spec.machine import single_threaded
+from tune.errors import InputError, TuneError
+from tune.machine import single_threaded
 
 app = typer.Typer(
     help="Hyperparameter search for reinforcement learning. Try: tune start --study ppo-lstm",
@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for module in (searching, authoring, looking, viewing, exporting, training, zoo):
+for module in (search, study_files, results, web, export, train, zoo):
     for command in module.COMMANDS:
         app.command(command.__name__.strip("_").replace("_", "-"))(command)
 

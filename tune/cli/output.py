@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tune.spec.text import printable
+from tune.text import printable
 
 
 def say(text: str) -> None:

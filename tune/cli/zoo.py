@@ -18,7 +18,7 @@ def import_zoo(
     ] = False,
 ) -> None:
     """Print a study file made from an entry of RL Zoo's."""
-    from tune.spec.zoo.importing import import_entry
+    from tune.config.compat.zoo.from_zoo import import_entry
 
     imported = import_entry(file, env, algo, search)
     for note in imported.notes:

@@ -16,7 +16,7 @@ from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, 
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session
 
-from tune.spec.errors import InputError, TuneError
+from tune.errors import InputError, TuneError
 from tune.storage import migrations
 from tune.storage.outages import translated, translating_errors
 from tune.storage.url import displayed, is_sqlite, with_password

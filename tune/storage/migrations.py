@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, inspect, select
 
-from tune.spec.errors import TuneError
+from tune.errors import TuneError
 from tune.storage import tables
 
 # Step i takes the tables from version i + 1 to version i + 2.

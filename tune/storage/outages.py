@@ -10,7 +10,7 @@ from typing import TypeVar
 import psycopg2
 import tenacity
 
-from tune.spec.errors import InputError, TuneError
+from tune.errors import InputError, TuneError
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")

@@ -7,8 +7,9 @@ from typing import Any, Literal
 from optuna.trial import TrialState
 from sqlalchemy import ColumnElement, func, select
 
-from tune.storage import tables, trial_rows
+from tune.storage import tables
 from tune.storage.database import Database
+from tune.storage.optuna import trial_rows
 from tune.storage.studies import StoredStudy
 
 Phase = Literal["search", "confirm", "holdout", "baseline"]

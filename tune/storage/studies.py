@@ -7,9 +7,9 @@ from typing import Any, Literal
 from optuna.study import StudyDirection
 from sqlalchemy import Select, select
 
-from tune.spec.bundle import Bundle, Manifest
-from tune.spec.errors import InputError, nearest
-from tune.spec.space import SearchSpace
+from tune.config.files.bundling import Bundle, Manifest
+from tune.config.space import SearchSpace
+from tune.errors import InputError, nearest
 from tune.storage import tables
 from tune.storage.database import Database
 

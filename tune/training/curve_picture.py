@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tune.spec.messages import Evaluated
-from tune.spec.schema import Config
-from tune.spec.scores import as_cost
-from tune.spec.text import printable
+from tune.config.schema import Config
+from tune.config.scores import as_cost
+from tune.protocol.messages import Evaluated
+from tune.text import printable
 
 
 def learning_curve(config: Config, evaluations: list[Evaluated]) -> bytes:

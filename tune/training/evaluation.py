@@ -13,8 +13,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.vec_env import VecEnv
 
-from tune.spec.schema import Evaluation, Scenario
-from tune.training.episodes import RESULT_KEY, EpisodeResult
+from tune.config.schema import Evaluation, Scenario
+from tune.training.envs.episodes import RESULT_KEY, EpisodeResult
 
 
 def play_episodes(

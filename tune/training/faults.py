@@ -7,8 +7,8 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from tune.algorithms.vec_env import NonFiniteObservation
-from tune.spec.errors import SpecError
-from tune.spec.messages import Ended
+from tune.errors import SpecError
+from tune.protocol.messages import Ended
 from tune.training.user_code import describe_error, place_of_error
 
 MAX_TRACEBACK = 6000

@@ -16,10 +16,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import stock_pickle
-from tune.spec.errors import SpecError
-from tune.spec.run_folder import Files, agent_paths
-from tune.spec.schema import Config
-from tune.training.arguments import algorithm_class, schedules_of
+from tune.config.schema import Config
+from tune.errors import SpecError
+from tune.protocol.run_folder import Files, agent_paths
+from tune.training.model.arguments import algorithm_class, schedules_of
 
 # Where a model holds each scheduled parameter.
 _ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tune.spec.errors import KeyPath, SpecError, TuneError, nearest
+from tune.errors import KeyPath, SpecError, TuneError, nearest
 
 _LIBRARIES = {"tune", "torch", "stable_baselines3", "sb3_contrib", "gymnasium", "numpy", "numba", "scipy"}
 # How libraries fail on an env whose step gives four values, or whose reset gives one or takes no seed.

@@ -13,7 +13,8 @@ from optuna.artifacts.exceptions import ArtifactNotFound
 from optuna_dashboard._importance import param_importance_cache
 from sqlalchemy import select
 
-from tune.storage import artifacts, studies, tables
+from tune.storage import studies, tables
+from tune.storage.artifacts import kept as artifacts
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway, translating_errors
 from tune.web.access import refuse

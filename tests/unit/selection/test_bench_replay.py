@@ -5,7 +5,7 @@ import optuna
 import pytest
 
 from scripts import bench_replay
-from tune.search import finalists
+from tune.search.methods import finalists
 
 
 def synthetic_table(configs=80, seeds=10, count=10, noise=0.3):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tune.search.finalists import choose_winner, default_runs, next_to_confirm, rank
+from tune.search.methods.finalists import choose_winner, default_runs, next_to_confirm, rank
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 

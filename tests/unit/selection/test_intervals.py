@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from tune.search.intervals import compare, mean_interval
+from tune.search.methods.intervals import compare, mean_interval
 
 
 def test_a_known_interval():

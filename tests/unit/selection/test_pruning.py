@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from optuna.trial import TrialState, create_trial
 
-from tune.search.pruning import CurvePruner, should_prune
+from tune.search.methods.curve_pruner import CurvePruner, should_prune
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 

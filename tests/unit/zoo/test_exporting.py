@@ -5,11 +5,11 @@ import pytest
 import yaml
 
 from tests.unit.zoo.zoo_files import commented_command
-from tune.spec.config import build_config
-from tune.spec.errors import InputError
-from tune.spec.merging import merge_values
-from tune.spec.zoo.exporting import zoo_yaml
-from tune.spec.zoo.python_strings import read_python
+from tune.config.compat.zoo.python_strings import read_python
+from tune.config.compat.zoo.to_zoo import zoo_yaml
+from tune.config.files.merging import merge_values
+from tune.config.resolved import build_config
+from tune.errors import InputError
 
 
 def exported(file="out.yml", workdir=None, **sections):

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from tests.unit.zoo.zoo_files import entries_of, zoo_file
-from tune.spec.errors import InputError
-from tune.spec.loading import load_study
-from tune.spec.zoo.importing import import_entry
+from tune.config.compat.zoo.from_zoo import import_entry
+from tune.config.files.loading import load_study
+from tune.errors import InputError
 
 FILE = Path("zoo.yml")
 

@@ -5,13 +5,13 @@ import torch
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from tune.spec.catalogue import ALGORITHMS
-from tune.spec.config import build_config
-from tune.spec.loading import load_study
-from tune.spec.zoo.class_names import SPELLINGS, zoo_spelling
-from tune.spec.zoo.library_defaults import library_defaults
-from tune.spec.zoo.vocabulary import ZOO_ALGORITHMS
-from tune.training.arguments import (
+from tune.config.catalogue import ALGORITHMS
+from tune.config.compat.zoo.class_names import SPELLINGS, zoo_spelling
+from tune.config.compat.zoo.library_defaults import library_defaults
+from tune.config.compat.zoo.vocabulary import ZOO_ALGORITHMS
+from tune.config.files.loading import load_study
+from tune.config.resolved import build_config
+from tune.training.model.arguments import (
     DEFAULT_NOISE_STD,
     algorithm_class,
     constructor_arguments,

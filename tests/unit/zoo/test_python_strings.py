@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tune.spec.errors import SpecError
-from tune.spec.zoo.python_strings import read_python
+from tune.config.compat.zoo.python_strings import read_python
+from tune.errors import SpecError
 
 
 @pytest.mark.parametrize(

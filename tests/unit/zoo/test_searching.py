@@ -1,7 +1,7 @@
 import pytest
 
-from tune.spec.space import SearchSpace
-from tune.spec.zoo.searching import searching_from
+from tune.config.compat.zoo.search_space import searching_from
+from tune.config.space import SearchSpace
 
 
 def space_from(algo, params):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tune.search.summary import number
+from tune.search.results.summary import number
 from tune.storage.runs import Run
 from tune.web.report import plotting
 from tune.web.report.findings import Findings

@@ -8,9 +8,9 @@ from functools import cached_property
 from optuna.trial import TrialState
 from sqlalchemy import column, select, table
 
-from tune.search.results import Status, read_status
-from tune.spec.schema import Evaluation
-from tune.spec.scores import as_reward
+from tune.config.schema import Evaluation
+from tune.config.scores import as_reward
+from tune.search.results.status import Status, read_status
 from tune.storage import runs
 from tune.storage.database import Database
 from tune.storage.runs import Run

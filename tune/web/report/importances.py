@@ -10,9 +10,9 @@ import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
 
-from tune.search.advice import on_scale
-from tune.search.sampling import stored_distribution
-from tune.spec.distributions import Range
+from tune.config.distributions import Range
+from tune.search.methods.samplers import stored_distribution
+from tune.search.results.advice import on_scale
 from tune.web.report.findings import Findings
 
 MIN_TRIALS = 10

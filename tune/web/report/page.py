@@ -7,14 +7,14 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from tune.search import summary
-from tune.search.advice import advise
-from tune.spec.errors import InputError
-from tune.spec.exporting import versions_comment
-from tune.spec.run_folder import write_atomically
-from tune.spec.text import printable
+from tune.config.files.writing import versions_comment
+from tune.errors import InputError
+from tune.protocol.run_folder import write_atomically
+from tune.search.results import summary
+from tune.search.results.advice import advise
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
+from tune.text import printable
 from tune.web.report import figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tune.search.advice import on_scale
-from tune.search.summary import number
-from tune.spec.distributions import INTEGER_KINDS, Choice, Distribution, Range
+from tune.config.distributions import INTEGER_KINDS, Choice, Distribution, Range
+from tune.search.results.advice import on_scale
+from tune.search.results.summary import number
 from tune.storage.runs import Run
 from tune.web.report import plotting
 from tune.web.report.findings import Findings

@@ -1,0 +1,1 @@
+"""A trained agent: acting, evaluation, video and ONNX."""

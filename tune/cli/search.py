@@ -1,0 +1,183 @@
+"""Commands that run or end a search."""
+
+import logging
+import shlex
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tune.cli.options import Command, Overrides, Storage, StudyName, Workers
+from tune.cli.output import say, show
+from tune.errors import InputError
+
+if TYPE_CHECKING:
+    from tune.api.studies import Study
+
+
+def start(
+    study: Annotated[
+        str,
+        typer.Option("--study", metavar="NAME_OR_FILE", help="A study file, or a shipped or stored study."),
+    ],
+    name: Annotated[str | None, typer.Option(help="The study's name. Default: the file's stem.")] = None,
+    workers: Workers = None,
+    trials: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The study's total of trials.")
+    ] = None,
+    timesteps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Training steps per trial.")
+    ] = None,
+    from_study: Annotated[
+        str | None, typer.Option("--from", metavar="OLD", help="Try that study's best configs first.")
+    ] = None,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Resume the stored study of this name, without reading a file.")
+    ] = False,
+    overrides: Overrides = None,
+    storage: Storage = None,
+) -> None:
+    """Create or resume a study, and run it to its end."""
+    from tune.api import studies as api
+    from tune.search.results.summary import plan_line
+
+    submitted = api.start(
+        study,
+        name=name,
+        storage=storage,
+        workers=0,
+        trials=trials,
+        timesteps=timesteps,
+        overrides=overrides or [],
+        from_study=from_study,
+        stored=stored,
+    )
+    status = submitted.status()
+    if not status.finished:
+        say(plan_line(status, submitted._stored()))
+    _run_to_end(submitted, workers, storage)
+
+
+def confirm(
+    study: StudyName,
+    runs: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Runs to add. Default: the study's confirm.runs.")
+    ] = None,
+    holdout: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The winner's new seeds in all.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="defaults|FILE", help="Also score this, and compare.")
+    ] = None,
+    workers: Workers = None,
+    storage: Storage = None,
+) -> None:
+    """Re-run the finalists on new seeds, and score the winner."""
+    from tune.api import studies as api
+
+    opened = api.open_study(study, storage)
+    opened.confirm(runs, holdout, baseline, workers=0)
+    status = opened.status()
+    # A winner that stays the winner keeps its holdout runs.
+    say(
+        f"{status.name}: at most {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner."
+    )
+    _run_to_end(opened, workers, storage)
+
+
+def _run_to_end(study: "Study", workers: int | None, storage: str | None) -> None:
+    from tune.cli.study_progress import following, headline
+    from tune.search.results.summary import result_lines
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with following() as progress:
+            study.run(workers, progress)
+    except KeyboardInterrupt:
+        say("Stopped. Finished trials are kept, and the same command resumes the study.")
+        raise
+    status = study.status()
+    named = f"--study {shlex.quote(study.name)}"
+    if not status.finished:
+        commands = [f"worker {named}", f"status {named} --follow"]
+    elif status.state == "stopped":
+        commands = [
+            f"start {named} --stored",
+            *([f"confirm {named}", f"export {named}"] if status.best else []),
+        ]
+    else:
+        commands = [
+            f"export {named} -o best.yaml",
+            "train best.yaml",
+            f"report {named} -o report.html",
+            "dashboard",
+        ]
+    heading = "Next, with the same --storage:" if storage else "Next:"
+    show(
+        "\n".join(
+            [headline(status), *result_lines(status), "", heading, *(f"  tune {line}" for line in commands)]
+        )
+    )
+
+
+def worker(
+    study: Annotated[
+        str | None, typer.Option("--study", metavar="NAME", help="Default: every study, waiting for more.")
+    ] = None,
+    ignore_versions: Annotated[
+        bool, typer.Option("--ignore-versions", help="Also run studies made with other library versions.")
+    ] = False,
+    managed: Annotated[bool, typer.Option("--managed", hidden=True)] = False,
+    storage: Storage = None,
+) -> None:
+    """Work on one study until it ends, or serve every study."""
+    from tune.search.worker.service import run_worker
+    from tune.storage.url import displayed, resolve_url
+
+    url = resolve_url(storage)
+    log = logging.getLogger("tune")
+    if managed and not log.isEnabledFor(logging.DEBUG):  # `tune start` reports progress for it
+        log.setLevel(logging.WARNING)
+    log.info("Database: %s", displayed(url))
+    run_worker(url, study, ignore_versions, managed)
+
+
+def stop(study: StudyName, storage: Storage = None) -> None:
+    """End a study on every worker. `tune start` resumes it."""
+    from tune.api import studies as api
+
+    opened = api.open_study(study, storage)
+    opened.stop()
+    show(f"{study} is {opened.status().state}.")
+
+
+def delete(
+    study: StudyName,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    storage: Storage = None,
+) -> None:
+    """Remove a study with its trials, agents and files."""
+    from tune.search.results.status import read_status
+    from tune.storage import studies
+    from tune.storage.connecting import open_database
+
+    with open_database(storage) as db:
+        stored = studies.require_study(db, study)
+        if not yes:
+            say(
+                f"Delete {study} and its {read_status(db, stored).trials_done} trials? This cannot be undone. [y/N]"
+            )
+            answer = sys.stdin.readline()
+            if not answer:
+                raise InputError(
+                    "Nobody answered, so nothing was deleted. Pass --yes to delete without asking."
+                )
+            if answer.strip().lower() not in ("y", "yes"):
+                say("Nothing was deleted.")
+                raise typer.Exit(1)
+        studies.delete_study(db, stored)
+    show(f"Deleted {study}.")
+
+
+COMMANDS: list[Command] = [start, worker, confirm, stop, delete]

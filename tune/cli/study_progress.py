@@ -1,0 +1,91 @@
+"""A study's status as text, redrawn in place on a terminal and as plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from tune.cli.output import duration, say, table
+from tune.search.results.status import Status
+from tune.search.results.summary import number, outcome_counts, result_lines
+from tune.storage.workers import WorkerStatus
+from tune.text import printable
+
+PLAIN_LINE_SECONDS = 30
+MAX_LIVE_WORKERS = 16
+
+
+def headline(status: Status) -> str:
+    parts = [
+        f"{status.trials_done}{f'/{status.budget}' if status.budget else ''} trials ({outcome_counts(status)})"
+    ]
+    if status.extra_runs_done or any(worker.phase not in (None, "search") for worker in status.workers):
+        parts.append(f"{status.extra_runs_done}/{status.extra_runs} confirmation runs")
+    if status.seconds_left is not None:
+        parts.append(f"about {duration(status.seconds_left)} left")
+    return f"{printable(status.name)}: {status.state}, {', '.join(parts)}"
+
+
+def describe(status: Status, max_workers: int | None = None) -> str:
+    lines = [headline(status), *map(printable, filter(None, [status.reason, *result_lines(status)]))]
+    if status.workers:
+        headings = ["worker", "host", "trial", "steps", "steps/s", status.metric, "last beat"]
+        lines += ["", table(headings, [_worker_row(worker) for worker in status.workers[:max_workers]])]
+        if hidden := len(status.workers) - len(status.workers[:max_workers]):
+            lines.append(f"and {hidden} more")
+    elif not status.finished:
+        lines.append("No worker is on it at present.")
+    lines += [printable(f"{w.id} cannot run this study: {w.refusal}") for w in status.workers if w.refusal]
+    return "\n".join(lines)
+
+
+def _worker_row(worker: WorkerStatus) -> list[str | None]:
+    doing = (
+        "idle"
+        if worker.trial is None
+        else f"{'' if worker.phase == 'search' else worker.phase} {worker.trial}"
+    )
+    return [
+        worker.id,
+        worker.host,
+        doing.strip(),
+        None if worker.timesteps is None else f"{worker.timesteps:,}",
+        None if worker.steps_per_second is None else f"{worker.steps_per_second:,.0f}",
+        None if worker.reward is None else number(worker.reward),
+        f"{duration(worker.seconds_since_beat)} ago{', silent' if worker.silent else ''}",
+    ]
+
+
+@contextlib.contextmanager
+def following() -> Iterator[Callable[[Status], None]]:
+    """Yields a function to call with each fresh status."""
+    if not sys.stderr.isatty():
+        yield _PlainLines()
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
+        yield lambda status: live.update(Text(describe(status, MAX_LIVE_WORKERS)), refresh=True)
+
+
+class _PlainLines:
+    """A line whenever a run ends, and one now and then with the workers' progress."""
+
+    def __init__(self) -> None:
+        self.shown: object = None
+        self.shown_at = time.monotonic()
+
+    def __call__(self, status: Status) -> None:
+        news = (status.outcomes, status.extra_runs_done)
+        overdue = time.monotonic() - self.shown_at > PLAIN_LINE_SECONDS
+        if news == self.shown and not overdue:
+            return
+        best = (
+            f", best {status.metric} {number(status.best.reward)} (trial {status.best.trial})"
+            if status.best
+            else ""
+        )
+        say(headline(status) + best if news != self.shown else describe(status))
+        self.shown, self.shown_at = news, time.monotonic()

@@ -1,0 +1,194 @@
+"""A validated study file: its settings, and the space from which configs are drawn."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+from tune.config.catalogue import canonical_name
+from tune.config.compat import sb2
+from tune.config.distributions import Choice, Distribution, Picker, distributions_in, draw_tree, parse_tree
+from tune.config.files.merging import merge_values
+from tune.config.resolved import SEARCHABLE, build_config, to_document
+from tune.config.schema import FORMAT_VERSION, STUDY_KEYS, Config, RunBudget, Settings
+from tune.config.validation import validated
+from tune.errors import InputError, KeyPath, SpecError, nearest
+
+MAX_PROBES = 500
+
+
+class SearchSpace:
+    def __init__(self, document: dict[str, Any]) -> None:
+        _check_top_level(document)
+        self.document = document
+        self.settings = validated(Settings, _only(document, Settings))
+        self._trees = {
+            key: parse_tree(document[key], (key,), () if key == "params" else (key,))
+            for key in (*SEARCHABLE, "holdout_env")
+            if key in document
+        }
+        for key in ("holdout_env", "stages"):
+            for distribution in distributions_in(parse_tree(document.get(key), (key,), (key,))):
+                raise SpecError((key,), f"{distribution.name} cannot be searched.")
+        for key in ("test_env", "holdout_env"):
+            _refuse_literal_null(document.get(key), (key,))
+        self.algorithms = algorithms_named(document["algo"])
+        self._params_by_algo = self._parse_params_by_algo(document.get("params_by_algo", {}))
+
+    def _parse_params_by_algo(self, section: Any) -> dict[str, Any]:
+        if not isinstance(section, dict):
+            raise SpecError(("params_by_algo",), "must map each algorithm's name to its params.")
+        shared = self._trees.pop("params", {})
+        trees = dict.fromkeys(self.algorithms, shared)
+        for written, params in section.items():
+            path = ("params_by_algo", written)
+            try:
+                algo = canonical_name(written)
+            except SpecError as error:
+                raise SpecError(path, error.problem) from error
+            if algo in trees and params is not None:
+                trees[algo] = merge_values(shared, parse_tree(params, path, (algo,)))
+        return trees
+
+    @cached_property
+    def distributions(self) -> dict[str, Distribution]:
+        """Every searched value, by the name that Optuna records."""
+        return {found.name: found for found in distributions_in([self._trees, self._params_by_algo])}
+
+    @property
+    def objective_name(self) -> str:
+        """What the dashboard calls the cost."""
+        evaluation = self.settings.evaluation
+        negated = "negated " if evaluation.metric.sign > 0 else ""
+        return f"cost ({negated}{evaluation.score} {evaluation.metric.name})"
+
+    def draw(self, pick: Picker, seed: int | None = None) -> Config:
+        return build_config(self._draw_values(pick) | ({} if seed is None else {"seed": seed}))
+
+    def _draw_values(self, pick: Picker) -> dict[str, Any]:
+        values = _only(self.document, Config) | draw_tree(self._trees, pick)
+        values["params"] = draw_tree(self._params_by_algo[canonical_name(values["algo"])], pick)
+        values["budget"] = self.settings.budget.model_dump(include=set(RunBudget.model_fields))
+        return values
+
+    @cached_property
+    def _probe_values(self) -> list[dict[str, Any]]:
+        visits: Counter[str] = Counter()
+
+        def pick_in_turn(distribution: Distribution) -> Any:
+            samples = distribution.samples()
+            visits[distribution.name] += 1
+            return samples[(visits[distribution.name] - 1) % len(samples)]
+
+        drawn = [self._draw_values(pick_in_turn)]
+        while len(drawn) < MAX_PROBES and any(
+            count < len(self.distributions[name].samples()) for name, count in visits.items()
+        ):
+            drawn.append(self._draw_values(pick_in_turn))
+        return drawn
+
+    def probes(self) -> list[Config]:
+        """A few configs that between them hold every choice and both ends of every range."""
+        return [build_config(values) for values in self._probe_values]
+
+    def warnings(self) -> list[str]:
+        obsolete = {
+            name
+            for values in self._probe_values
+            if canonical_name(values["algo"]) in ("ppo2", "acktr")
+            for name in sb2.obsolete_arguments(values["params"])
+        }
+        found = [f"{name} no longer means anything and is ignored." for name in sorted(obsolete)]
+        return (
+            found
+            if self.distributions
+            else [*found, "nothing is searched, so trials differ only in their seed."]
+        )
+
+    def validate(self) -> None:
+        for config in self.probes():
+            self.baseline_for(config)
+        for index, queued in enumerate(self.settings.enqueue):
+            for name, value in queued.items():
+                path = ("enqueue", index, name)
+                if name not in self.distributions:
+                    raise SpecError(path, f"not a searched parameter. {nearest(name, self.distributions)}")
+                if not self.distributions[name].holds(value):
+                    raise SpecError(path, f"{value!r} is outside {self.distributions[name].describe()}.")
+
+    def completed(self, queued: dict[str, Any]) -> dict[str, Any]:
+        """A queued value such as `ppo.n_epochs` implies the choices that lead to it."""
+        implied = {}
+        for choice in (found for found in self.distributions.values() if isinstance(found, Choice)):
+            for label, option in choice.options.items():
+                below = self._params_by_algo[canonical_name(option)] if choice.name == "algo" else option
+                prefix = f"{canonical_name(option)}." if choice.name == "algo" else ""
+                if any(
+                    found.name in queued and found.name.startswith(prefix)
+                    for found in distributions_in(below)
+                ):
+                    implied[choice.name] = label
+        return implied | queued
+
+    def fixed_config(self) -> Config:
+        """The one config of a file that searches nothing."""
+        if self.distributions:
+            raise InputError(
+                f"This file still searches {', '.join(list(self.distributions)[:4])}, so it is not one config. "
+                "Search it with `tune start`, or train an export. For the library's defaults, write `params: {}`."
+            )
+        return self.probes()[0]
+
+    def baseline_for(self, winner: Config) -> Config | None:
+        """The config that the winner is compared with: the same task, other hyperparameters."""
+        baseline = self.settings.confirm and self.settings.confirm.baseline
+        if not baseline:
+            return None
+        algo = canonical_name(baseline.algo or winner.algo)
+        same_policy = algo == winner.algo and "policy" in winner.params
+        default_params = {"policy": winner.params["policy"]} if same_policy else {}
+        document = to_document(winner)
+        document |= {
+            "algo": algo,
+            "params": default_params if baseline.params is None else baseline.params,
+            "env": merge_values(document["env"], baseline.env),
+            "engine": "sb3" if self.document.get("engine") == "sb3" else "auto",
+        }
+        try:
+            return read_config(document)
+        except InputError as error:
+            raise SpecError(("confirm", "baseline"), str(error)) from error
+
+
+def read_config(document: dict[str, Any]) -> Config:
+    """The inverse of `to_document`."""
+    return SearchSpace(document).fixed_config()
+
+
+def algorithms_named(algo: Any) -> list[str]:
+    tree = parse_tree(algo, ("algo",), ("algo",))
+    return [canonical_name(name) for name in (tree.options.values() if isinstance(tree, Choice) else [algo])]
+
+
+def _refuse_literal_null(overlay: Any, path: KeyPath) -> None:
+    if overlay == {"value": None}:
+        raise SpecError(path, "null always deletes here, which gives the env's default. Pass another value.")
+    for key, value in overlay.items() if isinstance(overlay, dict) else ():
+        _refuse_literal_null(value, (*path, key))
+
+
+def _only(document: dict[str, Any], model: type[Config | Settings]) -> dict[str, Any]:
+    return {key: value for key, value in document.items() if key in model.model_fields}
+
+
+def _check_top_level(document: dict[str, Any]) -> None:
+    version = document.get("format", FORMAT_VERSION)
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise SpecError(
+            ("format",), f"{version} is newer than this tune reads ({FORMAT_VERSION}). Upgrade it."
+        )
+    for key in document:
+        if key not in STUDY_KEYS:
+            raise SpecError((key,), f"unknown key. {nearest(key, STUDY_KEYS)}")
+    for key, example in (("algo", "ppo"), ("env", "CartPole-v1")):
+        if key not in document:
+            raise SpecError((key,), f"this key is required, for example `{key}: {example}`.")

@@ -1,0 +1,130 @@
+"""Choose the folder that `tune train` fills, and refuse one that holds other work. It imports no torch."""
+
+import contextlib
+import fcntl
+import hashlib
+import itertools
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tune.config.files.loading import StudyFile, load_study
+from tune.config.resolved import to_document
+from tune.config.schema import Config
+from tune.errors import InputError, TuneError
+from tune.protocol import run_folder
+
+DEFAULT_PARENT = Path("runs")
+CHECKPOINT = "checkpoint.bin"  # not .zip: every .zip in a run folder is a model
+CURVE = "learning_curve.png"
+TENSORBOARD = "tensorboard"
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    study: StudyFile  # where its code and data are, and its keys were written
+    config: Config
+    folder: Path
+    checkpoint_seconds: float
+    resuming: bool = False
+
+
+def fingerprint(config: Config) -> str:
+    return hashlib.sha256(json.dumps(to_document(config), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def folder_of(source: Path) -> Path:
+    """The run folder that is `source`, or that holds it."""
+    return source.parent if source.suffix == ".zip" and not source.is_dir() else source
+
+
+def resume_command(folder: Path) -> str:
+    return f"tune train {shlex.quote(str(folder))} --resume"
+
+
+@contextlib.contextmanager
+def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool) -> Iterator[PlannedRun]:
+    """Holds the folder against other `tune train` commands, and removes a new one that stayed empty."""
+    is_new = out is None or not out.exists()
+    folder = _make_folder(config, out)
+    checkpoint_seconds = study.space.settings.budget.checkpoint_seconds
+    with _locked(folder):
+        try:
+            if resume and run_folder.read_summary(folder):
+                own = _study_to_resume(folder, config)
+                yield PlannedRun(own, own.space.fixed_config(), folder, checkpoint_seconds, resuming=True)
+            elif resume and any(folder.iterdir()):
+                raise InputError(f"{folder} holds no run to resume: it has no {run_folder.SUMMARY}.")
+            else:
+                _require_unused(folder)
+                yield PlannedRun(study, config, folder, checkpoint_seconds)
+        finally:
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+
+def _make_folder(config: Config, out: Path | None) -> Path:
+    try:
+        if out is None:
+            return _make_numbered_folder(re.split(r"[.:]", config.algo)[-1].lower())
+        out.mkdir(parents=True, exist_ok=True)
+        return out
+    except FileExistsError as error:
+        raise InputError(f"{error.filename} is a file, and a run needs a folder there.") from error
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {error.filename}: {error.strerror}.") from error
+
+
+def _make_numbered_folder(stem: str) -> Path:
+    DEFAULT_PARENT.mkdir(exist_ok=True)
+    taken = (re.fullmatch(rf"{re.escape(stem)}_(\d+)", path.name) for path in DEFAULT_PARENT.iterdir())
+    numbers = itertools.count(max((int(match[1]) for match in taken if match), default=0) + 1)
+    while True:
+        folder = DEFAULT_PARENT / f"{stem}_{next(numbers)}"
+        with contextlib.suppress(FileExistsError):  # another command was quicker
+            folder.mkdir()
+            return folder
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The forked trainer inherits the lock, so it holds even if the command itself is killed."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise TuneError(f"Another `tune train` is writing to {folder}.") from error
+        yield
+    finally:
+        os.close(handle)
+
+
+def _require_unused(folder: Path) -> None:
+    if run_folder.read_summary(folder).get("finished") is False:
+        raise InputError(
+            f"{folder} holds an unfinished run. Go on with `{resume_command(folder)}`, or choose another folder."
+        )
+    run_folder.require_unused(folder)
+
+
+def _study_to_resume(folder: Path, asked: Config) -> StudyFile:
+    run_folder.require_run_folder(folder)
+    own = load_study(folder / run_folder.CONFIG)
+    written = fingerprint(own.space.fixed_config())
+    started_with = run_folder.read_summary(folder).get("fingerprints", [written])
+    if written not in started_with:
+        raise InputError(
+            f"{folder / run_folder.CONFIG} has been edited since the run began, so it cannot be resumed. "
+            "Undo the edit, or start a new run with `init_from`."
+        )
+    if fingerprint(asked) not in started_with:
+        raise InputError(
+            f"{folder} was started with another config. Go on with it unchanged, by `{resume_command(folder)}`, "
+            "or choose another folder."
+        )
+    return own

@@ -1,0 +1,101 @@
+"""What a worker and its training child say to each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tune.config.schema import Config, Keep
+from tune.errors import KeyPath
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    config: Config
+    workdir: Path
+    checkpoint: bytes | None = None
+    checkpoint_seconds: float | None = None
+    keep_below_cost: float | None = None  # send the agent back unless the run costs more than this
+    video: bool = False
+    holdout: bool = False
+    tensorboard: Path | None = None
+
+
+@dataclass(frozen=True)
+class CheckJob:
+    config: Config
+    workdir: Path
+    build: bool  # without it, only names and imports are checked
+    keep: Keep = field(default_factory=Keep)
+
+
+Job = TrainJob | CheckJob
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Asks the fork server for a child. The job itself goes straight to that child."""
+
+    seconds: float | None
+    memory_mb: int | None
+    needs_kernels: bool
+
+
+@dataclass(frozen=True)
+class Resolved:
+    config: Config
+    engine_reason: str
+    adjustments: list[str]
+
+
+@dataclass(frozen=True)
+class Progress:
+    timesteps: int
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    number: int  # from 1
+    timesteps: int
+    reward: float  # the mean of the study's metric
+    std: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    replayed: bool = False  # read from a checkpoint
+
+
+@dataclass(frozen=True)
+class Overhead:
+    """The CPU seconds so far that were not training. They are sent as they grow, since a run may be cut off."""
+
+    startup_seconds: float
+    evaluation_seconds: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    outcome: str
+    reason: str | None = None
+    traceback: str | None = None
+    fault_path: KeyPath | None = None  # set when the study file is at fault, whatever was drawn
+    agent: bytes | None = None  # a zipped run folder
+    video: bytes | None = None
+    holdout_score: float | None = None
+
+
+@dataclass(frozen=True)
+class Exited:
+    """The fork server's last word on a child."""
+
+    cpu_seconds: float
+    verdict: Ended | None  # set when the child passed a limit or died without a word
+
+
+Message = Resolved | Progress | Evaluated | Overhead | Checkpoint | Notice | Ended

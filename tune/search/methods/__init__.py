@@ -1,0 +1,1 @@
+"""The statistics of a search: samplers, pruners, finalists and intervals."""

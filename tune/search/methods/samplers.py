@@ -1,0 +1,150 @@
+"""Draw a trial's parameters with one of Optuna's samplers.
+
+The database holds real values, such as gamma = 0.99 and n_steps = 256. The sampler is shown the same
+trials on the scales that suit it, 1 - gamma and log2(n_steps), in memory. So drawing takes no lock.
+"""
+
+import copy
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, GPSampler, QMCSampler, RandomSampler, TPESampler
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from tune.config.distributions import INTEGER_KINDS, Choice, Distribution
+from tune.config.schema import Config
+from tune.config.seeds import derived_seed
+from tune.config.space import SearchSpace
+from tune.search.methods.pruners import with_options
+from tune.storage.optuna.study_view import study_view
+
+
+def stored_distribution(distribution: Distribution) -> BaseDistribution:
+    if isinstance(distribution, Choice):
+        return CategoricalDistribution(list(distribution.options))
+    low, high, log = (
+        distribution.low,
+        distribution.high,
+        distribution.kind in ("log_uniform", "log_int", "pow2"),
+    )
+    if distribution.kind in INTEGER_KINDS:
+        return IntDistribution(int(low), int(high), log=log)
+    return FloatDistribution(low, high, log=log)
+
+
+def _sampler_distribution(distribution: Distribution) -> BaseDistribution:
+    if isinstance(distribution, Choice) or distribution.kind not in ("near_one", "pow2"):
+        return stored_distribution(distribution)
+    low, high = (_to_sampler(distribution, bound) for bound in (distribution.low, distribution.high))
+    return (
+        IntDistribution(low, high) if distribution.kind == "pow2" else FloatDistribution(high, low, log=True)
+    )
+
+
+def _to_sampler(distribution: Distribution, value: Any) -> Any:
+    kind = None if isinstance(distribution, Choice) else distribution.kind
+    return 1 - value if kind == "near_one" else round(math.log2(value)) if kind == "pow2" else value
+
+
+def _from_sampler(distribution: Distribution, value: Any) -> Any:
+    if isinstance(distribution, Choice):
+        return value
+    real = (
+        1 - value
+        if distribution.kind == "near_one"
+        else 2 ** int(value)
+        if distribution.kind == "pow2"
+        else value
+    )
+    return _typed(distribution, min(max(real, distribution.low), distribution.high))
+
+
+def _typed(distribution: Distribution, value: Any) -> Any:
+    if isinstance(distribution, Choice):
+        return next(label for label in distribution.options if label == value)
+    return int(value) if distribution.kind in INTEGER_KINDS else float(value)
+
+
+class _SlotQMCSampler(QMCSampler):
+    """Takes the point of its slot. Optuna's own counter hands one point to several workers."""
+
+    slot = 0
+    space: dict[str, BaseDistribution]
+
+    def infer_relative_search_space(
+        self, study: optuna.Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.space
+
+    def _find_sample_id(self, *args: Any) -> int:
+        return self.slot
+
+
+class Drawer:
+    """Keep one for as long as the study is worked on: it remembers the trials that it has translated."""
+
+    def __init__(self, space: SearchSpace) -> None:
+        self.space = space
+        self._scales = {name: _sampler_distribution(found) for name, found in space.distributions.items()}
+        self._finished: dict[int, FrozenTrial] = {}
+
+    def _make_sampler(self, slot: int) -> BaseSampler:
+        settings = self.space.settings
+        name, seed = settings.sampler.name, derived_seed(settings.seed, "sampler", slot)
+        if name != "qmc":
+            sampler_class = {"tpe": TPESampler, "random": RandomSampler, "gp": GPSampler}[name]
+            return with_options(sampler_class, {"seed": seed}, settings.sampler, "sampler")
+        defaults = {"seed": settings.seed, "scramble": True, "independent_sampler": RandomSampler(seed)}
+        sampler = with_options(_SlotQMCSampler, defaults, settings.sampler, "sampler")
+        sampler.slot, sampler.space = slot, self._scales
+        return sampler
+
+    def draw(
+        self, trials: Sequence[FrozenTrial], slot: int, fixed: dict[str, Any], seed: int
+    ) -> tuple[dict[str, Any], Config]:
+        """Optuna's parameters and the config that they give. Values in `fixed` are taken as they are."""
+        trial = create_trial(state=TrialState.RUNNING)
+        params: dict[str, Any] = {}
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            sampler = self._make_sampler(slot)
+            # A trial that has drawn nothing yet would shrink the space that the sampler models jointly.
+            history = [self._translated(past) for past in trials if past.params]
+            # Samplers leave notes on parameters not yet stored. Ours are stored at once, so none is kept.
+            study = study_view(lambda: history, sampler=sampler)
+            joint = sampler.sample_relative(study, trial, sampler.infer_relative_search_space(study, trial))
+
+            def pick(distribution: Distribution) -> Any:
+                name, scale = distribution.name, self._scales[distribution.name]
+                if name in fixed and distribution.holds(fixed[name]):
+                    params[name] = _typed(distribution, fixed[name])
+                elif scale.single():
+                    params[name] = distribution.samples()[0]
+                else:
+                    value = (
+                        joint[name]
+                        if name in joint
+                        else sampler.sample_independent(study, trial, name, scale)
+                    )
+                    params[name] = _from_sampler(distribution, value)
+                return params[name]
+
+            return params, self.space.draw(pick, seed)
+
+    def _translated(self, trial: FrozenTrial) -> FrozenTrial:
+        if trial.number in self._finished:
+            return self._finished[trial.number]
+        known = self.space.distributions
+        shown = copy.copy(trial)
+        shown.params = {
+            name: _to_sampler(known[name], value)
+            for name, value in trial.params.items()
+            if name in known and known[name].holds(value)
+        }
+        shown.distributions = {name: self._scales[name] for name in shown.params}
+        if trial.state.is_finished():
+            self._finished[trial.number] = shown
+        return shown

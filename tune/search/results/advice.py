@@ -1,0 +1,95 @@
+"""What to change in a study file, judging by its trials. docs/report.md gives the rules."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from tune.config.distributions import INTEGER_KINDS, Range
+from tune.config.space import SearchSpace
+from tune.storage import runs
+from tune.storage.runs import Run
+
+MIN_LEADERS, MAX_LEADERS = 5, 20
+EDGE = 0.15  # of a range, on the scale on which it is searched
+COINCIDENCE = 0.005  # for each edge, of which a study has dozens
+RISE = 0.05  # of a curve's span
+_REMEDIES = {
+    "diverged": "diverged. Lower the top of the learning rate's range, and try env.normalize.",
+    "timed_out": "timed out. Raise budget.trial_seconds, or take the slowest settings out of the space.",
+    "crashed": "crashed. Mend the cause that their reasons name before you search on.",
+}
+
+
+def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Run]) -> list[str]:
+    """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
+    ended = sum(outcomes[outcome] for outcome in runs.COUNTED)
+    advice = [
+        f"{outcomes[outcome]} of {ended} trials {remedy}"
+        for outcome, remedy in _REMEDIES.items()
+        if outcomes[outcome] > max(ended / 2, 1)
+    ]
+    leaders = best_first[: min(max(ended // 10, MIN_LEADERS), MAX_LEADERS)]
+    # Leaders say something about a range only if they were picked from a field that they beat.
+    if ended >= 2 * len(leaders) and len({(run.cost, run.mean_cost) for run in best_first}) > 1:
+        for distribution in space.distributions.values():
+            if isinstance(distribution, Range) and distribution.low < distribution.high:
+                advice += _crowded_edges(distribution, leaders)
+    sign = space.settings.evaluation.metric.sign
+    rising = sum(is_rising([sign * reward for reward in run.rewards or []]) for run in leaders)
+    if rising >= max(3, 2 * len(leaders) / 3):
+        advice.append(
+            f"{rising} of the {len(leaders)} best trials were still improving when training ended. "
+            "Raise budget.timesteps: longer training may favour other settings."
+        )
+    return advice
+
+
+def on_scale(distribution: Range, value: float) -> float:
+    """The value on the scale along which the range is searched evenly. It grows with the value."""
+    if distribution.kind == "near_one":
+        return -math.log2(1 - value)
+    return value if distribution.kind in ("uniform", "int") else math.log2(value)
+
+
+def _crowded_edges(distribution: Range, leaders: Sequence[Run]) -> Iterator[str]:
+    drawn = [(run.params or {}).get(distribution.name) for run in leaders]
+    places = [on_scale(distribution, value) for value in drawn if value is not None]
+    low, high = on_scale(distribution, distribution.low), on_scale(distribution, distribution.high)
+    for edge, side, beyond in ((low, "low", "lower"), (high, "high", "higher")):
+        near = sum(abs(place - edge) <= EDGE * (high - low) for place in places)
+        chance = _chance_of_at_least(near, len(places), _share_at_edge(distribution, side))
+        if near > len(places) / 2 and chance < COINCIDENCE:
+            yield (
+                f"{distribution.name} is at the {side} end of {distribution.describe()} in {near} of the "
+                f"{len(leaders)} best trials. If it can go {beyond}, widen the range."
+            )
+
+
+def _share_at_edge(distribution: Range, side: str) -> float:
+    """How many random draws land at an edge. With few whole numbers to draw from, more than EDGE do."""
+    if distribution.kind not in INTEGER_KINDS:
+        return EDGE
+    low, high = distribution.low, distribution.high
+    if distribution.kind == "log_int":  # each number is drawn for the values that round to it
+        reach = (high / low) ** EDGE
+        inner = math.floor(low * reach) + 0.5 if side == "low" else math.ceil(high / reach) - 0.5
+        outer = low - 0.5 if side == "low" else high + 0.5
+        return abs(math.log(inner / outer)) / math.log((high + 0.5) / (low - 0.5))
+    steps = on_scale(distribution, high) - on_scale(distribution, low)
+    return (math.floor(EDGE * steps) + 1) / (steps + 1)
+
+
+def _chance_of_at_least(hits: int, draws: int, share: float) -> float:
+    return sum(math.comb(draws, k) * share**k * (1 - share) ** (draws - k) for k in range(hits, draws + 1))
+
+
+def is_rising(curve: Sequence[float]) -> bool:
+    """Whether the last fifth of a curve is clearly above all that came before, and has not gone flat."""
+    if len(curve) < 4 or curve[-1] == curve[-2]:
+        return False
+    width = max(len(curve) // 5, 1)
+    level = sum(reward / width for reward in curve[-width:])
+    earlier = max(
+        sum(reward / width for reward in curve[start : start + width])
+        for start in range(len(curve) - 2 * width + 1)
+    )
+    return level - earlier > RISE * (max(curve) - min(curve))

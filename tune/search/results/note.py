@@ -1,0 +1,53 @@
+"""The summary that the dashboard shows as a study's note."""
+
+import logging
+import re
+
+import optuna
+
+from tune.errors import TuneError
+from tune.search.results.advice import MAX_LEADERS, advise
+from tune.search.results.status import read_status
+from tune.search.results.summary import outcome_counts, result_lines
+from tune.storage import runs
+from tune.storage.database import Database
+from tune.storage.outages import translating_errors
+from tune.storage.studies import StoredStudy, optuna_id_of
+
+log = logging.getLogger("tune")
+_ON_CONFIRMATION = (
+    "These are the search's finalists, run again on new seeds. A run's `phase` and `of_trial` say what it repeats. "
+    "Trial numbers below are those of the search."
+)
+
+
+def write_note(db: Database, study: StoredStudy) -> None:
+    """It runs in the transaction that ends a study, so only a fault of the database may raise."""
+    from optuna_dashboard import save_note  # only the worker that ends a study needs it
+
+    try:
+        with translating_errors(db.name):
+            body = _markdown(db, study)
+    except TuneError:
+        raise
+    except Exception as error:
+        log.warning("The dashboard's note on %s was not written: %r", study.name, error)
+        return
+    with db.transaction():
+        save_note(optuna.load_study(study_name=study.name, storage=db.optuna), body)
+        if optuna_id_of(db, study.confirmation_name) is not None:
+            confirmation = optuna.load_study(study_name=study.confirmation_name, storage=db.optuna)
+            save_note(confirmation, f"{_ON_CONFIRMATION}\n\n{body}")
+
+
+def _markdown(db: Database, study: StoredStudy) -> str:
+    status = read_status(db, study)
+    lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [study.reason])]
+    paragraphs = ["## Result", *map(_as_plain_markdown, lines)]
+    if advice := advise(study.space, status.outcomes, runs.best_runs(db, study.id, MAX_LEADERS)):
+        paragraphs += ["## Advice", *map(_as_plain_markdown, advice)]
+    return "\n\n".join(paragraphs)
+
+
+def _as_plain_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>&#|~$!])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,65 @@
+"""A study's result in words, for the terminal, the dashboard's note, the export and the report."""
+
+from tune.search.methods.finalists import TRIALS_PER_RUN
+from tune.search.results.status import Confirmed, Holdout, Status
+from tune.storage.studies import StoredStudy
+
+_VERDICTS = {
+    "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
+    "worse": "Tuning did not help: the baseline beats the winner by more than seed noise explains.",
+    "unclear": "The data cannot tell whether tuning helped: the difference is within seed noise.",
+}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
+
+
+def outcome_counts(status: Status) -> str:
+    counts = status.outcomes | {"running": status.running}
+    return (
+        ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+        or "none yet"
+    )
+
+
+def plan_line(status: Status, study: StoredStudy) -> str:
+    """What a study that is about to run will cost."""
+    confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done
+    budget = f"{status.budget} trials" if status.budget else "as many trials as its hours allow"
+    done = f" ({status.trials_done} done)" if status.trials_done else ""
+    growing = not status.budget and confirm and confirm.runs is None and study.confirm_runs is None
+    confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
+    confirmation += f", and one more for every {TRIALS_PER_RUN} new trials" if growing else ""
+    return f"{status.name}: {budget}{done}{confirmation}."
+
+
+def result_lines(status: Status) -> list[str]:
+    lines = []
+    if best := status.best:
+        lines.append(
+            f"Best trial: {best.trial}, with {status.metric} {number(best.reward)} (cost {number(best.cost)})."
+        )
+    if status.confirmed:
+        lines += confirmation_lines(status.confirmed, status.metric)
+    return lines
+
+
+def confirmation_lines(confirmed: Confirmed, metric: str) -> list[str]:
+    lines = [f"Confirmed winner: trial {confirmed.trial}, {_holdout_text(confirmed, metric)}"]
+    if confirmed.baseline and confirmed.verdict:
+        lines += [f"Baseline: {_holdout_text(confirmed.baseline, metric)}", _VERDICTS[confirmed.verdict]]
+    return lines
+
+
+def _holdout_text(holdout: Holdout, metric: str) -> str:
+    failed = f" {holdout.failed} further runs failed and have no score." if holdout.failed else ""
+    if holdout.mean is None:
+        return f"with no score on new seeds.{failed}"
+    if holdout.interval is None:
+        return f"{metric} {number(holdout.mean)} on 1 new seed, too few for an interval.{failed}"
+    low, high = map(number, holdout.interval)
+    return (
+        f"{metric} {number(holdout.mean)} on {len(holdout.scores)} new seeds (95% interval {low} to {high}; "
+        f"scores {', '.join(map(number, holdout.scores))}).{failed}"
+    )

@@ -1,0 +1,90 @@
+"""A worker's background thread: it shows that the worker lives, and notices when others do not."""
+
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from dataclasses import dataclass, field
+
+from tune.errors import TuneError
+from tune.storage import runs, workers
+from tune.storage.database import MISSED_BEATS, Database, heartbeat_seconds
+
+log = logging.getLogger("tune")
+WATCHED_SECONDS = 1.0  # progress travels with the beat, so a worker that someone watches beats this often
+
+
+@dataclass
+class Activity:
+    """The run in hand. The worker writes its progress here, and the heartbeat whether to give it up."""
+
+    run: runs.Run
+    timesteps: int = 0
+    steps_per_second: float | None = None
+    reward: float | None = None
+    called_off: threading.Event = field(default_factory=threading.Event)
+
+
+class Heartbeat:
+    def __init__(self, db: Database, only_study: str | None, watched: bool) -> None:
+        self.db = db
+        self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
+        self.activity: Activity | None = None
+        self.refusals: dict[str, str] = {}
+        self._only_study = only_study
+        self._interval = heartbeat_seconds()
+        self._tick = min(self._interval, WATCHED_SECONDS) if watched else self._interval
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._keep_beating, daemon=True, name="heartbeat")
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        with contextlib.suppress(TuneError):
+            # A worker that fails with a run open must stay listed, so that the run is swept in due course.
+            if not self.refusals and not self.activity:
+                workers.leave(self.db, self.worker_id)
+
+    def beat(self) -> None:
+        activity = self.activity
+        workers.beat(
+            self.db,
+            self.worker_id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            only_study=self._only_study,
+            grace_seconds=MISSED_BEATS * self._interval,
+            timesteps=activity and activity.timesteps,
+            steps_per_second=activity and activity.steps_per_second,
+            reward=activity and activity.reward,
+            refusals=dict(self.refusals),
+        )
+
+    def _keep_beating(self) -> None:
+        connected_since = last_success = last_sweep = time.monotonic()
+        while not self._stopping.wait(self._tick):
+            try:
+                self.beat()
+                now = time.monotonic()
+                if now - last_success > MISSED_BEATS * self._interval / 2:  # we, or the database, stood still
+                    connected_since = now
+                last_success = now
+                self._check_run()
+                if now - last_sweep >= self._interval:
+                    last_sweep = now
+                    for run in workers.sweep(self.db, now - connected_since):
+                        log.info("Worker %s is silent, and its %s is lost.", run.worker_id, run.label)
+            except Exception as error:  # whatever went wrong, the next beat must still be tried
+                log.debug("A heartbeat failed: %s", error)
+                last_success = -float("inf")
+
+    def _check_run(self) -> None:
+        activity = self.activity
+        if activity and not runs.is_wanted(self.db, activity.run):
+            activity.called_off.set()

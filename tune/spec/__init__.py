@@ -1,1 +1,0 @@
-"""Study files, distributions and the algorithm catalogue. Nothing here imports torch or Optuna."""

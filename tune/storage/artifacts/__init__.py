@@ -1,0 +1,1 @@
+"""Agents, videos and checkpoints: what is kept, and the store that holds the bytes."""

@@ -1,0 +1,85 @@
+"""Try a config briefly, so that its faults show before any trial."""
+
+import contextlib
+import importlib.util
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from tune.config.resolved import evaluation_env_of, holdout_env_of
+from tune.config.schema import Config
+from tune.config.seeds import evaluation_episodes
+from tune.errors import SpecError, missing_extra
+from tune.protocol.messages import CheckJob
+from tune.training.envs.single_env import find_env_maker, load_components
+from tune.training.envs.vec_envs import make_test_envs, require_same_spaces
+from tune.training.evaluation import play_episodes
+from tune.training.loop import TrainingRun
+from tune.training.model.arguments import constructor_arguments, values_in_use
+
+ROLLOUT_STEPS = 8
+
+
+class _Enough(Exception):
+    pass
+
+
+class _StopSoon(BaseCallback):
+    def _on_step(self) -> bool:
+        if self.n_calls > 2 * ROLLOUT_STEPS:
+            raise _Enough  # ARS ignores a callback's answer
+        return True
+
+
+def check(job: CheckJob) -> None:
+    config = job.config
+    sections = {
+        "env": config.env,
+        "test_env": evaluation_env_of(config),
+        "holdout_env": holdout_env_of(config),
+    }
+    for section, env in sections.items():
+        find_env_maker(env, section)
+        load_components(env.wrappers, (section, "wrappers"))
+        load_components(env.vec_wrappers, (section, "vec_wrappers"))
+    constructor_arguments(config)
+    callbacks = load_components(config.callbacks, ("callbacks",))
+    for key, package, extra in (
+        ("video", "imageio_ffmpeg", "video"),
+        ("tensorboard", "tensorboard", "tensorboard"),
+    ):
+        if getattr(job.keep, key) and importlib.util.find_spec(package) is None:
+            raise SpecError(("keep", key), str(missing_extra("this", extra)))
+    if not job.build:
+        return
+    with TrainingRun(_shortened(config), emit=lambda message: None) as run:
+        with contextlib.suppress(_Enough):
+            run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *(make() for make in callbacks)])
+        episodes = evaluation_episodes(config.evaluation)[:1]
+        play_episodes(run.model, run.test_envs, episodes, config.evaluation.deterministic)
+        if config.holdout_env:
+            with contextlib.closing(make_test_envs(run.config, holdout=True)) as holdout_envs:
+                require_same_spaces(run.train_envs, holdout_envs, "holdout_env")
+                play_episodes(run.model, holdout_envs, episodes, config.evaluation.deterministic)
+
+
+def _shortened(config: Config) -> Config:
+    values = values_in_use(config)
+    short = {"n_epochs": 1, "learning_starts": 2, "gradient_steps": 1, "train_freq": 4, "buffer_size": 1000}
+    if "learning_starts" not in values:
+        short["n_steps"] = ROLLOUT_STEPS
+    if values.get("replay_buffer_class"):  # HER cannot sample before an episode has ended
+        del short["learning_starts"]
+    params = config.params | {name: value for name, value in short.items() if name in values}
+    # A metric of the env's own may exist only at an episode's real end.
+    whole_episode = any(
+        metric.info or metric.method for metric in [config.evaluation.metric, *config.evaluation.record]
+    )
+    evaluation = config.evaluation.model_copy(update={} if whole_episode else {"max_steps": ROLLOUT_STEPS})
+    return config.model_copy(
+        update={
+            "params": params,
+            "env": config.env.model_copy(update={"n_envs": min(config.env.n_envs, 2)}),
+            "test_env": config.test_env | {"n_envs": 1},
+            "evaluation": evaluation,
+        }
+    )

@@ -1,0 +1,1 @@
+"""Building and vectorising a run's envs."""

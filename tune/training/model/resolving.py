@@ -1,0 +1,109 @@
+"""Settle what a config leaves open, now that its envs exist: policy, device, engine and usable values."""
+
+import os
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv
+
+from tune.algorithms import acktr, compiled
+from tune.config.catalogue import ALGORITHMS, ANY_ACTIONS, find_algorithm
+from tune.config.schema import Config
+from tune.errors import SpecError
+from tune.protocol.messages import Resolved
+from tune.training.model.adjustments import adjust_params
+from tune.training.model.arguments import algorithm_class, constructor_arguments, values_in_use
+
+# Below this width, copying each small batch to a GPU costs more than the GPU saves.
+GPU_LAYER_WIDTH = 1024
+
+
+def resolve(config: Config, envs: VecEnv) -> Resolved:
+    _require_compatible(config, envs)
+    spec = envs.get_attr("spec", indices=0)[0]
+    time_limit = config.env.max_episode_steps or (spec and spec.max_episode_steps)
+    config = config.model_copy(update={"params": {"policy": _default_policy(config, envs)} | config.params})
+    params, adjustments = adjust_params(config, time_limit)
+    budget = config.budget
+    if budget.stop_at_reward == "auto":
+        if not spec or spec.reward_threshold is None:
+            problem = f"{config.env.id} has no reward threshold of its own, so give a number."
+            raise SpecError(("budget", "stop_at_reward"), problem)
+        budget = budget.model_copy(update={"stop_at_reward": float(spec.reward_threshold)})
+    config = config.model_copy(update={"params": params, "budget": budget, "device": _device(config, envs)})
+    obstacle = "the study asks for SB3" if config.engine == "sb3" else _why_not_compiled(config, envs)
+    if obstacle and config.engine == "compiled":
+        raise SpecError(("engine",), f"{obstacle}. Use auto or sb3.")
+    config = config.model_copy(update={"engine": "sb3" if obstacle else "compiled"})
+    return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
+
+
+def _why_not_compiled(config: Config, envs: VecEnv) -> str | None:
+    if not find_algorithm(config.algo).compiled:
+        return f"{config.algo} has no compiled version"
+    if config.device != "cpu":
+        return f"the compiled engine does not cover the device {config.device}"
+    arguments = constructor_arguments(config, envs.action_space) | {"device": config.device}
+    if config.algo == "acktr":
+        gap = acktr.why_not_covered(arguments, envs.observation_space, envs.action_space)
+    else:
+        gap = compiled.why_not_covered(config.algo, arguments, envs.observation_space, envs.action_space)
+    return gap and f"the compiled engine does not cover {gap}"
+
+
+def _has_images(space: spaces.Space) -> bool:
+    return any(map(is_image_space, space.values() if isinstance(space, spaces.Dict) else [space]))
+
+
+def _default_policy(config: Config, envs: VecEnv) -> str:
+    space, aliases = envs.observation_space, list(algorithm_class(config).policy_aliases)
+    prefix = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if _has_images(space) else "Mlp"
+    return next((name for name in aliases if name.startswith(prefix)), next(iter(aliases), "MlpPolicy"))
+
+
+def _device(config: Config, envs: VecEnv) -> str:
+    if config.device.startswith("cuda") and not torch.cuda.is_available():
+        raise SpecError(
+            ("device",), f"{config.device} was asked for, and torch finds no GPU on this machine."
+        )
+    device = config.device
+    if device == "auto":
+        helps = _has_images(envs.observation_space) or _widest_layer(config) >= GPU_LAYER_WIDTH
+        device = "cuda" if helps and config.engine != "compiled" and torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ.get("TUNE_WORKER_INDEX", 0)) % torch.cuda.device_count())
+    return device
+
+
+def _widest_layer(config: Config) -> int:
+    layers: Any = (values_in_use(config).get("policy_kwargs") or {}).get("net_arch") or []
+    widths = [width for part in layers.values() for width in part] if isinstance(layers, dict) else layers
+    return max((width for width in widths if isinstance(width, int)), default=0)
+
+
+def _require_compatible(config: Config, envs: VecEnv) -> None:
+    observations, actions = envs.observation_space, envs.action_space
+    parts = observations.values() if isinstance(observations, spaces.Dict) else [observations]
+    if any(type(part).__name__ not in ANY_ACTIONS for part in parts):
+        raise SpecError(
+            ("env",),
+            f"Stable-Baselines3 cannot take observations of {observations}. "
+            "Add gymnasium.wrappers.FlattenObservation under env.wrappers.",
+        )
+    has_masks = envs.has_attr("action_masks")
+
+    def obstacle(name: str) -> str | None:
+        algorithm = ALGORITHMS[name]
+        if not any(isinstance(actions, getattr(spaces, kind)) for kind in algorithm.actions):
+            return f"it needs {' or '.join(algorithm.actions)} actions, and {config.env.id} has {actions}"
+        if algorithm.masked and not has_masks:
+            return f"it needs an action_masks() method, and {config.env.id} has none"
+        if isinstance(observations, spaces.Dict) and not algorithm.dict_observations:
+            return "it cannot take Dict observations"
+        return None
+
+    if config.algo in ALGORITHMS and (problem := obstacle(config.algo)):
+        able = ", ".join(name for name in ALGORITHMS if not obstacle(name)) or "none"
+        raise SpecError(("algo",), f"{config.algo} cannot work here: {problem}. Algorithms that can: {able}.")
