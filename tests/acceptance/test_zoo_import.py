@@ -82,7 +82,7 @@ def test_the_classic_control_entries_train(algo):
         with TrainingRun(config, emit=lambda message: None) as run:
             run.train()
         assert run.model._n_updates > 0, env_id
-        assert math.isfinite(run.history.rewards[0]), env_id
+        assert math.isfinite(run.record.rewards[0]), env_id
 
 
 def test_a_search_begins_with_the_entry(search):

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from tune.agents.agent import Agent, chosen_episodes, open_test_envs
-from tune.agents.portable_policy import PortablePolicy, name_of, parts_of
+from tune.agents.onnx_policy import OnnxPolicy, name_of, parts_of
 from tune.errors import TuneError
 from tune.protocol.run_folder import write_atomically
 from tune.training.envs.vec_envs import frame_stack_of
@@ -27,15 +27,15 @@ def export_onnx(agent: Agent, path: Path) -> list[list[str]]:
     """Returns the role, name, type and shape of each input and output."""
     with open_test_envs(agent, alone=True) as envs:
         raw_envs = _below_normalisation(envs)
-        portable = PortablePolicy(
+        policy = OnnxPolicy(
             agent.model.policy,
             raw_envs.observation_space,
             agent._statistics,
             frame_stack_of(agent._config.env),
         )
-        content = _traced(portable)
+        content = _traced(policy)
         session = open_session(content)
-        _require_same_actions(agent, portable, session, raw_envs)
+        _require_same_actions(agent, policy, session, raw_envs)
     write_atomically(path, content)
     return [
         [role, value.name, value.type.removeprefix("tensor(")[:-1], f"({', '.join(map(str, value.shape))})"]
@@ -59,9 +59,9 @@ def _below_normalisation(envs: VecEnv) -> VecEnv:
     return envs.venv if isinstance(envs, VecNormalize) else envs
 
 
-def _traced(portable: PortablePolicy) -> bytes:
-    device = portable.policy.device
-    example = tuple(map(torch.from_numpy, portable.zeros(2).values()))  # torch would fix a batch of 1
+def _traced(policy: OnnxPolicy) -> bytes:
+    device = policy.policy.device
+    example = tuple(map(torch.from_numpy, policy.zeros(2).values()))  # torch would fix a batch of 1
     batch = torch.export.Dim("batch")
     # Checks of a distribution's arguments are branches on data, which cannot be traced.
     validating = torch.distributions.Distribution._validate_args
@@ -70,10 +70,10 @@ def _traced(portable: PortablePolicy) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program: Any = torch.onnx.export(
-                portable.cpu().eval(),
+                policy.cpu().eval(),
                 example,
-                input_names=portable.input_names,
-                output_names=portable.output_names,
+                input_names=policy.input_names,
+                output_names=policy.output_names,
                 dynamic_shapes=(tuple({0: batch} for _ in example),),
                 opset_version=OPSET,
                 dynamo=True,
@@ -84,17 +84,17 @@ def _traced(portable: PortablePolicy) -> bytes:
         raise TuneError(f"torch cannot export this policy to ONNX: {cause}") from error
     finally:
         torch.distributions.Distribution.set_default_validate_args(validating)
-        portable.to(device)
+        policy.to(device)
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     content: bytes = program.model_proto.SerializeToString()
     return content
 
 
-def _require_same_actions(agent: Agent, portable: PortablePolicy, session: Any, envs: VecEnv) -> None:
+def _require_same_actions(agent: Agent, policy: OnnxPolicy, session: Any, envs: VecEnv) -> None:
     """A user's own policy may do what a trace does not see."""
     envs.env_method("queue_episodes", list(enumerate(chosen_episodes(agent._config.evaluation, 1, None))))
-    observations, inputs = envs.reset(), portable.zeros(1)
+    observations, inputs = envs.reset(), policy.zeros(1)
     space = envs.action_space
     tolerance = 1e-3 * (space.high - space.low) if isinstance(space, spaces.Box) else 0
     agent.reset()
@@ -107,7 +107,7 @@ def _require_same_actions(agent: Agent, portable: PortablePolicy, session: Any, 
             masks = envs.env_method("action_masks")[0]
             inputs["action_masks"] = np.asarray(masks, bool).reshape(1, -1)
         actions, *state = session.run(None, inputs)
-        inputs |= zip(portable.state_names, state, strict=True)
+        inputs |= zip(policy.state_names, state, strict=True)
         single = {key: values[0] for key, values in parts.items()}
         expected = agent.act(single.get(None, single), action_masks=masks)
         agreed.append(bool(np.all(np.abs(actions[0] - expected) <= tolerance)))

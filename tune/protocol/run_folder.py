@@ -4,6 +4,7 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,20 @@ def pack(files: Files) -> bytes:
 def unpack(packed: bytes) -> Files:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         return {Path(name).name: archive.read(name) for name in archive.namelist()}
+
+
+class DamagedCheckpoint(TuneError):
+    pass
+
+
+def unpack_checkpoint(packed: bytes) -> Files:
+    try:
+        files = unpack(packed)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise DamagedCheckpoint(f"its checkpoint is {'damaged' if packed else 'empty'}") from error
+    if not files.keys() >= {SUMMARY, FINAL_MODEL}:
+        raise DamagedCheckpoint("its checkpoint holds no agent")
+    return files
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -9,7 +9,7 @@ from tune.config.schema import Config
 from tune.errors import SpecError
 
 
-class Stages:
+class Curriculum:
     def __init__(self, config: Config, envs: VecEnv) -> None:
         for index, stage in enumerate(config.stages):
             for name in [*filter(None, [stage.call]), *stage.set]:

@@ -15,6 +15,7 @@ from tune.training.envs.vec_envs import make_test_envs, require_same_spaces
 from tune.training.evaluation import play_episodes
 from tune.training.loop import TrainingRun
 from tune.training.model.arguments import constructor_arguments, values_in_use
+from tune.training.model.families import family_of
 
 ROLLOUT_STEPS = 8
 
@@ -64,11 +65,7 @@ def check(job: CheckJob) -> None:
 
 def _shortened(config: Config) -> Config:
     values = values_in_use(config)
-    short = {"n_epochs": 1, "learning_starts": 2, "gradient_steps": 1, "train_freq": 4, "buffer_size": 1000}
-    if "learning_starts" not in values:
-        short["n_steps"] = ROLLOUT_STEPS
-    if values.get("replay_buffer_class"):  # HER cannot sample before an episode has ended
-        del short["learning_starts"]
+    short = family_of(config).dry_run_params(values, ROLLOUT_STEPS)
     params = config.params | {name: value for name, value in short.items() if name in values}
     # A metric of the env's own may exist only at an episode's real end.
     whole_episode = any(

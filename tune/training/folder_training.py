@@ -48,14 +48,14 @@ class FolderTraining:
     def _begin(self) -> None:
         plan, run = self._plan, self.run
         started_with = [fingerprint(plan.config), fingerprint(run.config)]  # as given, and as resolved
-        run.history.notes["fingerprints"] = run_folder.read_summary(self._folder).get(
+        run.record.notes["fingerprints"] = run_folder.read_summary(self._folder).get(
             "fingerprints", started_with
         )
         if not plan.resuming:
             comments = ["The config that this run was trained with.", versions_comment(library_versions())]
             bundle = collect_bundle(to_document(run.config), plan.study.workdir)
             write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
-            self._write(run.history.files(run.resolved))
+            self._write(run.record.files(run.resolved))
 
     def _on_message(self, message: Message) -> None:
         if isinstance(message, Checkpoint):
@@ -69,7 +69,7 @@ class FolderTraining:
             and not message.replayed
             and message.number < self.run.config.evaluation.count
         ):
-            self._write(self.run.history.files(self.run.resolved))
+            self._write(self.run.record.files(self.run.resolved))
         self._emit(message)
 
     def _write(self, files: Files) -> None:
@@ -77,11 +77,11 @@ class FolderTraining:
         for name in sorted(files, key=lambda name: name == run_folder.SUMMARY):
             if files[name] is not self._written.get(name):
                 run_folder.write_atomically(self._folder / name, files[name])
-        self._written = dict(self.run.history.best_agent)
+        self._written = dict(self.run.record.best_agent)
 
     def _clear_if_nothing_learnt(self) -> None:
         """So that the same --out works once the fault is mended."""
-        if self._plan.resuming or self.run.history.evaluations or (self._folder / CHECKPOINT).exists():
+        if self._plan.resuming or self.run.record.evaluations or (self._folder / CHECKPOINT).exists():
             return
         for name in (run_folder.SUMMARY, run_folder.EVALUATIONS, run_folder.CONFIG):
             (self._folder / name).unlink(missing_ok=True)

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import io
 import math
-import multiprocessing
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,12 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import psutil
-from sb3_contrib import ARS
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
@@ -29,18 +24,19 @@ from tune.protocol import run_folder
 from tune.protocol.messages import Checkpoint, Evaluated, Message, Notice, Progress
 from tune.protocol.run_folder import Files
 from tune.training import saving
-from tune.training.curriculum import Stages
+from tune.training.cpu_time import OverheadClock, cpu_seconds
+from tune.training.curriculum import Curriculum
 from tune.training.envs.single_env import load_components
 from tune.training.envs.vec_envs import make_test_envs, make_train_envs, require_same_spaces, share_statistics
 from tune.training.evaluation import further_metrics, play_episodes, scores_of
 from tune.training.faults import require_finite_losses, require_finite_weights
 from tune.training.model.arguments import algorithm_class, constructor_arguments, values_in_use
+from tune.training.model.families import family_of
 from tune.training.model.resolving import resolve
-from tune.training.run_record import History
+from tune.training.run_record import RunRecord
 from tune.training.user_code import place_of_error
 
 PROGRESS_SECONDS = 0.25
-_REPLAY_BUFFER = "replay_buffer.pkl"
 # A search draws uneven minibatches on purpose, and would print this advice for every such trial.
 warnings.filterwarnings("ignore", "You have specified a mini-batch size")
 
@@ -66,8 +62,9 @@ class TrainingRun:
     ) -> None:
         self.config = config
         self.emit = emit
-        self.history = History(config.evaluation)
-        self._resume_from = run_folder.unpack(checkpoint) if checkpoint else None
+        self.record = RunRecord(config.evaluation)
+        self.clock = OverheadClock()
+        self._resume_from = None if checkpoint is None else run_folder.unpack_checkpoint(checkpoint)
         self._checkpoint_seconds = checkpoint_seconds or math.inf
         self._tensorboard = tensorboard
         self._pausing = False
@@ -83,8 +80,9 @@ class TrainingRun:
             require_same_spaces(self.train_envs, self.test_envs, "test_env")
             self.resolved = resolve(self.config, self.train_envs)
             self.config = self.resolved.config
+            self.family = family_of(self.config)
             self.emit(self.resolved)
-            self.stages = Stages(self.config, self.train_envs)
+            self.curriculum = Curriculum(self.config, self.train_envs)
             self.model = self._resumed_model(self._resume_from) if self._resume_from else self._new_model()
             # Left to itself, SB3 makes a temporary folder for every run and never removes it.
             outputs: list[Any] = (
@@ -92,6 +90,10 @@ class TrainingRun:
             )
             self.model.set_logger(Logger(None, outputs))
             opened.callback(self.model.logger.close)
+            self.clock.end_startup()
+            self.emit(self.clock.overhead)
+            for evaluation in self.record.evaluations:
+                self.emit(dataclasses.replace(evaluation, replayed=True))
             self._opened = opened.pop_all()
         return self
 
@@ -100,7 +102,7 @@ class TrainingRun:
 
     @property
     def train_cpu_seconds(self) -> float:
-        return self.history.train_cpu_seconds
+        return self.record.train_cpu_seconds
 
     def _new_model(self) -> BaseAlgorithm:
         config = self.config
@@ -116,53 +118,56 @@ class TrainingRun:
                 ("params",), f"{config.algo} refuses these: {' '.join(str(error).split())}"
             ) from error
         if config.init_from:
-            saving.start_from_agent(model, Path(config.init_from))
+            saving.start_from_agent(model, config, Path(config.init_from))
         return model
 
     def _resumed_model(self, files: Files) -> BaseAlgorithm:
-        self.history.restore(files)
+        self.record.restore(files)
         normalizer = unwrap_vec_normalize(self.train_envs)
         saving.restore_statistics(normalizer, files.get(run_folder.FINAL_STATISTICS))
         model = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs)
-        if isinstance(model, OffPolicyAlgorithm):
-            model.load_replay_buffer(io.BytesIO(files[_REPLAY_BUFFER]))
+        self.family.restore(model, files)
         # The run's own seed would repeat its first episodes.
         model.set_random_seed(derived_seed(self.config.seed, model.num_timesteps))
-        for evaluation in self.history.evaluations:
-            self.emit(dataclasses.replace(evaluation, replayed=True))
         return model
 
     def train(self) -> None:
-        """Leaves exactly `evaluation.count` evaluations in `history`."""
+        """Leaves exactly `evaluation.count` evaluations in `record`."""
         model = self.model
         callbacks = [
-            _Hooks(self),
+            _RunCallback(self),
             *(make() for make in load_components(self.config.callbacks, ("callbacks",))),
         ]
-        self.stages.advance_to(model.num_timesteps)
+        self.curriculum.advance_to(model.num_timesteps)
         self._updates_seen = self._updates()
+        self.finished_a_rollout = False
         self._evaluated_update = -1
         self._next_progress = time.monotonic()
         self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
-        # ARS takes its schedules' progress from the number given here, so it gets the whole budget.
-        done = 0 if isinstance(model, ARS) else model.num_timesteps
-        self._clock_started = _cpu_seconds()
+        self._clock_started = cpu_seconds()
         with contextlib.suppress(_Finished):
             model.learn(
-                self.config.budget.timesteps - done,
+                self.family.steps_to_learn(model, self.config.budget.timesteps),
                 callback=callbacks if len(callbacks) > 1 else callbacks[0],
                 reset_num_timesteps=not self._resume_from,
             )
         self._stop_clock()
-        if not self._updates():
-            raise SpecError(("budget", "timesteps"), "training ended before its first update.")
+        self._require_an_update()
         require_finite_losses(model)
         self._evaluate_up_to(self.config.evaluation.count)
 
     def _updates(self) -> int:
-        """A number that grows with each update. Users' classes need not keep `_n_updates`."""
-        model = self.model
-        return model._n_updates if isinstance(model, OffPolicyAlgorithm) else model.num_timesteps
+        return self.family.update_mark(self.model)
+
+    def _require_an_update(self) -> None:
+        """An untrained agent's score would say nothing about its config."""
+        steps = self.model.num_timesteps
+        if self.family.has_updated(self.model, self.finished_a_rollout or self._updates_seen > 0):
+            return
+        if self.config.callbacks and steps < self.config.budget.timesteps:
+            problem = f"a callback stopped training at step {steps:,}, before its first update."
+            raise SpecError(("callbacks",), problem)
+        raise SpecError(("budget", "timesteps"), "training ended before its first update.")
 
     def pause(self) -> None:
         """Safe in a signal handler: training saves a checkpoint and stops at its next step."""
@@ -171,16 +176,14 @@ class TrainingRun:
 
     def on_step(self) -> None:
         timesteps = self.model.num_timesteps
-        if timesteps >= self.stages.next_at:
-            self.stages.advance_to(timesteps)
+        if timesteps >= self.curriculum.next_at:
+            self.curriculum.advance_to(timesteps)
         if time.monotonic() >= self._next_progress:
             self._next_progress = time.monotonic() + PROGRESS_SECONDS
             self.emit(Progress(timesteps))
             if self._pausing:
                 self._stop_clock()
-                if not isinstance(self.model, OffPolicyAlgorithm):
-                    # Nothing has learnt from the unfinished rollout, so it uses none of the budget.
-                    self.model.num_timesteps = self._updates_seen
+                self.family.drop_unfinished_rollout(self.model, self._updates_seen)
                 self.emit(Checkpoint(self._checkpoint()))
                 raise Paused
 
@@ -191,10 +194,10 @@ class TrainingRun:
         self._updates_seen = self._updates()
         require_finite_losses(model)
         due = min(model.num_timesteps * evaluation.count // budget.timesteps, evaluation.count)
-        if due > len(self.history.evaluations):
+        if due > len(self.record.evaluations):
             with self._not_training():
                 self._evaluate_up_to(due)
-            if due == evaluation.count or reaches_target(self.history.rewards[-1], self.config):
+            if due == evaluation.count or reaches_target(self.record.rewards[-1], self.config):
                 raise _Finished
         if time.monotonic() >= self._next_checkpoint:
             with self._not_training():
@@ -206,17 +209,19 @@ class TrainingRun:
     def _not_training(self) -> Iterator[None]:
         self._stop_clock()
         yield
-        self._clock_started = _cpu_seconds()
+        self._clock_started = cpu_seconds()
 
     def _stop_clock(self) -> None:
-        self.history.train_cpu_seconds += _cpu_seconds() - self._clock_started
+        self.record.train_cpu_seconds += cpu_seconds() - self._clock_started
 
     def _evaluate_up_to(self, number: int) -> None:
         """One evaluation stands for every mark that the same weights have passed."""
-        evaluations = self.history.evaluations
+        evaluations = self.record.evaluations
         if len(evaluations) >= number:
             return
-        latest = evaluations[-1] if self._evaluated_update == self._updates() else self._evaluate()
+        with self.clock.evaluating():
+            latest = evaluations[-1] if self._evaluated_update == self._updates() else self._evaluate()
+        self.emit(self.clock.overhead)
         while len(evaluations) < number:
             evaluations.append(dataclasses.replace(latest, number=len(evaluations) + 1))
             self.emit(evaluations[-1])
@@ -239,9 +244,9 @@ class TrainingRun:
                 )
             )
         reward = float(scores.mean())
-        if self.history.would_be_best(reward):
+        if self.record.would_be_best(reward):
             names = run_folder.BEST_MODEL, run_folder.BEST_STATISTICS
-            self.history.best_agent = saving.save_agent(model, self.config, *names)
+            self.record.best_agent = saving.save_agent(model, self.config, *names)
         self._evaluated_update = self._updates()
         if self._tensorboard:
             model.logger.record(f"eval/mean_{settings.metric.name}", reward)
@@ -255,18 +260,13 @@ class TrainingRun:
         final = saving.save_agent(
             self.model, self.config, run_folder.FINAL_MODEL, run_folder.FINAL_STATISTICS
         )
-        return self.history.files(self.resolved) | final
+        return self.record.files(self.resolved) | final
 
     def _checkpoint(self) -> bytes:
-        files = self.files()
-        if isinstance(self.model, OffPolicyAlgorithm):
-            buffer = io.BytesIO()
-            self.model.save_replay_buffer(buffer)
-            files[_REPLAY_BUFFER] = buffer.getvalue()
-        return run_folder.pack(files)
+        return run_folder.pack(self.files() | self.family.checkpoint_files(self.model))
 
 
-class _Hooks(BaseCallback):
+class _RunCallback(BaseCallback):
     def __init__(self, run: TrainingRun) -> None:
         super().__init__()
         self.run = run
@@ -274,12 +274,9 @@ class _Hooks(BaseCallback):
     def _on_rollout_start(self) -> None:
         self.run.between_updates()
 
+    def _on_rollout_end(self) -> None:
+        self.run.finished_a_rollout = True
+
     def _on_step(self) -> bool:
         self.run.on_step()
         return True
-
-
-def _cpu_seconds() -> float:
-    """This process's and its env processes'."""
-    in_envs = (psutil.Process(process.pid).cpu_times() for process in multiprocessing.active_children())
-    return time.process_time() + sum(times.user + times.system for times in in_envs)

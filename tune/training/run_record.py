@@ -16,7 +16,7 @@ from tune.text import inert
 
 
 @dataclasses.dataclass
-class History:
+class RunRecord:
     settings: Evaluation
     evaluations: list[Evaluated] = dataclasses.field(default_factory=list)
     best_agent: Files = dataclasses.field(default_factory=dict)

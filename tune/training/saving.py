@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
@@ -20,6 +18,7 @@ from tune.config.schema import Config
 from tune.errors import SpecError
 from tune.protocol.run_folder import Files, agent_paths
 from tune.training.model.arguments import algorithm_class, schedules_of
+from tune.training.model.families import family_of
 
 # Where a model holds each scheduled parameter.
 _ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}
@@ -59,12 +58,12 @@ def _stock_schedules(model: BaseAlgorithm, config: Config) -> Iterator[None]:
 
 
 def load_model(config: Config, content: bytes, envs: VecEnv | None = None, **changes: Any) -> BaseAlgorithm:
+    family = family_of(config)
     replaced: dict[str, Any] = _scheduled_attributes(config) | changes
-    if envs is None and issubclass(algorithm_class(config), OffPolicyAlgorithm):
-        # An agent that only acts needs no replay buffer, and HER's cannot be built without an env.
-        replaced |= {"replay_buffer_class": None, "replay_buffer_kwargs": {}, "buffer_size": 1, "n_steps": 1}
+    if envs is None:
+        replaced |= family.acting_only()
     model = algorithm_class(config).load(io.BytesIO(content), envs, config.device, **replaced)
-    _sync_weight_vector(model)
+    family.after_loading_weights(model)
     return model
 
 
@@ -77,7 +76,7 @@ def restore_statistics(target: VecNormalize | None, content: bytes | None) -> No
         target.obs_rms = saved.obs_rms
 
 
-def start_from_agent(model: BaseAlgorithm, source: Path) -> None:
+def start_from_agent(model: BaseAlgorithm, config: Config, source: Path) -> None:
     """Take a saved agent's weights and statistics. The optimiser and the hyperparameters are the trial's."""
     model_path, statistics_path = agent_paths(source)
     normalizer = model.get_vec_normalize_env()
@@ -96,11 +95,5 @@ def start_from_agent(model: BaseAlgorithm, source: Path) -> None:
         raise SpecError(
             ("init_from",), f"that agent does not fit this config; fix its network in the study. {detail}"
         ) from error
-    _sync_weight_vector(model)
+    family_of(config).after_loading_weights(model)
     restore_statistics(normalizer, statistics)
-
-
-def _sync_weight_vector(model: BaseAlgorithm) -> None:
-    """ARS trains a flat copy of its weights, which loading the policy leaves at zero."""
-    if isinstance(getattr(model, "weights", None), torch.Tensor):
-        vars(model)["weights"] = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()

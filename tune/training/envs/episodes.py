@@ -46,7 +46,7 @@ class RawReward(gym.Wrapper):
         return result
 
 
-class Playlist(gym.Wrapper):
+class EpisodeQueue(gym.Wrapper):
     """Each reset starts the next queued episode. With none left, the env is left alone and idles."""
 
     def __init__(self, env: gym.Env, raw: RawReward, metrics: list[Metric], step_cap: int | None) -> None:

@@ -13,7 +13,7 @@ from tune.config.resolved import evaluation_env_of, holdout_env_of
 from tune.config.schema import Config, Env
 from tune.config.seeds import evaluation_episodes
 from tune.errors import SpecError
-from tune.training.envs.episodes import ATARI_STEP_CAP, Playlist, RawReward
+from tune.training.envs.episodes import ATARI_STEP_CAP, EpisodeQueue, RawReward
 from tune.training.envs.single_env import apply_wrappers, load_components, make_bare_env
 from tune.training.envs.subprocess_env import ForkedVecEnv
 
@@ -41,7 +41,7 @@ def make_test_envs(config: Config, holdout: bool = False, **env_kwargs: Any) -> 
 
     def make() -> gym.Env:
         raw = RawReward(make_bare_env(env, section, **env_kwargs))
-        return Playlist(
+        return EpisodeQueue(
             apply_wrappers(raw, env, section), raw, [evaluation.metric, *evaluation.record], step_cap
         )
 

@@ -80,7 +80,7 @@ def _train(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # let the envs close; the server kills a laggard
     signal.signal(signal.SIGTERM, _stop)
     ended = Ended("completed")
-    best = run.history.best_agent
+    best = run.record.best_agent
 
     def best_agent() -> Agent:
         return Agent(
@@ -89,12 +89,14 @@ def _train(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
 
     if job.holdout:
         settings = run.config.evaluation
-        results = evaluate_agent(best_agent(), holdout_episodes(settings, run.config.seed), holdout=True)
+        with run.clock.evaluating():
+            results = evaluate_agent(best_agent(), holdout_episodes(settings, run.config.seed), holdout=True)
+        emit(run.clock.overhead)
         score = float(scores_of(results, settings).mean())
         if not math.isfinite(score):
             raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
         ended = dataclasses.replace(ended, holdout_score=score)
-    if job.keep_below_cost is not None and run.history.cost <= job.keep_below_cost:
+    if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
         # Keepsakes must never cost the result.
         try:
             ended = dataclasses.replace(ended, agent=run_folder.pack(run.files()))

@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import time
-import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from tune.protocol.folder_plan import CHECKPOINT, PlannedRun
 from tune.protocol.messages import Ended, Message, Notice
+from tune.protocol.run_folder import DamagedCheckpoint
 from tune.training.folder_training import FolderTraining
 from tune.training.process.isolation import print_to_stderr
 from tune.training.user_code import describe_exit
@@ -145,7 +145,7 @@ def _train_in_child(
 
     try:
         training = FolderTraining(plan, emit, tensorboard)
-    except zipfile.BadZipFile:
+    except DamagedCheckpoint:
         parent.send(Ended("crashed", f"its {CHECKPOINT} is damaged. Remove it to train again from the start"))
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes these on as SIGTERM

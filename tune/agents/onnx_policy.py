@@ -24,7 +24,7 @@ def name_of(stem: str, key: Key) -> str:
     return stem if key is None else f"{stem}.{key}"
 
 
-class PortablePolicy(nn.Module):
+class OnnxPolicy(nn.Module):
     """Every input that `state_names` lists starts an episode as zeros, and comes back as next_NAME."""
 
     def __init__(
