@@ -20,7 +20,12 @@ def score(model, make_env):
 
 
 @pytest.mark.parametrize(
-    ("policy", "remembers"), [("MlpLstmPolicy", True), ("MlpLnLstmPolicy", True), ("MlpPolicy", False)]
+    ("policy", "remembers"),
+    [
+        ("MlpLstmPolicy", True),
+        pytest.param("MlpLnLstmPolicy", True, marks=pytest.mark.slow),
+        ("MlpPolicy", False),
+    ],
 )
 def test_only_an_lstm_recalls_a_cue(policy, remembers):
     # Episodes of 3 steps against rollouts of 6, so memory must be cleared within a rollout.

@@ -27,6 +27,7 @@ CATEGORICAL, GAUSSIAN, GSDE = 0, 10, 5  # seeds of `draw_case`
 every_algo = pytest.mark.parametrize("algo", COMPILED)
 
 
+@pytest.mark.slow
 def test_an_lstm_learns_a_task_that_needs_memory():
     """Without memory, CartPole with hidden velocities stays near a reward of 50."""
     env = FastVecNormalize(make_vec_env("CartPoleNoVel-v1", 8, vec_env_cls=FastVecEnv), gamma=0.98)
@@ -77,6 +78,7 @@ for name, path in zip(sys.argv[1::2], sys.argv[2::2]):
 """
 
 
+@pytest.mark.slow
 def test_saved_agents_predict_and_train_on_in_plain_sb3(tmp_path):
     minibatches = {"batch_size": 16, "n_epochs": 1}
     lstm = {"policy": "MlpLstmPolicy", "policy_kwargs": {"lstm_hidden_size": 8}, **minibatches}
@@ -129,7 +131,7 @@ def test_training_goes_on_from_restored_weights_and_optimizer_state(algo, restor
     restored.set_logger(trained.logger)
     for model in (trained, restored):
         model._current_progress_remaining = 0.5
-        np.random.seed(0)
+        model.set_random_seed(0)
         model.train()
     np.testing.assert_array_equal(flat_weights(restored), flat_weights(trained))
     assert not np.array_equal(flat_weights(trained), before)

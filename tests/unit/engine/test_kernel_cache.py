@@ -28,6 +28,7 @@ print(outer.scale(21), "loaded" if outer.scale.stats.cache_hits else "compiled")
 """
 
 
+@pytest.mark.slow
 def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_noticed(tmp_path):
     install = tmp_path / "install"
     kernels = install / PACKAGE.replace(".", "/")
@@ -100,6 +101,7 @@ print(len(compiles.buffer))
 """
 
 
+@pytest.mark.slow
 def test_a_warm_start_compiles_nothing_and_starts_no_thread():
     warm_up()
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}

@@ -73,7 +73,7 @@ def test_sampled_actions_follow_sb3s_distribution(kind):
     network = model._compiled_policy().network("rollout", count)
     network.features.write(observations)
     network.actor.forward()
-    network.distribution.choose(next(iter(network.distribution.rollout_noise(1, -1))))
+    network.distribution.choose(next(iter(network.distribution.rollout_noise(model.generators.numpy, 1, -1))))
     if model.use_sde:
         model.policy.reset_noise(count)
     expected = model.policy(torch.tensor(observations))[0].detach().reshape(count, -1).numpy()

@@ -38,7 +38,7 @@ def update_both(stock, compiled, progress_remaining):
     stock.rollout_buffer.actions = stock.rollout_buffer.actions.astype(np.float32)
     for model in (stock, compiled):
         model._current_progress_remaining = progress_remaining
-        np.random.seed(0)
+        model.set_random_seed(0)
         model.train()
 
 

@@ -144,15 +144,16 @@ class ACKTR(AnyPolicyRollouts):
         is_continuous = isinstance(self.action_space, spaces.Box)
         advantages = standardise(batch.advantages) if is_continuous else batch.advantages
 
-        with optimizer.recording(), overflow_as_numerical_failure():
+        with optimizer.recording(), overflow_as_numerical_failure(), self.generators.as_global_torch():
             values, log_probs, entropies = self.policy.evaluate_actions(*batch.policy_inputs)
-        values = values.flatten()
+            values = values.flatten()
+            curvature_loss = fisher_loss(values, log_probs, self.vf_fisher_coef)
         losses = actor_critic_losses(values, log_probs, entropies, advantages, batch.returns)
         loss = losses.total(self.vf_coef, self.ent_coef)
         if not math.isfinite(loss.item()):
             raise FloatingPointError(f"The loss is {loss.item()} in update {self._n_updates + 1}")
 
-        optimizer.update_curvature(fisher_loss(values, log_probs, self.vf_fisher_coef), len(values))
+        optimizer.update_curvature(curvature_loss, len(values))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

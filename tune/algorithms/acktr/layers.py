@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from tune.algorithms.acktr.blocks import Block, DiagonalBlock, KroneckerBlock
 from tune.algorithms.acktr.lstm import layer_parameters, unroll
 from tune.algorithms.layer_norm_lstm import LayerNormLstmCell
+from tune.algorithms.overriding import replaced
 
 # Decomposition takes cubic time, so an LSTM with more units than this has one output factor for each gate.
 MAX_UNITS_WITH_JOINT_GATES = 64
@@ -63,8 +64,7 @@ class LayerBlocks:
                     undo.enter_context(module.register_forward_hook(partial(_record_layer, block)))
             if _policy_lstms(self.network):
                 # sb3-contrib's policies reach their LSTMs only through this method.
-                vars(self.network)["_process_sequence"] = self._record_sequence
-                undo.callback(vars(self.network).pop, "_process_sequence")
+                undo.enter_context(replaced(self.network, "_process_sequence", self._record_sequence))
             yield
 
     def _record_sequence(

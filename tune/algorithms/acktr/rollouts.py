@@ -17,6 +17,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.compiled import CompiledRollouts, why_policy_not_covered
+from tune.algorithms.overriding import replaced
 
 
 class AnyPolicyRollouts(CompiledRollouts):
@@ -32,9 +33,16 @@ class AnyPolicyRollouts(CompiledRollouts):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if self.seed is not None:
+            self.generators.take_over_torch()
         self.uses_compiled_rollouts = self.compiled_rollouts is not False and not self._why_not_compiled()
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             self._setup_memory(self.policy.lstm_actor.num_layers, self.policy.lstm_actor.hidden_size)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if seed is not None and hasattr(self, "policy"):
+            self.generators.take_over_torch()
 
     def _setup_memory(self, n_layers: int, hidden_size: int) -> None:
         shape = (n_layers, self.n_envs, hidden_size)
@@ -61,7 +69,8 @@ class AnyPolicyRollouts(CompiledRollouts):
         owner: Any = (
             RecurrentPPO if isinstance(self.policy, RecurrentActorCriticPolicy) else OnPolicyAlgorithm
         )
-        with overflow_as_numerical_failure():
+        own_forward = self.generators.as_global_torch()(self.policy.forward)
+        with overflow_as_numerical_failure(), replaced(self.policy, "forward", own_forward):
             return owner.collect_rollouts(self, env, callback, rollout_buffer, n_rollout_steps)
 
     def predict(

@@ -42,7 +42,7 @@ class CompiledPolicy:
         return _count(observation, space)
 
     def predict(
-        self, observation: Any, state: Any, episode_start: Any, deterministic: bool
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, random: Any
     ) -> tuple[np.ndarray, Any]:
         """SB3's `predict`."""
         count = self._count(observation)
@@ -58,7 +58,7 @@ class CompiledPolicy:
         else:
             network.actor.forward()
         distribution = network.distribution
-        distribution.choose(distribution.no_noise if deterministic else distribution.noise())
+        distribution.choose(distribution.no_noise if deterministic else distribution.noise(random))
         actions = network.env_actions.make(self.policy.squash_output)
         return actions.squeeze(0) if count is None else actions, state
 

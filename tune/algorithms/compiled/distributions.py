@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.random import RandomState
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 
@@ -18,8 +19,7 @@ from tune.algorithms.compiled.weights import FlatWeights
 class Distribution(ABC):
     """Holds `actions` (rows, dims), and their `log_prob` and `entropy` (rows,).
 
-    `output` is the actor's last layer and `latent` that layer's input. Noise comes from numpy's global
-    generator.
+    `output` is the actor's last layer and `latent` that layer's input.
     """
 
     no_noise: np.ndarray = np.zeros((0, 0))
@@ -37,12 +37,12 @@ class Distribution(ABC):
         self.log_prob, self.entropy, self.d_log_prob = (zeros(len(output)) for _ in range(3))
         self._prepare(policy, weights)
 
-    def noise(self, *steps: int) -> np.ndarray:
-        return np.random.random_sample((*steps, *self.actions.shape))
+    def noise(self, random: RandomState, *steps: int) -> np.ndarray:
+        return random.random_sample((*steps, *self.actions.shape))
 
-    def rollout_noise(self, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
+    def rollout_noise(self, random: RandomState, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
         """The noise for each step of a rollout."""
-        return self.noise(steps)
+        return self.noise(random, steps)
 
     def choose(self, noise: np.ndarray) -> None:
         """Fill `actions` with samples, or with the modes if given `no_noise`."""
@@ -103,8 +103,8 @@ class DiagonalGaussian(Distribution):
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
         self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
 
-    def noise(self, *steps: int) -> np.ndarray:
-        return np.random.standard_normal((*steps, *self.actions.shape))
+    def noise(self, random: RandomState, *steps: int) -> np.ndarray:
+        return random.standard_normal((*steps, *self.actions.shape))
 
     def _choose(self, noise: np.ndarray) -> bool:
         return gaussian.diagonal_choose(self.output, self.log_std, noise, self.actions)
@@ -133,22 +133,20 @@ class StateDependentGaussian(Distribution):
         self.variance, self.d_variance, self.error = (zeros(rows, dims) for _ in range(3))
         self.latent_squared = zeros(rows, features)
 
-    def noise(self, *steps: int) -> np.ndarray:
+    def noise(self, random: RandomState, *steps: int) -> np.ndarray:
         """SB3's rule: each row has its own matrix if their counts agree, and else all rows share one."""
         matrices, rows = self.stock.exploration_matrices, len(self.actions)
         if rows == 1 or rows != matrices.shape[0]:
             return self.stock.exploration_mat.detach().numpy()[None]
         return matrices.detach().numpy()
 
-    def rollout_noise(self, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
+    def rollout_noise(self, random: RandomState, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
         """Draws new matrices (rows, features, dims), as `policy.reset_noise` does, whenever they are due."""
         gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
         std, period = self.std.T.copy(), sde_sample_freq if sde_sample_freq > 0 else steps
         for step in range(steps):
             if step % period == 0:
-                matrices = (np.random.standard_normal((len(self.actions), *std.shape)) * std).astype(
-                    np.float32
-                )
+                matrices = (random.standard_normal((len(self.actions), *std.shape)) * std).astype(np.float32)
                 self.stock.exploration_matrices = torch.from_numpy(matrices)
                 self.stock.exploration_mat = torch.from_numpy(matrices[0])
             yield matrices

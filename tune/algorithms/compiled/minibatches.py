@@ -50,12 +50,14 @@ class Minibatches:
             for name in _COLUMNS[1:]
         )
 
-    def epoch(self, batch_size: int | None) -> Iterator[tuple[np.ndarray, Network]]:
-        """Yield `evaluate` of each minibatch, with the draws from numpy's generator that SB3 makes."""
+    def epoch(
+        self, batch_size: int | None, random: np.random.RandomState
+    ) -> Iterator[tuple[np.ndarray, Network]]:
+        """Yield `evaluate` of each minibatch, with the draws that SB3 makes."""
         if self._recurrent:
-            order = np.roll(np.arange(self.size), -np.random.randint(self.size))
+            order = np.roll(np.arange(self.size), -random.randint(self.size))
         else:
-            order = np.random.permutation(self.size)
+            order = random.permutation(self.size)
         batch_size = batch_size or self.size
         for start in range(0, self.size, batch_size):
             yield self.evaluate(order[start : start + batch_size])

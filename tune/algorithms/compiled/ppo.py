@@ -31,7 +31,7 @@ class _ClippedUpdates(CompiledTraining):
 
         for epoch in range(self.n_epochs):
             kls = []
-            for samples, network in batches.epoch(self.batch_size):
+            for samples, network in batches.epoch(self.batch_size, self.generators.numpy):
                 policy_loss, kl, clip_fraction = clipped_surrogate(
                     samples,
                     batches.advantages,

@@ -13,9 +13,10 @@ from tune.algorithms.compiled.actors import Actor, RecurrentActor
 from tune.algorithms.compiled.compiled_policy import CompiledPolicy
 from tune.algorithms.compiled.coverage import why_policy_not_covered
 from tune.algorithms.compiled.kernels.advantages import generalized_advantages
+from tune.algorithms.generators import OwnGenerators
 
 
-class CompiledRollouts(OnPolicyAlgorithm):
+class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
     """Replaces `collect_rollouts` and `predict`, and leaves `train` and the optimiser alone.
 
     Put it before the algorithm: `class Mine(CompiledRollouts, A2C)`. It fills SB3's ordinary buffers, so
@@ -46,7 +47,7 @@ class CompiledRollouts(OnPolicyAlgorithm):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
-        return self._compiled_policy().predict(observation, state, episode_start, deterministic)
+        return self._compiled_policy().predict(observation, state, episode_start, deterministic, np.random)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -61,7 +62,9 @@ class CompiledRollouts(OnPolicyAlgorithm):
             actor: Actor = recurrent
         else:
             actor = Actor(self._compiled_policy(), rollout_buffer)
-        noises = actor.network.distribution.rollout_noise(n_rollout_steps, self.sde_sample_freq)
+        noises = actor.network.distribution.rollout_noise(
+            self.generators.numpy, n_rollout_steps, self.sde_sample_freq
+        )
 
         for step, noise in enumerate(noises):
             clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts, noise)

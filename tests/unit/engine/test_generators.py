@@ -1,0 +1,58 @@
+"""An env that seeds the global generators, or draws from them, does not change a run."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.utils import set_random_seed
+
+from tests.unit.engine.cases import flat_weights
+from tests.unit.engine.toy_envs import ToyEnv
+from tune.algorithms.acktr import ACKTR
+from tune.algorithms.compiled import CompiledA2C, CompiledPPO, CompiledRecurrentPPO
+
+SMALL = {"net_arch": [8]}
+LSTM = {"policy": "MlpLstmPolicy", "policy_kwargs": SMALL | {"lstm_hidden_size": 4}}
+MINIBATCHES = {"n_steps": 16, "batch_size": 8, "n_epochs": 1}
+
+
+class Meddler(ToyEnv):
+    def step(self, action):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(42)
+        self.action_space.seed(42)
+        return super().step(action)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "params"),
+    [
+        (CompiledA2C, {}),
+        (CompiledPPO, MINIBATCHES | {"use_sde": True}),
+        (CompiledRecurrentPPO, MINIBATCHES | LSTM),
+        (ACKTR, {"n_steps": 4}),
+        (ACKTR, {"n_steps": 4, "compiled_rollouts": False}),
+        (ACKTR, {"n_steps": 4, "compiled_rollouts": False} | LSTM),
+    ],
+)
+def test_an_env_that_seeds_the_global_generators_changes_nothing(algorithm, params):
+    def train(env):
+        arguments = {"policy": "MlpPolicy", "policy_kwargs": dict(SMALL), "seed": 0, "device": "cpu"} | params
+        return flat_weights(algorithm(env=env, **arguments).learn(56))
+
+    np.testing.assert_array_equal(train(Meddler()), train(ToyEnv()))
+
+
+def test_a_model_takes_over_the_seeded_streams_and_an_env_gets_other_numbers():
+    def draw():
+        return {np.random.random(), torch.rand(1).item()}
+
+    set_random_seed(7)
+    expected = [draw(), draw()]
+    model = ACKTR("MlpPolicy", ToyEnv(), device="cpu")
+    model.set_random_seed(7)
+    for numbers in expected:
+        assert not draw() & numbers
+        with model.generators.as_global_numpy(), model.generators.as_global_torch():
+            assert draw() == numbers
