@@ -93,7 +93,7 @@ class Fleet:
         return True
 
     def kill_descendant(self, chance: random.Random, depth: int) -> bool:
-        """Depth 1 is a worker's fork server, and depth 2 its training child."""
+        """Depth 1 is a worker's fork server, depth 2 a supervisor, and depth 3 its training child."""
         for _ in range(200):
             with contextlib.suppress(psutil.Error, IndexError):
                 process = psutil.Process(chance.choice(self.workers).pid)
@@ -145,7 +145,8 @@ class Fleet:
             "worker killed": (7, lambda chance: self.end_worker(chance, signal.SIGKILL)),
             "worker terminated": (3, lambda chance: self.end_worker(chance, signal.SIGTERM)),
             "fork server killed": (2, lambda chance: self.kill_descendant(chance, 1)),
-            "child killed": (10, lambda chance: self.kill_descendant(chance, 2)),
+            "supervisor killed": (2, lambda chance: self.kill_descendant(chance, 2)),
+            "child killed": (8, lambda chance: self.kill_descendant(chance, 3)),
             "worker frozen": (11, self.freeze),
             "Postgres restarted": (6, self.restart_postgres),
             "connections dropped": (12, self.drop_connections),

@@ -51,10 +51,9 @@ def db(any_url):
 @pytest.fixture(scope="session")
 def fork_server():
     """Shared, so that torch is imported once for all the tests that train."""
-    from tune.protocol.launcher import ForkServer
+    from tests.support.fork_server import SHARED_SERVER
 
-    with contextlib.closing(ForkServer()) as server:
-        yield server
+    return SHARED_SERVER
 
 
 @pytest.fixture

@@ -6,14 +6,27 @@ from typing import TYPE_CHECKING, Any
 from tune.errors import InputError, TuneError
 
 if TYPE_CHECKING:
-    from tune.api.agents import load_agent
+    from tune.api.agents import evaluate, load_agent, onnx, record
     from tune.api.studies import Study, open_study, start
+    from tune.api.training import train
 
-__all__ = ["InputError", "Study", "TuneError", "load_agent", "open_study", "start"]
+__all__ = [
+    "InputError",
+    "Study",
+    "TuneError",
+    "evaluate",
+    "load_agent",
+    "onnx",
+    "open_study",
+    "record",
+    "start",
+    "train",
+]
 
 _NAMES_BY_MODULE = {
-    "agents": ("load_agent",),
+    "agents": ("evaluate", "load_agent", "onnx", "record"),
     "studies": ("Study", "open_study", "start"),
+    "training": ("train",),
 }
 
 

@@ -18,6 +18,7 @@ def run(tmp_path_factory):
     return trained(out=tmp_path_factory.mktemp("evaluate") / "run", env={"frame_stack": 2})
 
 
+@pytest.mark.slow
 def test_the_best_trials_stored_agent_gives_its_score_in_a_new_process(searcher_on, postgres_url):
     """Case 9."""
     study = searcher_on(postgres_url)(tiny(env=drift(noisy=True) | {"normalize": True}))

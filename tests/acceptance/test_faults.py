@@ -67,7 +67,7 @@ def test_terminated_and_killed_workers_configs_run_again_at_no_cost(
     descendants = [
         child for worker in (termed, killed) for child in psutil.Process(worker.pid).children(True)
     ]
-    assert len(descendants) == 8  # each has a fork server, a child, a train env and a test env
+    assert len(descendants) == 10  # each has a fork server, a supervisor, a child, a train env and a test env
     assert {worker.pid for worker in study.status().workers} == {termed.pid, killed.pid}
     termed.terminate()
     killed.kill()

@@ -6,6 +6,7 @@ from tests.support.studies import toy_env
 from tune import TuneError, load_agent
 from tune.agents.onnx_export import export_onnx, open_session
 
+pytestmark = pytest.mark.slow
 TYPES = {"float": np.float32, "double": np.float64, "int64": np.int64, "uint8": np.uint8, "bool": bool}
 
 

@@ -93,6 +93,7 @@ def test_a_missing_extra_gives_its_install_command(run, monkeypatch, arguments, 
         command(*arguments, run)
 
 
+@pytest.mark.slow
 def test_a_study_stores_a_short_small_video_as_an_optuna_artifact(search, sqlite_url):
     search(tiny(env=drift(length=320, frames="wide"), budget={"trials": 1}, keep={"video": True}))
     storage = optuna.storages.RDBStorage(sqlite_url)

@@ -23,6 +23,7 @@ from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError, load_agent
 from tune.config.files.loading import load_study
 from tune.protocol.folder_plan import planned_run
+from tune.protocol.run_folder import pack
 
 
 def contents(folder):
@@ -86,6 +87,7 @@ def test_a_moved_folder_trains_again_without_the_original_code(capfd):
     assert command_json(capfd, "train", "moved")["rewards"] == rewards
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sac", "ppo_lstm"])
 def test_resuming_after_ctrl_c_goes_on_with_everything(algo, tmp_path, capfd):
     callbacks = [
@@ -125,6 +127,7 @@ def test_resuming_after_ctrl_c_goes_on_with_everything(algo, tmp_path, capfd):
     assert state["buffer_size"] == (36 if algo == "sac" else None)  # steps of both envs
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_from_its_periodic_checkpoint(tmp_path, capfd):
     killer = user_code("SignalAt", steps=70, once=f"{tmp_path}/once", name="SIGKILL", target="self")
     config = write_config(callbacks=[killer], budget={"checkpoint_seconds": 1e-9})
@@ -139,9 +142,11 @@ def test_a_killed_run_resumes_from_its_periodic_checkpoint(tmp_path, capfd):
         command("train", "run", "--resume")
     written.write_bytes(before[written])
     checkpoint = Path("run/checkpoint.bin")
-    checkpoint.write_bytes(b"torn")
-    with pytest.raises(TuneError, match=r"checkpoint\.bin is damaged"):
-        command("train", "run", "--resume")
+    whole = before[checkpoint]
+    for damaged in (b"", b"torn", pack({}), whole[:1000] + bytes(100) + whole[1100:]):
+        checkpoint.write_bytes(damaged)
+        with pytest.raises(TuneError, match=r"checkpoint\.bin is damaged"):
+            command("train", "run", "--resume")
     checkpoint.write_bytes(before[checkpoint])
 
     result = command_json(capfd, "train", config, "--out=run", "--resume")

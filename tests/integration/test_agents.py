@@ -36,6 +36,7 @@ print(json.dumps(scores))
 """
 
 
+@pytest.mark.slow
 def test_saved_agents_score_the_same_and_train_on_in_plain_sb3():
     cases = [
         ("ppo", "PPO", "compiled", {"lr_schedule": "linear", "clip_range_schedule": "middle_drop"}),
@@ -85,6 +86,7 @@ def test_act_plays_the_episodes_that_the_evaluation_does(algo, changes):
     assert np.mean(totals) == pytest.approx(max(recorded_rewards(run)), rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["ppo", "sac"])
 def test_a_stochastic_evaluation_with_gsde_repeats_and_leaves_training_alone(algo):
     def train(name, count):

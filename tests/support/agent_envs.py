@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -71,14 +72,24 @@ class SignalAt(BaseCallback):
         if self.num_timesteps > self.steps and not self.once.exists():
             self.once.touch()
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            command = psutil.Process().parents()[2].pid  # above the supervisor and the fork server
             if self.target == "group":  # as a terminal does on Ctrl-C
-                os.killpg(0, self.signal)
+                os.killpg(command, self.signal)
             else:
-                os.kill(os.getppid() if self.target == "parent" else os.getpid(), self.signal)
+                os.kill(command if self.target == "parent" else os.getpid(), self.signal)
             signal.sigwait([signal.SIGTERM])  # so that the stop falls on a known step
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
             signal.raise_signal(signal.SIGTERM)
         return True
+
+
+class StopAt(BaseCallback):
+    def __init__(self, steps):
+        super().__init__()
+        self.steps = steps
+
+    def _on_step(self):
+        return self.num_timesteps < self.steps
 
 
 class StateAtStart(BaseCallback):

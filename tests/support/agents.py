@@ -1,9 +1,9 @@
-"""Train and use tiny agents through the commands, in this process, so that torch is imported once."""
+"""Train and use tiny agents through the commands, in this process and with the shared fork server."""
 
 import json
 from pathlib import Path
 
-from tune.algorithms import compiled
+from tests.support.fork_server import sharing
 from tune.cli.app import app
 from tune.config.files.merging import merge_documents
 from tune.config.files.yaml_io import dump_yaml
@@ -48,8 +48,8 @@ def write_config(algo="ppo", path="config.yaml", **changes):
 
 def command(*arguments):
     """The exit status, or None for success. Errors are raised, where the real command would print them."""
-    compiled.warm_up()  # once here, not in every fork
-    return app(list(map(str, arguments)), standalone_mode=False)
+    with sharing("tune.api.training"), sharing("tune.api.agents"):
+        return app(list(map(str, arguments)), standalone_mode=False)
 
 
 def command_json(capfd, *arguments):

@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from tune.agents.own_code import OwnCode
 from tune.config.files.loading import StudyFile, load_study
 from tune.config.resolved import evaluation_env_of
 from tune.config.schema import Component, Config, Evaluation, Scenario
@@ -26,7 +27,6 @@ from tune.training.envs.vec_envs import frame_stack_of, make_test_envs, require_
 from tune.training.evaluation import play_episodes
 from tune.training.model.arguments import constructor_arguments
 from tune.training.saving import load_model
-from tune.training.user_code import inside
 
 _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
 
@@ -38,9 +38,9 @@ class Agent:
         if config.device.startswith("cuda") and not torch.cuda.is_available():
             config = config.model_copy(update={"device": "cpu"})
         self._config = config
-        self._workdir = workdir
+        self._code = OwnCode(config, workdir)
         self._statistics: VecNormalize | None = pickle.loads(statistics) if statistics else None
-        with inside(workdir):
+        with self._code.running():
             constructor_arguments(config)  # imports the study's own policy classes, which the pickles name
             self.model = load_model(config, model)
         self.reset()
@@ -48,7 +48,7 @@ class Agent:
     def make_env(self, **kwargs: Any) -> gym.Env:
         """One test env with the study's wrappers. `kwargs` go to its constructor."""
         env = evaluation_env_of(self._config)
-        with inside(self._workdir):
+        with self._code.running():
             return apply_wrappers(make_bare_env(env, "test_env", **kwargs), env, "test_env")
 
     def reset(self) -> None:
@@ -150,7 +150,7 @@ def open_test_envs(
         outermost: Component = {f"{observer.__module__}:{observer.__name__}": {}}
         changes["wrappers"] = [*evaluation_env_of(config).wrappers, outermost]
     config = config.model_copy(update={"test_env": config.test_env | changes})
-    with inside(agent._workdir), contextlib.closing(make_test_envs(config, holdout, **env_kwargs)) as envs:
+    with agent._code.running(), contextlib.closing(make_test_envs(config, holdout, **env_kwargs)) as envs:
         # The model has its images channels-first, which is what wrapping does to the envs.
         as_in_training = BaseAlgorithm._wrap_env(envs)
         require_same_spaces(

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from tune.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.agents.onnx_policy import OnnxPolicy, name_of, parts_of
 from tune.errors import TuneError
+from tune.protocol.results import OnnxModel, OnnxValue
 from tune.protocol.run_folder import write_atomically
 from tune.training.envs.vec_envs import frame_stack_of
 
@@ -23,8 +24,7 @@ CHECKED_STEPS = 200
 ALLOWED_DISAGREEMENT = 0.02
 
 
-def export_onnx(agent: Agent, path: Path) -> list[list[str]]:
-    """Returns the role, name, type and shape of each input and output."""
+def export_onnx(agent: Agent, path: Path) -> OnnxModel:
     with open_test_envs(agent, alone=True) as envs:
         raw_envs = _below_normalisation(envs)
         policy = OnnxPolicy(
@@ -37,11 +37,11 @@ def export_onnx(agent: Agent, path: Path) -> list[list[str]]:
         session = open_session(content)
         _require_same_actions(agent, policy, session, raw_envs)
     write_atomically(path, content)
-    return [
-        [role, value.name, value.type.removeprefix("tensor(")[:-1], f"({', '.join(map(str, value.shape))})"]
-        for role, values in (("input", session.get_inputs()), ("output", session.get_outputs()))
-        for value in values
-    ]
+    return OnnxModel(str(path), _described(session.get_inputs()), _described(session.get_outputs()))
+
+
+def _described(values: list[Any]) -> list[OnnxValue]:
+    return [OnnxValue(value.name, value.type.removeprefix("tensor(")[:-1], value.shape) for value in values]
 
 
 def open_session(model: bytes) -> Any:

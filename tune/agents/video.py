@@ -5,7 +5,6 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from tune.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.agents.ffmpeg import Encoder
 from tune.config.schema import Scenario
 from tune.errors import InputError, missing_extra
+from tune.protocol.results import Video
 from tune.training.envs.episodes import EpisodeResult, Step
 from tune.training.evaluation import play_episodes
 
@@ -26,21 +26,14 @@ SHORT_SIDE = 400  # pixels
 TakeFrame = Callable[[np.ndarray, float], None]  # a frame, and the env's frames per second
 
 
-@dataclass(frozen=True)
-class Film:
-    frames: int
-    fps: float
-    rewards: list[float]
-
-
 class _LongEnough(Exception):
     pass
 
 
-def record_video(agent: Agent, path: Path, count: int = 1, seed: int | None = None) -> Film:
+def record_video(agent: Agent, path: Path, count: int = 1, seed: int | None = None) -> Video:
     with Encoder(path) as encoder:
         results = _film(agent, chosen_episodes(agent._config.evaluation, count, seed), encoder.add)
-    return Film(encoder.frames, encoder.fps, [result.reward for result in results])
+    return Video(str(path), encoder.frames, encoder.fps, [result.reward for result in results])
 
 
 def short_video(agent: Agent) -> bytes:

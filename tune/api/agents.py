@@ -1,12 +1,26 @@
-"""Use a trained agent."""
+"""Use a trained agent: load it into this process, or score, film and export it in a child."""
 
+import contextlib
+import importlib.util
+import logging
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tune.api import PathLike
+from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
+from tune.errors import InputError, TuneError, missing_extra
+from tune.protocol.folder_plan import folder_of
+from tune.protocol.launcher import ForkServer
+from tune.protocol.messages import AgentJob, AgentUse, Ended
+from tune.protocol.results import OnnxModel, Score, Video
+from tune.protocol.run_folder import BEST_MODEL, require_run_folder
 
 if TYPE_CHECKING:
     from tune.agents.agent import Agent
+
+log = logging.getLogger("tune")
+POLL_SECONDS = 0.1
 
 
 def load_agent(folder: PathLike) -> "Agent":
@@ -14,3 +28,109 @@ def load_agent(folder: PathLike) -> "Agent":
     from tune.agents.agent import load_agent as load  # imports torch
 
     return load(Path(folder))
+
+
+def evaluate(
+    folder: PathLike | Sequence[PathLike],
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+    trajectories: PathLike | None = None,
+) -> Score | list[Score]:
+    """Score a run folder's best agent, or a .zip in one. A list of them gives a list of scores."""
+    sources, several = as_list(folder)
+    if trajectories is not None and len(sources) > 1:
+        raise InputError("--trajectories takes one run folder at a time.")
+    output = None if trajectories is None else _output_path(trajectories, ".npz")
+    jobs = [_job("evaluate", _source(source), output, episodes, seed, overrides) for source in sources]
+    scores = _results(jobs)
+    for score in scores:
+        if score.capped:
+            log.warning(
+                "%s: %d of the episodes did not end, and were cut at the step cap.", score.run, score.capped
+            )
+    return scores if several else scores[0]
+
+
+def record(
+    folder: PathLike,
+    output: PathLike | None = None,
+    *,
+    episodes: int = 1,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+) -> Video:
+    """Film an agent's test episodes into an .mp4 or a .gif."""
+    if importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise missing_extra("tune record", "video")
+    source = _source(folder)
+    path = _output_path(output or _beside_model(source, ".mp4"), ".mp4", ".gif")
+    return _results([_job("record", source, path, episodes, seed, overrides)])[0]
+
+
+def onnx(folder: PathLike, output: PathLike | None = None) -> OnnxModel:
+    """Write an agent's deterministic policy as one ONNX file."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise missing_extra("tune onnx", "onnx")
+    source = _source(folder)
+    path = _output_path(output or _beside_model(source, ".onnx"), ".onnx")
+    return _results([_job("onnx", source, path)])[0]
+
+
+def _job(
+    use: AgentUse,
+    source: Path,
+    output: Path | None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+) -> AgentJob:
+    episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_EPISODES)
+    seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
+    return AgentJob(use, Path.cwd(), source, as_list(overrides)[0], output, episodes, seed)
+
+
+def _results(jobs: list[AgentJob]) -> list[Any]:
+    with contextlib.closing(ForkServer()) as launcher:
+        return [_result(launcher, job) for job in jobs]
+
+
+def _result(launcher: ForkServer, job: AgentJob) -> Any:
+    child = launcher.launch(job)
+    try:
+        while not isinstance(ended := child.receive(POLL_SECONDS), Ended):
+            pass
+    except KeyboardInterrupt:
+        child.stop()  # which closes its envs and removes partial files
+        while not isinstance(child.receive(POLL_SECONDS), Ended):
+            pass
+        raise
+    if ended.outcome == "completed":
+        return ended.result
+    if not ended.traceback:
+        raise TuneError(f"{job.source}: {ended.reason}.")
+    log.debug("%s", ended.traceback)
+    raise (TuneError if ended.fault_path is None else InputError)(ended.reason)
+
+
+def _source(folder: PathLike) -> Path:
+    source = Path(folder)
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    require_run_folder(folder_of(source))
+    return source
+
+
+def _beside_model(source: Path, suffix: str) -> Path:
+    return (source / BEST_MODEL if source.is_dir() else source).with_suffix(suffix)
+
+
+def _output_path(output: PathLike, *suffixes: str) -> Path:
+    """The suffix also keeps a slip of the hand from replacing a model or a config."""
+    path = Path(output)
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name.")
+    return path

@@ -1,22 +1,20 @@
 """Commands that use a trained agent: score it, film it and export it."""
 
 import csv
-import importlib.util
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+import tune
+from tune.api.arguments import MAX_EPISODES, MAX_SEED
 from tune.cli.options import AsJson, Overrides
 from tune.cli.output import say, show, show_json, table
-from tune.errors import InputError, missing_extra
-from tune.machine import loading_libraries
+from tune.errors import InputError
+from tune.protocol.results import Score
 from tune.text import inert, printable
-
-if TYPE_CHECKING:
-    from tune.agents.evaluate import Score
 
 _SOURCE_HELP = "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip."
 Source = Annotated[Path, typer.Argument(metavar="DIR", help=_SOURCE_HELP)]
@@ -25,12 +23,12 @@ FirstSeed = Annotated[
     typer.Option(
         "--seed",
         min=0,
-        max=2**31 - 1,
+        max=MAX_SEED,
         metavar="N",
         help="Episode i resets with N + i. Default: the run's seeds.",
     ),
 ]
-MAX_EPISODES = 100_000
+_JSON_KEYS = ("mean_reward", "std_reward", "episodes")
 
 
 def evaluate(
@@ -52,38 +50,26 @@ def evaluate(
     """Score trained agents. By default, on their runs' own test episodes."""
     if as_json and table_format:
         raise InputError("Give either --json or --format, not both.")
-    if trajectories and len(sources) > 1:
-        raise InputError("--trajectories takes one run folder at a time.")
-    if trajectories:
-        trajectories = _output_path(trajectories, ".npz")
-    _require_run_folders(sources)
-    with loading_libraries():
-        from tune.agents.evaluate import score_agent
-        from tune.training.process.isolation import with_agent
-
-    scores = []
-    for source in sources:
-        score = with_agent(
-            source, overrides or [], lambda agent: score_agent(agent, episodes, seed, trajectories)
-        )
-        scores.append(score)
-        if score.capped:
-            say(f"{source}: {score.capped} of the episodes did not end, and were cut at the step cap.")
+    scores = tune.evaluate(
+        sources, episodes=episodes, seed=seed, overrides=overrides or [], trajectories=trajectories
+    )
+    assert isinstance(scores, list)
     if trajectories:
         say(f"Wrote {trajectories}.")
     if as_json:
-        results = [{"mean_reward": s.mean, "std_reward": s.std, "episodes": s.episodes} for s in scores]
+        results = [{key: getattr(score, key) for key in _JSON_KEYS} for score in scores]
         show_json(results if len(sources) > 1 else results[0])
     elif table_format or len(sources) > 1:
-        _show_table(sources, scores, as_csv=table_format == "csv")
+        _show_table(scores, as_csv=table_format == "csv")
     else:
         _show_score(scores[0])
 
 
-def _show_score(score: "Score") -> None:
-    show(printable(f"{score.algo} on {score.env}, after {score.steps:,} training steps"))
-    show(printable(f"Mean {score.metric}: {score.mean:.6g} ± {score.std:.3g} over {_count(score.episodes)}"))
-    for name, mean in score.further.items():
+def _show_score(score: Score) -> None:
+    show(printable(f"{score.algorithm} on {score.env}, after {score.steps:,} training steps"))
+    spread = f"{score.mean_reward:.6g} ± {score.std_reward:.3g}"
+    show(printable(f"Mean {score.metric}: {spread} over {_count(score.episodes)}"))
+    for name, mean in score.metrics.items():
         show(printable(f"Mean {name}: {mean:.6g}"))
 
 
@@ -91,12 +77,12 @@ def _count(episodes: int) -> str:
     return f"{episodes:,} episode{'s' * (episodes != 1)}"
 
 
-def _show_table(sources: list[Path], scores: list["Score"], as_csv: bool) -> None:
+def _show_table(scores: list[Score], as_csv: bool) -> None:
     headings = ["run", "algorithm", "env", "steps", "episodes", "metric", "mean", "std"]
     rows = [
-        [printable(text) for text in (str(source), score.algo, score.env)]
-        + [score.steps, score.episodes, printable(score.metric), score.mean, score.std]
-        for source, score in zip(sources, scores, strict=True)
+        [printable(text) for text in (score.run, score.algorithm, score.env)]
+        + [score.steps, score.episodes, printable(score.metric), score.mean_reward, score.std_reward]
+        for score in scores
     ]
     if as_csv:
         csv.writer(sys.stdout, lineterminator="\n").writerows([headings, *(map(inert, row) for row in rows)])
@@ -127,18 +113,10 @@ def record(
     overrides: Overrides = None,
 ) -> None:
     """Film a trained agent, without a screen."""
-    if importlib.util.find_spec("imageio_ffmpeg") is None:
-        raise missing_extra("tune record", "video")
-    _require_run_folders([source])
-    output = _output_path(output or _beside_model(source, ".mp4"), ".mp4", ".gif")
-    with loading_libraries():
-        from tune.agents.video import record_video
-        from tune.training.process.isolation import with_agent
-
-    film = with_agent(source, overrides or [], lambda agent: record_video(agent, output, episodes, seed))
+    video = tune.record(source, output, episodes=episodes, seed=seed, overrides=overrides or [])
     show(
-        f"Wrote {output}: {_count(episodes)}, {film.frames / film.fps:.1f} s, "
-        f"mean reward {sum(film.rewards) / episodes:.6g}."
+        f"Wrote {video.output}: {_count(episodes)}, {video.frames / video.fps:.1f} s, "
+        f"mean reward {sum(video.rewards) / episodes:.6g}."
     )
 
 
@@ -149,40 +127,11 @@ def onnx(
     ] = None,
 ) -> None:
     """Export a trained agent's policy to ONNX. Its normalisation is inside."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise missing_extra("tune onnx", "onnx")
-    _require_run_folders([source])
-    output = _output_path(output or _beside_model(source, ".onnx"), ".onnx")
-    with loading_libraries():
-        from tune.agents.onnx_export import export_onnx
-        from tune.training.process.isolation import with_agent
-
-    signature = with_agent(source, [], lambda agent: export_onnx(agent, output))
-    show(f"Wrote {output}.\n")
-    show(table(["", "name", "type", "shape"], signature))
-
-
-def _require_run_folders(sources: list[Path]) -> None:
-    """Before torch is imported, and before any of several is evaluated."""
-    from tune.protocol.folder_plan import folder_of
-    from tune.protocol.run_folder import require_run_folder
-
-    for source in sources:
-        if not source.exists():
-            raise InputError(f"{source} does not exist.")
-        require_run_folder(folder_of(source))
-
-
-def _beside_model(source: Path, suffix: str) -> Path:
-    from tune.protocol.run_folder import BEST_MODEL
-
-    return (source / BEST_MODEL if source.is_dir() else source).with_suffix(suffix)
-
-
-def _output_path(path: Path, *suffixes: str) -> Path:
-    """The suffix also keeps a slip of the hand from replacing a model or a config."""
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file's name.")
-    return path
+    model = tune.onnx(source, output)
+    rows = [
+        [role, value.name, value.type, f"({', '.join(map(str, value.shape))})"]
+        for role, values in (("input", model.inputs), ("output", model.outputs))
+        for value in values
+    ]
+    show(f"Wrote {model.output}.\n")
+    show(table(["", "name", "type", "shape"], rows))

@@ -1,21 +1,29 @@
 """The command that trains one config into a run folder."""
 
 import contextlib
-import importlib.util
+import dataclasses
 import shlex
+import signal
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tune.api.arguments import MAX_SEED
 from tune.cli.agents import evaluate, onnx, record
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import say, show, show_json, table
-from tune.errors import InputError, SpecError, TuneError, missing_extra
+from tune.protocol.results import TrainResult
 
 if TYPE_CHECKING:
+    from tune.api.training import Training
     from tune.protocol.folder_plan import PlannedRun
-    from tune.protocol.messages import Ended, Evaluated
+
+# Launchers such as `timeout` and `uv run` can deliver one Ctrl-C twice.
+SECOND_CTRL_C_SECONDS = 0.5
 
 
 def train(
@@ -29,7 +37,7 @@ def train(
         list[int] | None,
         typer.Option(
             min=0,
-            max=2**31 - 1,
+            max=MAX_SEED,
             metavar="N",
             help="The training seed. Repeat it to train several, each into DIR/seed_N.",
         ),
@@ -47,151 +55,74 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train one config into a run folder."""
-    if tensorboard and importlib.util.find_spec("tensorboard") is None:
-        raise missing_extra("--tensorboard", "tensorboard")
-    with contextlib.ExitStack() as held:
-        plans = _plan(held, file, out, seed or [], overrides or [], resume)
-        endings, stopped_by = _train(plans, workers, tensorboard)
-    if stopped_by and any(ended.outcome == "interrupted" for ended in endings.values()):
-        _explain_stop(plans, endings, several_into=out if len(plans) > 1 else None)
-        raise typer.Exit(128 + stopped_by)
-    completed = [plan for plan in plans if endings[plan.folder].outcome == "completed"]
-    if completed and as_json:
-        results = [_result(plan) for plan in completed]
-        show_json(results if len(plans) > 1 else results[0])
-    elif completed:
-        _show_results(completed)
-    _require_success(plans, endings)
-
-
-def _plan(
-    held: contextlib.ExitStack,
-    file: str,
-    out: Path | None,
-    seeds: list[int],
-    overrides: list[str],
-    resume: bool,
-) -> list["PlannedRun"]:
-    from tune.config.files.loading import load_study
-    from tune.protocol import run_folder
-    from tune.protocol.folder_plan import planned_run
-
-    if len(set(seeds)) < len(seeds):
-        raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
-    if Path(file).is_dir() and (resume or (Path(file) / run_folder.CONFIG).exists()):
-        run_folder.require_run_folder(Path(file))
-        out = out or (Path(file) if resume and len(seeds) < 2 else None)
-        file = str(Path(file) / run_folder.CONFIG)
-    if resume and out is None:
-        raise InputError("--resume needs the run folder: `tune train DIR --resume`, or add --out DIR.")
-    plans = []
-    each: list[int | None] = [*seeds] or [None]
-    for seed in each:
-        study = load_study(file, overrides if seed is None else [*overrides, f"seed={seed}"])
-        folder = out / f"seed_{seed}" if out and len(seeds) > 1 else out
-        plans.append(held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume)))
-    return plans
-
-
-def _train(
-    plans: list["PlannedRun"], workers: int | None, tensorboard: bool
-) -> tuple[dict[Path, "Ended"], int | None]:
-    """How each run ended, and the signal that stopped them, if one did."""
+    from tune.api.training import planned_training, result_of
     from tune.cli.train_progress import following_runs
-    from tune.machine import loading_libraries, usable_cores
-    from tune.protocol.folder_plan import CURVE
-    from tune.protocol.messages import Ended
-    from tune.protocol.run_folder import read_summary, write_atomically
 
-    with loading_libraries():
-        from tune.training.process.parallel_runs import ParallelRuns
-
-    unfinished = [plan for plan in plans if not read_summary(plan.folder).get("finished")]
-    for plan in plans:
-        if plan not in unfinished:
-            say(f"{plan.folder} has already finished.")
-    with following_runs(unfinished) as follow:
-        runs = ParallelRuns(unfinished, workers or usable_cores(), tensorboard, follow)
-        endings = runs.run()
-    for plan in unfinished:
-        endings.setdefault(plan.folder, Ended("interrupted"))
-        if evaluations := _evaluations(plan):
-            from tune.training.curve_picture import learning_curve
-
-            write_atomically(plan.folder / CURVE, learning_curve(plan.config, evaluations))
-    return {plan.folder: Ended("completed") for plan in plans} | endings, runs.stopped_by
+    signals = _StopSignals()
+    with planned_training(file, out, seed or [], workers, resume, tensorboard, overrides or []) as training:
+        for plan in training.plans:
+            if plan not in training.unfinished:
+                say(f"{plan.folder} has already finished.")
+        with signals.handled(), following_runs(training.unfinished) as follow:
+            training.run(follow, signals.stop)
+    outcomes = {plan: ended.outcome for plan, ended in training.endings.items()}
+    if signals.first and "interrupted" in outcomes.values():
+        _explain_stop(training, several_into=out if len(outcomes) > 1 else None)
+        raise typer.Exit(128 + signals.first)
+    results = {plan: result_of(plan) for plan, outcome in outcomes.items() if outcome == "completed"}
+    if results and as_json:
+        documents = list(map(dataclasses.asdict, results.values()))
+        show_json(documents if len(outcomes) > 1 else documents[0])
+    elif results:
+        _show_results(results)
+    training.require_success()
 
 
-def _evaluations(plan: "PlannedRun") -> list["Evaluated"]:
-    from tune.protocol.messages import Evaluated
-    from tune.protocol.run_folder import read_summary
+class _StopSignals:
+    """The first sets `stop`. A second Ctrl-C interrupts the block."""
 
-    return [Evaluated(**row) for row in read_summary(plan.folder).get("evaluations", [])]
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.first = 0
+        self._first_at = 0.0
+
+    @contextlib.contextmanager
+    def handled(self) -> Iterator[None]:
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as restore:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                    restore.callback(signal.signal, number, signal.signal(number, self._handle))
+            yield
+
+    def _handle(self, number: int, _: object) -> None:
+        if not self.first:
+            self.first, self._first_at = number, time.monotonic()
+            self.stop.set()
+        elif number == signal.SIGINT and time.monotonic() - self._first_at > SECOND_CTRL_C_SECONDS:
+            raise KeyboardInterrupt
 
 
-def _result(plan: "PlannedRun") -> dict[str, Any]:
-    from tune.config.files.loading import load_study
-    from tune.config.scores import cost_of
-    from tune.protocol.run_folder import CONFIG, read_summary
-
-    evaluations = _evaluations(plan)
-    rewards = [evaluation.reward for evaluation in evaluations]
-    return {
-        "rewards": rewards,
-        "cost": cost_of(rewards, plan.config.evaluation),
-        "timesteps": evaluations[-1].timesteps,
-        "engine": load_study(plan.folder / CONFIG).space.fixed_config().engine,
-        "train_cpu_seconds": read_summary(plan.folder)["train_cpu_seconds"],
-        "out": str(plan.folder),
-    }
-
-
-def _show_results(plans: list["PlannedRun"]) -> None:
+def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
     from tune.config.scores import as_reward
 
-    settings = plans[0].config.evaluation
+    settings = next(iter(results)).config.evaluation
     rows = []
-    for plan in plans:
-        result = _result(plan)
-        score, cost = f"{as_reward(result['cost'], settings):.6g}", f"{result['cost']:.6g}"
-        rows.append([plan.folder, plan.config.seed, f"{result['timesteps']:,}", score, cost])
+    for plan, result in results.items():
+        score, cost = f"{as_reward(result.cost, settings):.6g}", f"{result.cost:.6g}"
+        rows.append([result.out, plan.config.seed, f"{result.timesteps:,}", score, cost])
     show(table(["run", "seed", "steps", f"{settings.score} {settings.metric.name}", "cost"], rows))
-    folders = [shlex.quote(str(plan.folder)) for plan in plans]
+    folders = [shlex.quote(result.out) for result in results.values()]
     say(f"\nNext:\n  tune evaluate {' '.join(folders)}\n  tune record {folders[0]}")
 
 
-def _explain_stop(plans: list["PlannedRun"], endings: dict[Path, "Ended"], several_into: Path | None) -> None:
-    from tune.protocol.folder_plan import CHECKPOINT, resume_command
+def _explain_stop(training: "Training", several_into: Path | None) -> None:
+    from tune.api.training import describe_stop
 
-    for plan in plans:
-        ended = endings[plan.folder]
-        if ended.outcome != "interrupted":
-            say(f"{plan.folder}: {ended.reason or ended.outcome}")
-        elif (plan.folder / CHECKPOINT).is_file():
-            say(f"Stopped. Go on from the last checkpoint with: {resume_command(plan.folder)}")
-        else:
-            say(f"Stopped before {plan.folder} had a checkpoint.")
+    for plan, ended in training.endings.items():
+        stopped = ended.outcome == "interrupted"
+        say(describe_stop(plan) if stopped else f"{plan.folder}: {ended.reason or ended.outcome}")
     if several_into:
         say("To go on with every seed, repeat this command with --resume.")
-
-
-def _require_success(plans: list["PlannedRun"], endings: dict[Path, "Ended"]) -> None:
-    from tune.protocol.folder_plan import resume_command
-    from tune.protocol.run_folder import BEST_MODEL
-
-    failures = []
-    for plan in plans:
-        ended = endings[plan.folder]
-        if ended.fault_path is not None:
-            with plan.study.places.locating():
-                raise SpecError(ended.fault_path, ended.reason or "")
-        if ended.outcome == "interrupted":
-            failures.append(f"{plan.folder} was stopped. Go on with: {resume_command(plan.folder)}")
-        elif ended.outcome != "completed":
-            kept = " Its best agent so far is saved." if (plan.folder / BEST_MODEL).is_file() else ""
-            failures.append(f"{plan.folder}: {(ended.reason or '').removesuffix('.')}.{kept}")
-    if failures:
-        raise TuneError("\n".join(failures))
 
 
 COMMANDS: list[Command] = [train, evaluate, record, onnx]

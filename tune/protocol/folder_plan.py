@@ -8,9 +8,10 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tune.config.files.loading import StudyFile, load_study
 from tune.config.resolved import to_document
@@ -24,12 +25,13 @@ CURVE = "learning_curve.png"
 TENSORBOARD = "tensorboard"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlannedRun:
     study: StudyFile  # where its code and data are, and its keys were written
     config: Config
     folder: Path
     checkpoint_seconds: float
+    lock: int  # a handle that holds the folder
     resuming: bool = False
 
 
@@ -47,21 +49,50 @@ def resume_command(folder: Path) -> str:
 
 
 @contextlib.contextmanager
+def planned_runs(
+    source: Path | dict[str, Any],
+    out: Path | None,
+    seeds: Sequence[int],
+    overrides: Sequence[str],
+    resume: bool,
+) -> Iterator[list[PlannedRun]]:
+    """One for each seed, or one with the config's own."""
+    if len(set(seeds)) < len(seeds):
+        raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
+    if isinstance(source, Path) and source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):
+        run_folder.require_run_folder(source)
+        out = out or (source if resume and len(seeds) < 2 else None)
+        source = source / run_folder.CONFIG
+    if resume and out is None:
+        raise InputError("--resume needs the run folder: `tune train DIR --resume`, or add --out DIR.")
+    each: list[int | None] = [*seeds] or [None]
+    with contextlib.ExitStack() as held:
+        plans = []
+        for seed in each:
+            study = load_study(source, overrides if seed is None else [*overrides, f"seed={seed}"])
+            folder = out / f"seed_{seed}" if out and len(seeds) > 1 else out
+            plans.append(held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume)))
+        yield plans
+
+
+@contextlib.contextmanager
 def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool) -> Iterator[PlannedRun]:
     """Holds the folder against other `tune train` commands, and removes a new one that stayed empty."""
     is_new = out is None or not out.exists()
     folder = _make_folder(config, out)
     checkpoint_seconds = study.space.settings.budget.checkpoint_seconds
-    with _locked(folder):
+    with _locked(folder) as lock:
         try:
             if resume and run_folder.read_summary(folder):
                 own = _study_to_resume(folder, config)
-                yield PlannedRun(own, own.space.fixed_config(), folder, checkpoint_seconds, resuming=True)
+                yield PlannedRun(
+                    own, own.space.fixed_config(), folder, checkpoint_seconds, lock, resuming=True
+                )
             elif resume and any(folder.iterdir()):
                 raise InputError(f"{folder} holds no run to resume: it has no {run_folder.SUMMARY}.")
             else:
                 _require_unused(folder)
-                yield PlannedRun(study, config, folder, checkpoint_seconds)
+                yield PlannedRun(study, config, folder, checkpoint_seconds, lock)
         finally:
             if is_new and not any(folder.iterdir()):
                 folder.rmdir()
@@ -91,15 +122,15 @@ def _make_numbered_folder(stem: str) -> Path:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The forked trainer inherits the lock, so it holds even if the command itself is killed."""
+def _locked(folder: Path) -> Iterator[int]:
+    """The run's supervisor is handed the lock, so it holds even if the command itself is killed."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         try:
             fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             raise TuneError(f"Another `tune train` is writing to {folder}.") from error
-        yield
+        yield handle
     finally:
         os.close(handle)
 

@@ -1,20 +1,28 @@
-"""A worker's side of its training processes: one warm fork server, and one child per job."""
+"""The caller's side of its children: one warm fork server, and a supervised child for each job."""
 
 import contextlib
+import math
 import os
 import queue
+import socket
 import subprocess
 import sys
 import threading
-from multiprocessing import Pipe, reduction
+import weakref
+from collections.abc import Sequence
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Protocol
 
 from tune.config.catalogue import find_algorithm
 from tune.machine import single_threaded
-from tune.protocol.messages import Checkpoint, Ended, Exited, Job, Launch, Message
+from tune.protocol.messages import AgentJob, Checkpoint, Ended, Exited, FolderJob, Job, Limits, Message, Stop
 
 STDERR = 2
+GRACE_SECONDS = 2.5  # for a stopped child to close its envs
+# A request to the fork server is one of these bytes, with the job's handles.
+WITH_KERNELS, WITHOUT_KERNELS = b"k", b"-"
+MAX_HANDLES = 8
 
 
 class Child(Protocol):
@@ -34,52 +42,76 @@ class Launcher(Protocol):
 
 
 class ForkServer:
-    """It starts with the first job, so a worker that is only waiting stays small."""
+    """It starts with the first job, so a worker that is only waiting stays small. Jobs may overlap."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._children: weakref.WeakSet[_ForkedChild] = weakref.WeakSet()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        self._control, theirs = Pipe()
-        process = subprocess.Popen(
-            # -P: a file such as random.py in the current folder must not hide a library.
-            [sys.executable, "-P", "-m", "tune.training.process.fork_server", str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            env=os.environ | single_threaded(),
-            stdin=subprocess.DEVNULL,
-            stdout=STDERR,  # whatever envs print is not a result
-            start_new_session=True,  # Ctrl-C is for the worker, which then stops its child in good order
-        )
-        theirs.close()
-        return process
+        self._requests, theirs = socket.socketpair()
+        self._requests.setblocking(True)  # whatever default timeout the caller has set
+        with theirs:
+            theirs.setblocking(True)
+            return subprocess.Popen(
+                # -P: a file such as random.py in the current folder must not hide a library.
+                [sys.executable, "-P", "-m", "tune.training.process.fork_server", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=os.environ | single_threaded(),
+                stdin=subprocess.DEVNULL,
+                stdout=STDERR,
+                start_new_session=True,  # Ctrl-C is for the caller, which then stops its child in good order
+            )
 
-    def launch(self, job: Job, seconds: float | None = None, memory_mb: int | None = None) -> Child:
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            self._process = self._start()
-        needs_kernels = job.config.engine != "sb3" and find_algorithm(job.config.algo).compiled is not None
-        ours, theirs = Pipe()
-        with theirs, contextlib.suppress(ConnectionError):  # the child's reader reports a dead server
-            self._control.send(Launch(seconds, memory_mb, needs_kernels))
-            reduction.send_handle(self._control, theirs.fileno(), self._process.pid)
-        return _ForkedChild(job, ours, self._control, self._process)
+    def launch(
+        self, job: Job, seconds: float | None = None, memory_mb: int | None = None, held: Sequence[int] = ()
+    ) -> Child:
+        """The handles in `held` stay open for as long as the child lives, even if this process dies."""
+        if self._process and self._process.poll() is not None:
+            self._end_server()
+        self._process = self._process or self._start()
+        grace = math.inf if isinstance(job, FolderJob) else GRACE_SECONDS  # it saves a checkpoint first
+        control, their_control = Pipe()
+        pipe, their_pipe = Pipe()
+        with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
+            control.send(Limits(seconds, memory_mb, grace))
+            request = WITH_KERNELS if _needs_kernels(job) else WITHOUT_KERNELS
+            socket.send_fds(self._requests, [request], [their_control.fileno(), their_pipe.fileno(), *held])
+        child = _ForkedChild(job, pipe, control, grace)
+        self._children.add(child)
+        return child
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()  # its child, if any, then ends its own process group
-            self._process.wait()
-            self._control.close()
+        """Also kills the children that are still running."""
+        for child in list(self._children):
+            child.kill()
+        self._end_server()
+
+    def _end_server(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            self._requests.close()
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
+            process.kill()
+            process.wait()
+
+
+def _needs_kernels(job: Job) -> bool:
+    if isinstance(job, AgentJob):
+        return False
+    return job.config.engine != "sb3" and find_algorithm(job.config.algo).compiled is not None
 
 
 class _ForkedChild:
     """A thread drains the pipe, so that training goes on while the worker waits for the database."""
 
-    def __init__(
-        self, job: Job, pipe: Connection, control: Connection, server: subprocess.Popen[bytes]
-    ) -> None:
+    def __init__(self, job: Job, pipe: Connection, control: Connection, grace_seconds: float) -> None:
         self.cpu_seconds = 0.0
         self._control = control
-        self._server = server
+        self._control_lock = threading.Lock()
+        self._grace_seconds = grace_seconds
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._checkpoint = b""
         threading.Thread(target=self._read, args=(job, pipe), daemon=True, name="child").start()
@@ -96,10 +128,11 @@ class _ForkedChild:
         try:
             exited: Exited = self._control.recv()
         except (EOFError, OSError):
-            self._server.wait()
-            exited = Exited(0.0, Ended("lost", "its worker's fork server died"))
+            exited = Exited(0.0, Ended("lost", "its fork server or its supervisor died"))
+        with self._control_lock:
+            self._control.close()
         self.cpu_seconds = exited.cpu_seconds
-        self._messages.put(ended or exited.verdict or Ended("crashed", "the trial's process was told to end"))
+        self._messages.put(ended or exited.verdict or Ended("crashed", "its process was told to end"))
 
     def receive(self, timeout: float) -> Message | None:
         try:
@@ -112,5 +145,11 @@ class _ForkedChild:
         return message
 
     def stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._control.send("stop")
+        self._order(Stop(self._grace_seconds))
+
+    def kill(self) -> None:
+        self._order(Stop(0.0))
+
+    def _order(self, stop: Stop) -> None:
+        with self._control_lock, contextlib.suppress(OSError):  # it may have ended
+            self._control.send(stop)

@@ -1,7 +1,8 @@
-"""What a worker and its training child say to each other."""
+"""What a caller, a supervisor and its child say to each other."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 from tune.config.schema import Config, Keep
 from tune.errors import KeyPath
@@ -27,16 +28,48 @@ class CheckJob:
     keep: Keep = field(default_factory=Keep)
 
 
-Job = TrainJob | CheckJob
+@dataclass(frozen=True)
+class FolderJob:
+    """Train into a run folder. When it is stopped, it saves a checkpoint there first."""
+
+    config: Config
+    workdir: Path
+    folder: Path
+    checkpoint_seconds: float
+    resuming: bool
+    tensorboard: bool
+    index: int  # among the caller's runs, which it spreads over the GPUs
+
+
+AgentUse = Literal["evaluate", "record", "onnx"]
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Asks the fork server for a child. The job itself goes straight to that child."""
+class AgentJob:
+    use: AgentUse
+    cwd: Path  # the caller's, where its paths start
+    source: Path
+    overrides: list[str]
+    output: Path | None
+    episodes: int | None
+    seed: int | None
+
+
+Job = TrainJob | CheckJob | FolderJob | AgentJob
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For the supervisor. The job itself goes straight to the child."""
 
     seconds: float | None
     memory_mb: int | None
-    needs_kernels: bool
+    grace_seconds: float
+
+
+@dataclass(frozen=True)
+class Stop:
+    grace_seconds: float  # from SIGTERM to SIGKILL
 
 
 @dataclass(frozen=True)
@@ -88,11 +121,12 @@ class Ended:
     agent: bytes | None = None  # a zipped run folder
     video: bytes | None = None
     holdout_score: float | None = None
+    result: Any = None  # of an AgentJob
 
 
 @dataclass(frozen=True)
 class Exited:
-    """The fork server's last word on a child."""
+    """The supervisor's last word on a child."""
 
     cpu_seconds: float
     verdict: Ended | None  # set when the child passed a limit or died without a word

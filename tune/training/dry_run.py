@@ -9,7 +9,7 @@ from tune.config.resolved import evaluation_env_of, holdout_env_of
 from tune.config.schema import Config
 from tune.config.seeds import evaluation_episodes
 from tune.errors import SpecError, missing_extra
-from tune.protocol.messages import CheckJob
+from tune.protocol.messages import CheckJob, Ended
 from tune.training.envs.single_env import find_env_maker, load_components
 from tune.training.envs.vec_envs import make_test_envs, require_same_spaces
 from tune.training.evaluation import play_episodes
@@ -31,7 +31,7 @@ class _StopSoon(BaseCallback):
         return True
 
 
-def check(job: CheckJob) -> None:
+def check(job: CheckJob) -> Ended:
     config = job.config
     sections = {
         "env": config.env,
@@ -51,7 +51,7 @@ def check(job: CheckJob) -> None:
         if getattr(job.keep, key) and importlib.util.find_spec(package) is None:
             raise SpecError(("keep", key), str(missing_extra("this", extra)))
     if not job.build:
-        return
+        return Ended("completed")
     with TrainingRun(_shortened(config), emit=lambda message: None) as run:
         with contextlib.suppress(_Enough):
             run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *(make() for make in callbacks)])
@@ -61,6 +61,7 @@ def check(job: CheckJob) -> None:
             with contextlib.closing(make_test_envs(run.config, holdout=True)) as holdout_envs:
                 require_same_spaces(run.train_envs, holdout_envs, "holdout_env")
                 play_episodes(run.model, holdout_envs, episodes, config.evaluation.deterministic)
+    return Ended("completed")
 
 
 def _shortened(config: Config) -> Config:

@@ -1,59 +1,67 @@
 """Train one config into a run folder, writing it as training goes."""
 
+import contextlib
+import os
 import shutil
 from collections.abc import Callable
 
 from tune.config.files.bundling import collect_bundle
 from tune.config.files.writing import versions_comment, write_config
 from tune.config.resolved import to_document
+from tune.errors import TuneError
 from tune.machine import library_versions
 from tune.protocol import run_folder
-from tune.protocol.folder_plan import CHECKPOINT, TENSORBOARD, PlannedRun, fingerprint
-from tune.protocol.messages import Checkpoint, Ended, Evaluated, Message
+from tune.protocol.folder_plan import CHECKPOINT, TENSORBOARD, fingerprint
+from tune.protocol.messages import Checkpoint, Ended, Evaluated, FolderJob, Message
 from tune.protocol.run_folder import Files
-from tune.training.faults import ending_for
 from tune.training.loop import Paused, TrainingRun
 from tune.training.user_code import inside
 
 
 class FolderTraining:
-    def __init__(self, plan: PlannedRun, emit: Callable[[Message], None], tensorboard: bool = False) -> None:
-        self._plan = plan
+    def __init__(self, job: FolderJob, emit: Callable[[Message], None]) -> None:
+        os.environ["TUNE_WORKER_INDEX"] = str(job.index)
+        self._job = job
         self._emit = emit
-        self._folder = plan.folder.resolve()  # training runs in the study's folder
+        self._folder = job.folder
         self._written: Files = {}
-        checkpoint = self._folder / CHECKPOINT
-        self.run = TrainingRun(
-            plan.config,
-            self._on_message,
-            checkpoint.read_bytes() if checkpoint.is_file() else None,
-            plan.checkpoint_seconds,
-            self._folder / TENSORBOARD if tensorboard or (self._folder / TENSORBOARD).is_dir() else None,
-        )
+        checkpoint, logs = self._folder / CHECKPOINT, self._folder / TENSORBOARD
+        try:
+            self.run = TrainingRun(
+                job.config,
+                self._on_message,
+                checkpoint.read_bytes() if checkpoint.is_file() else None,
+                job.checkpoint_seconds,
+                logs if job.tensorboard or logs.is_dir() else None,
+            )
+        except run_folder.DamagedCheckpoint as error:
+            raise TuneError(
+                f"its {CHECKPOINT} is damaged. Remove it to train again from the start"
+            ) from error
 
     def train(self) -> Ended:
         try:
-            with inside(self._plan.study.workdir), self.run:
+            with inside(self._job.workdir), self.run:
                 self._begin()
                 self.run.train()
                 self._write(self.run.files())
         except Paused:
             return Ended("interrupted")
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit):
             self._clear_if_nothing_learnt()
-            return ending_for(error)
+            raise
         (self._folder / CHECKPOINT).unlink(missing_ok=True)
         return Ended("completed")
 
     def _begin(self) -> None:
-        plan, run = self._plan, self.run
-        started_with = [fingerprint(plan.config), fingerprint(run.config)]  # as given, and as resolved
+        job, run = self._job, self.run
+        started_with = [fingerprint(job.config), fingerprint(run.config)]  # as given, and as resolved
         run.record.notes["fingerprints"] = run_folder.read_summary(self._folder).get(
             "fingerprints", started_with
         )
-        if not plan.resuming:
+        if not job.resuming:
             comments = ["The config that this run was trained with.", versions_comment(library_versions())]
-            bundle = collect_bundle(to_document(run.config), plan.study.workdir)
+            bundle = collect_bundle(to_document(run.config), job.workdir)
             write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
             self._write(run.record.files(run.resolved))
 
@@ -70,7 +78,8 @@ class FolderTraining:
             and message.number < self.run.config.evaluation.count
         ):
             self._write(self.run.record.files(self.run.resolved))
-        self._emit(message)
+        with contextlib.suppress(ConnectionError):  # the caller was killed, and the supervisor pauses us
+            self._emit(message)
 
     def _write(self, files: Files) -> None:
         """The summary goes last, so that it never tells of an agent that is not there yet."""
@@ -81,7 +90,7 @@ class FolderTraining:
 
     def _clear_if_nothing_learnt(self) -> None:
         """So that the same --out works once the fault is mended."""
-        if self._plan.resuming or self.run.record.evaluations or (self._folder / CHECKPOINT).exists():
+        if self._job.resuming or self.run.record.evaluations or (self._folder / CHECKPOINT).exists():
             return
         for name in (run_folder.SUMMARY, run_folder.EVALUATIONS, run_folder.CONFIG):
             (self._folder / name).unlink(missing_ok=True)

@@ -77,7 +77,7 @@ def restore_statistics(target: VecNormalize | None, content: bytes | None) -> No
 
 
 def start_from_agent(model: BaseAlgorithm, config: Config, source: Path) -> None:
-    """Take a saved agent's weights and statistics. The optimiser and the hyperparameters are the trial's."""
+    """Take a saved agent's weights and statistics. The optimiser and the hyperparameters are the run's."""
     model_path, statistics_path = agent_paths(source)
     normalizer = model.get_vec_normalize_env()
     statistics = statistics_path.read_bytes() if statistics_path.is_file() else None

@@ -16,6 +16,7 @@ from typing import Any
 
 from tune.errors import KeyPath, SpecError, TuneError, nearest
 
+UNNAMED_MODULE = "study_code_"  # and a hash, for a file whose own name is taken
 _LIBRARIES = {"tune", "torch", "stable_baselines3", "sb3_contrib", "gymnasium", "numpy", "numba", "scipy"}
 # How libraries fail on an env whose step gives four values, or whose reset gives one or takes no seed.
 _OLD_GYM_SYMPTOM = re.compile(
@@ -85,7 +86,7 @@ def _import_file(file: Path) -> ModuleType:
     found = importlib.util.find_spec(file.stem) if file.stem.isidentifier() else None
     if found and found.origin and Path(found.origin).resolve() == file:
         return importlib.import_module(file.stem)
-    name = f"study_code_{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
+    name = f"{UNNAMED_MODULE}{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader
@@ -114,7 +115,8 @@ def describe_error(error: BaseException) -> str:
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
-    return f"was killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})"
+    names = {known.value: known.name for known in signal.Signals}  # real-time signals have none
+    return f"was killed by {names.get(-code, f'signal {-code}')} ({signal.strsignal(-code)})"
 
 
 def place_of_error(error: BaseException) -> str | None:
@@ -129,12 +131,12 @@ def place_in_dump(dump: str) -> str | None:
 
 def _innermost_user_frame(frames: Iterable[tuple[str, Any, str]]) -> str | None:
     for file, line, function in frames:
-        if not _is_library(Path(file)):
+        if not is_library(Path(file)):
             return f"{Path(file).name}, line {line}, in {function}"
     return None
 
 
-def _is_library(file: Path) -> bool:
+def is_library(file: Path) -> bool:
     if file.name.startswith("<") or file.is_relative_to(Path(__file__).parent.parent):
         return True
     if "site-packages" in file.parts:

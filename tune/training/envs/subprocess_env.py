@@ -1,4 +1,4 @@
-"""Envs in forked processes, whose faults reach the trial with their cause."""
+"""Envs in forked processes, whose faults reach the run with their cause."""
 
 import contextlib
 import multiprocessing
@@ -35,7 +35,7 @@ class _Failure:
 
 
 class _Remote:
-    """The trial's end of the pipe to one env."""
+    """The run's end of the pipe to one env."""
 
     def __init__(self, pipe: Connection, process: BaseProcess) -> None:
         self.pipe = pipe
@@ -57,7 +57,7 @@ class _Remote:
 
 
 def _serve(make: Callable[[], gym.Env], seed: int, pipe: Connection, inherited: list[Connection]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trial decides when its envs close
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides when its envs close
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for other_end in inherited:
         other_end.close()

@@ -1,1 +1,1 @@
-"""The fork server and its children."""
+"""The processes behind every job: caller ── fork server ── supervisor ── child ── env processes."""

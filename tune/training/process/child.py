@@ -1,9 +1,7 @@
 """What a forked child does: one job, reported over a pipe, and then it exits."""
 
 import contextlib
-import dataclasses
 import faulthandler
-import math
 import os
 import signal
 import sys
@@ -12,98 +10,84 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
-from tune.agents.agent import Agent, evaluate_agent
-from tune.config.seeds import holdout_episodes
-from tune.protocol import run_folder
-from tune.protocol.messages import CheckJob, Ended, Job, Message, Notice, TrainJob
+import psutil
+
+from tune.agents.jobs import use_agent
+from tune.protocol.messages import AgentJob, CheckJob, Ended, FolderJob, Job, Message
 from tune.training.dry_run import check
 from tune.training.envs.subprocess_env import EnvProcessDied
-from tune.training.evaluation import scores_of
 from tune.training.faults import ending_for
-from tune.training.loop import TrainingRun
-from tune.training.user_code import describe_error, inside, place_in_dump
+from tune.training.folder_training import FolderTraining
+from tune.training.study_training import train_for_study
+from tune.training.user_code import inside, place_in_dump
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Stopped(BaseException):
     """Not an Exception, so that an env's own `except Exception` lets it through."""
 
 
-def _stop(*_: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def _on_stop(react: Callable[[], None]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: react())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _unwind() -> None:
+    _on_stop(lambda: None)  # let the envs close; the supervisor kills a laggard
     raise _Stopped
 
 
-def run_child(worker: Connection, lifeline: int, stacks: IO[str]) -> NoReturn:
-    """`lifeline` is a pipe that closes if the fork server dies. Stack dumps go to `stacks`."""
+def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -> NoReturn:
+    """`lifeline` is a pipe that closes if the supervisor dies. The stop signals are blocked on entry."""
     status = 1
     try:
-        signal.signal(signal.SIGTERM, _stop)
+        os.dup2(output, 1)  # whatever envs print is not a result
+        os.dup2(output, 2)
+        sys.stdout = sys.stderr
         faulthandler.enable(stacks, all_threads=False)
         faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
-        os.register_at_fork(after_in_child=worker.close)  # env processes must not hold the pipe open
-        threading.Thread(target=_end_group_when_closed, args=(lifeline,), daemon=True).start()
+        os.register_at_fork(after_in_child=caller.close)  # env processes must not hold the pipe open
+        threading.Thread(target=_end_all_when_closed, args=(lifeline,), daemon=True).start()
         with contextlib.suppress(_Stopped):
-            worker.send(_carry_out(worker.recv(), worker.send, stacks))
+            caller.send(_carry_out(caller.recv(), caller.send, stacks))
         status = 0
     finally:
         with contextlib.suppress(Exception):
-            sys.stdout.flush()
-        os._exit(status)
+            sys.stderr.flush()
+        os._exit(status)  # without waiting for threads that an env has left behind
 
 
-def _end_group_when_closed(lifeline: int) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1})  # these are for the trial
+def kill_descendants() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def _end_all_when_closed(lifeline: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGUSR1})  # these are for the job
     os.read(lifeline, 1)
+    kill_descendants()
     os.killpg(0, signal.SIGKILL)
 
 
 def _carry_out(job: Job, emit: Callable[[Message], None], stacks: IO[str]) -> Ended:
     try:
+        if isinstance(job, FolderJob):
+            training = FolderTraining(job, emit)
+            _on_stop(training.run.pause)
+            return training.train()
+        _on_stop(_unwind)
+        if isinstance(job, AgentJob):
+            return use_agent(job)
         with inside(job.workdir):
             if isinstance(job, CheckJob):
-                check(job)
-                return Ended("completed")
-            return _train(job, emit)
+                return check(job)
+            return train_for_study(job, emit)
     except EnvProcessDied as error:
         stacks.seek(0)
         place = place_in_dump(stacks.read())
         return Ended("crashed", f"{error} in {place}" if place else str(error))
     except (Exception, SystemExit) as error:
         return ending_for(error)
-
-
-def _train(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
-    with TrainingRun(job.config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard) as run:
-        try:
-            run.train()
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # let the envs close; the server kills a laggard
-    signal.signal(signal.SIGTERM, _stop)
-    ended = Ended("completed")
-    best = run.record.best_agent
-
-    def best_agent() -> Agent:
-        return Agent(
-            run.config, job.workdir, best[run_folder.BEST_MODEL], best.get(run_folder.BEST_STATISTICS)
-        )
-
-    if job.holdout:
-        settings = run.config.evaluation
-        with run.clock.evaluating():
-            results = evaluate_agent(best_agent(), holdout_episodes(settings, run.config.seed), holdout=True)
-        emit(run.clock.overhead)
-        score = float(scores_of(results, settings).mean())
-        if not math.isfinite(score):
-            raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
-        ended = dataclasses.replace(ended, holdout_score=score)
-    if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
-        # Keepsakes must never cost the result.
-        try:
-            ended = dataclasses.replace(ended, agent=run_folder.pack(run.files()))
-            if job.video:
-                from tune.agents.video import short_video
-
-                ended = dataclasses.replace(ended, video=short_video(best_agent()))
-        except Exception as error:
-            emit(Notice(f"The trial's agent or video was not saved: {describe_error(error)}"))
-    return ended

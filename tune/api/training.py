@@ -1,0 +1,214 @@
+"""Train configs into run folders, each in a child process."""
+
+import contextlib
+import importlib.util
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tune.api import PathLike
+from tune.api.arguments import MAX_SEED, as_list, whole_number
+from tune.config.files.loading import load_study
+from tune.config.scores import cost_of
+from tune.errors import SpecError, TuneError, missing_extra
+from tune.machine import usable_cores
+from tune.protocol import run_folder
+from tune.protocol.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
+from tune.protocol.launcher import Child, ForkServer
+from tune.protocol.messages import Ended, Evaluated, FolderJob, Message, Notice, Resolved
+from tune.protocol.results import TrainResult
+
+log = logging.getLogger("tune")
+POLL_SECONDS = 0.02
+Source = PathLike | dict[str, Any]
+Follow = Callable[[PlannedRun, Message], None]
+
+
+def train(
+    file: Source,
+    *,
+    out: PathLike | None = None,
+    seed: int | Sequence[int] | None = None,
+    workers: int | None = None,
+    resume: bool = False,
+    tensorboard: bool = False,
+    overrides: Sequence[str] = (),
+    stop: threading.Event | None = None,
+) -> TrainResult | list[TrainResult]:
+    """Train a config file, a run folder or a dict. A list of seeds gives a list of results.
+
+    An interrupt, or setting `stop`, saves a checkpoint that `resume` goes on from.
+    """
+    seeds, several = as_list(seed)
+    with planned_training(file, out, seeds, workers, resume, tensorboard, overrides) as training:
+        training.run(_log_progress, stop or threading.Event())
+    training.require_success()
+    results = [result_of(plan) for plan in training.plans]
+    return results if several else results[0]
+
+
+@contextlib.contextmanager
+def planned_training(
+    file: Source,
+    out: PathLike | None,
+    seeds: Sequence[int],
+    workers: int | None,
+    resume: bool,
+    tensorboard: bool,
+    overrides: Sequence[str],
+) -> Iterator["Training"]:
+    if tensorboard and importlib.util.find_spec("tensorboard") is None:
+        raise missing_extra("--tensorboard", "tensorboard")
+    seeds = [whole_number("seed", seed, 0, MAX_SEED) for seed in seeds]
+    workers = usable_cores() if workers is None else whole_number("workers", workers, 1)
+    source = file if isinstance(file, dict) else Path(file)
+    with planned_runs(
+        source, None if out is None else Path(out), seeds, as_list(overrides)[0], resume
+    ) as plans:
+        yield Training(plans, workers, tensorboard)
+
+
+class Training:
+    """The runs of one call, a few at a time."""
+
+    def __init__(self, plans: list[PlannedRun], workers: int, tensorboard: bool) -> None:
+        self.plans = plans
+        self.unfinished = [plan for plan in plans if not run_folder.read_summary(plan.folder).get("finished")]
+        self.endings = {
+            plan: Ended("interrupted" if plan in self.unfinished else "completed") for plan in plans
+        }
+        self._workers = workers
+        self._tensorboard = tensorboard
+        self._waiting = deque(self.unfinished)
+        self._running: dict[PlannedRun, Child] = {}
+        self._pausing = False
+
+    def run(self, follow: Follow, stop: threading.Event) -> None:
+        """Fill `endings`. An exception pauses the runs as `stop` does, or kills them if they are pausing."""
+        try:
+            with contextlib.closing(ForkServer()) as launcher:
+                try:
+                    self._see_through(launcher, follow, stop)
+                except BaseException:
+                    if not stop.is_set():
+                        self._pause()
+                        self._see_through(launcher, lambda *_: None, stop)
+                    raise
+        finally:
+            for plan in self.unfinished:
+                if evaluations := _evaluations(plan):
+                    from tune.training.curve_picture import learning_curve
+
+                    run_folder.write_atomically(plan.folder / CURVE, learning_curve(plan.config, evaluations))
+
+    def _see_through(self, launcher: ForkServer, follow: Follow, stop: threading.Event) -> None:
+        while self._running or self._waiting:
+            if stop.is_set() and not self._pausing:
+                self._pause()
+                for plan in self._running:
+                    follow(
+                        plan, Notice("saving a checkpoint at the next step. Another Ctrl-C stops at once.")
+                    )
+            while self._waiting and len(self._running) < self._workers:
+                plan = self._waiting.popleft()
+                self._running[plan] = launcher.launch(self._job(plan), held=[plan.lock])
+            time.sleep(POLL_SECONDS)
+            for plan, child in list(self._running.items()):
+                while message := child.receive(0):
+                    if isinstance(message, Ended):
+                        del self._running[plan]
+                        # A signal to every process can end an env's before its run has paused.
+                        if (
+                            not self._pausing
+                            or message.traceback
+                            or message.outcome not in ("crashed", "lost")
+                        ):
+                            self.endings[plan] = message
+                        if message.traceback:
+                            log.debug("%s", message.traceback)
+                    follow(plan, message)
+
+    def _job(self, plan: PlannedRun) -> FolderJob:
+        return FolderJob(
+            plan.config,
+            plan.study.workdir,
+            plan.folder.resolve(),
+            plan.checkpoint_seconds,
+            plan.resuming,
+            self._tensorboard,
+            self.unfinished.index(plan),
+        )
+
+    def _pause(self) -> None:
+        self._pausing = True
+        self._waiting.clear()
+        for child in self._running.values():
+            child.stop()
+
+    def require_success(self) -> None:
+        failures = []
+        for plan, ended in self.endings.items():
+            if ended.fault_path is not None:
+                with plan.study.places.locating():
+                    raise SpecError(ended.fault_path, ended.reason or "")
+            if ended.outcome == "interrupted":
+                failures.append(describe_stop(plan))
+            elif ended.outcome != "completed":
+                has_agent = (plan.folder / run_folder.BEST_MODEL).is_file()
+                kept = " Its best agent so far is saved." if has_agent else ""
+                failures.append(f"{plan.folder}: {(ended.reason or '').removesuffix('.')}.{kept}")
+        if failures:
+            raise TuneError("\n".join(failures))
+
+
+def describe_stop(plan: PlannedRun) -> str:
+    if (plan.folder / CHECKPOINT).is_file():
+        return f"Stopped. Go on from the last checkpoint with: {resume_command(plan.folder)}"
+    return f"Stopped before {plan.folder} had a checkpoint."
+
+
+def progress_lines(plan: PlannedRun, message: Message) -> list[str]:
+    config = plan.config
+    match message:
+        case Resolved(config=resolved):
+            verb = "training"
+            if plan.resuming:
+                verb = "resuming" if (plan.folder / CHECKPOINT).is_file() else "no checkpoint, so restarting"
+            return [
+                f"{verb} {resolved.algo} on {resolved.env.id} for {resolved.budget.timesteps:,} steps "
+                f"(seed {resolved.seed}, {resolved.engine} engine, {resolved.device})",
+                *(f"adjusted {adjustment}" for adjustment in message.adjustments),
+            ]
+        case Evaluated(replayed=False):
+            score = f"{config.evaluation.metric.name} {message.reward:.6g} ± {message.std:.3g}"
+            mark = f"{message.number}/{config.evaluation.count}"
+            return [f"evaluation {mark} at {message.timesteps:,} steps: {score}"]
+        case Notice(text=text):
+            return [text]
+    return []
+
+
+def _log_progress(plan: PlannedRun, message: Message) -> None:
+    for line in progress_lines(plan, message):
+        log.log(logging.WARNING if isinstance(message, Notice) else logging.INFO, "%s: %s", plan.folder, line)
+
+
+def _evaluations(plan: PlannedRun) -> list[Evaluated]:
+    return [Evaluated(**row) for row in run_folder.read_summary(plan.folder).get("evaluations", [])]
+
+
+def result_of(plan: PlannedRun) -> TrainResult:
+    evaluations = _evaluations(plan)
+    rewards = [evaluation.reward for evaluation in evaluations]
+    return TrainResult(
+        rewards,
+        cost_of(rewards, plan.config.evaluation),
+        evaluations[-1].timesteps,
+        load_study(plan.folder / run_folder.CONFIG).space.fixed_config().engine,
+        run_folder.read_summary(plan.folder)["train_cpu_seconds"],
+        str(plan.folder),
+    )
