@@ -41,13 +41,17 @@ from tune.storage.connecting import open_database
 SIZES = (500, 1000, 2000, 5000)
 GROWTH_TRIALS = 10
 PARTS = ["busy", "growth", "overhead", "scaling"]
-PER_TRIAL_TABLES = (
-    "trial_params",
-    "trial_values",
-    "trial_intermediate_values",
-    "trial_user_attributes",
-    "tune_runs",
-)
+# Each table's column that says which trial a row belongs to, and the ids to shift with it.
+PER_TRIAL_TABLES = {
+    "trials": ("trial_id", "number"),
+    "trial_params": ("trial_id",),
+    "trial_values": ("trial_id",),
+    "trial_intermediate_values": ("trial_id",),
+    "trial_user_attributes": ("trial_id",),
+    "tune_trials": ("id", "slot", "optuna_id", "number"),
+    "tune_runs": ("id", "trial_id", "slot"),
+    "tune_attempts": ("run_id", "optuna_id", "number"),
+}
 FORK = multiprocessing.get_context("fork")
 
 
@@ -131,17 +135,18 @@ def gaps_between(launches: list[float], seconds: float) -> list[float]:
 def copy_trials(postgres: Postgres, total: int) -> None:
     """Grow the study by copying its own trials in SQL, since running thousands would take hours."""
     while (have := postgres.sql("SELECT count(*) FROM trials")[0][0]) < total:
-        where = f"WHERE trial_id <= {min(have, total - have)}"
-        shifted = {name: f"{name} + {have}" for name in ("trial_id", "number", "slot")}
-        for table in ("trials", *PER_TRIAL_TABLES):
+        for table, ids in PER_TRIAL_TABLES.items():
             columns = postgres.sql(
                 f"SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 "
                 "ORDER BY attnum"
             )
-            names = [name for (name,) in columns][0 if table == "trials" else 1 :]  # not the row's own id
-            values = ", ".join(shifted.get(name, name) for name in names)
+            names = [name for (name,) in columns][table.startswith("trial_") :]  # not such a row's own id
+            changed = {"id": "gen_random_uuid()"} | {name: f"{name} + {have}" for name in ids}
+            values = ", ".join(changed.get(name, name) for name in names)
+            where = f"WHERE {ids[0]} <= {min(have, total - have)}"
             postgres.sql(f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} FROM {table} {where}")
-    postgres.sql(f"SELECT setval('trials_trial_id_seq', {have}); ANALYZE")
+    for sequence in ("trials_trial_id_seq", "tune_trials_id_seq", "tune_runs_id_seq"):
+        postgres.sql(f"SELECT setval('{sequence}', {have}); ANALYZE")
 
 
 def growth(postgres: Postgres, url: str) -> None:
@@ -162,7 +167,7 @@ def growth(postgres: Postgres, url: str) -> None:
 
 def seconds_per_trial(postgres: Postgres, url: str) -> float:
     """From the first claim to the last result."""
-    query = "SELECT (max(ended_at) - min(started_at)) / count(*) FROM tune_runs"
+    query = "SELECT (max(ended_at) - min(started_at)) / count(*) FROM tune_attempts"
     return postgres.sql(query, url.rpartition("/")[2])[0][0]
 
 

@@ -38,7 +38,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_normalization
 
-from tune.api import studies as api
+import tune
 from tune.config.files.loading import load_study
 from tune.config.schema import Confirm
 from tune.search.methods.finalists import default_runs
@@ -122,14 +122,14 @@ def running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes
 def end_search_in_time(search: Search, url: str, meter: CpuMeter, process: subprocess.Popen[bytes]) -> None:
     """Lower the total of trials once the rest of the time is needed to confirm the winner and score it."""
     while meter.reaches(meter.seconds() + 1, process) and meter.seconds() < search.cpu_budget:
-        with contextlib.suppress(api.InputError):  # until the study is submitted
-            trials = api.open_study(STUDY, url).trials()
+        with contextlib.suppress(tune.InputError):  # until the study is submitted
+            trials = tune.open_study(STUDY, url).trials()
             completed = (trial for trial in trials if trial.cost is not None)
             leaders = sorted(completed, key=lambda trial: trial.cost)[:LEADERS]
             runs = 1 + default_runs(len(trials)) + Confirm().holdout  # the first is the trial in hand
             needed = runs * MARGIN * fmean([trial.cpu_seconds for trial in leaders] or [0])
             if meter.seconds() + needed >= search.cpu_budget:
-                api.start(STUDY, storage=url, stored=True, trials=len(trials), workers=0)
+                tune.start(STUDY, storage=url, stored=True, trials=len(trials), workers=0)
                 return
 
 

@@ -17,9 +17,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
 
 import optuna
 import psutil
@@ -30,13 +31,15 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import tune
 from tests.support.postgres import Postgres
 from tests.support.studies import tiny, toy_env
-from tune.storage import runs
+from tune.search.results.listing import Ledger, read_ledger
 from tune.storage.outages import patiently
+from tune.storage.outcomes import COUNTED, OPTUNA_STATES
 
 DATABASE_HOST, FAR_HOST = "10.213.0.1", "10.213.0.2"
 HEARTBEAT_SECONDS = 1
 EPISODE_STEPS = 5
 CONFIRM = {"runs": 10, "holdout": 5}
+KEPT_TRIALS = 3
 
 
 def run(command: str) -> None:
@@ -159,12 +162,15 @@ class Fleet:
             worker.wait()
 
 
+def episode_lengths(options: argparse.Namespace) -> dict[str | None, int]:
+    """By task. An episode pays the drawn value at each step, so every score is known."""
+    return {f"task{index}": EPISODE_STEPS + index for index in range(options.tasks)} or {None: EPISODE_STEPS}
+
+
 def settled_results(postgres: Postgres) -> set[tuple[int, str, float | None]]:
-    counted = ", ".join(f"'{outcome}'" for outcome in runs.COUNTED)
+    counted = ", ".join(f"'{outcome}'" for outcome in COUNTED)
     try:
-        return set(
-            postgres.sql(f"SELECT trial_id, outcome, cost FROM tune_runs WHERE outcome IN ({counted})")
-        )
+        return set(postgres.sql(f"SELECT id, outcome, cost FROM tune_runs WHERE outcome IN ({counted})"))
     except psycopg2.Error:
         return set()
 
@@ -175,7 +181,10 @@ def inflict(fleet: Fleet, study: tune.Study, options: argparse.Namespace) -> tup
     faults = fleet.faults()
     plan = [name for name, (count, _) in faults.items() for _ in range(count)]
     chance.shuffle(plan)
-    due = sorted(chance.randrange(3, options.trials + CONFIRM["runs"]) for _ in plan)
+    last = options.trials + CONFIRM["runs"] * len(
+        episode_lengths(options)
+    )  # pruned trials have one run at least
+    due = sorted(chance.randrange(3, last) for _ in plan)
     struck: list[str] = []
     threads, seen = [], set()
     deadline = time.monotonic() + options.minutes * 60
@@ -197,48 +206,87 @@ def inflict(fleet: Fleet, study: tune.Study, options: argparse.Namespace) -> tup
     return Counter(struck), seen
 
 
-def broken_promises(study: tune.Study, postgres: Postgres, trials: int, seen: set) -> Iterator[str]:
-    db = study._db
-    ledger = runs.find_runs(db)
-    frozen = {
-        trial._trial_id: trial
-        for name in optuna.get_all_study_names(db.optuna)
-        for trial in optuna.load_study(study_name=name, storage=db.optuna).trials
-    }
+def broken_promises(
+    study: tune.Study, postgres: Postgres, options: argparse.Namespace, seen: set
+) -> Iterator[str]:
+    ledger, lengths = read_ledger(study._db, study._stored()), episode_lengths(options)
     if study.status().state != "finished":
         yield "the study did not finish"
-    if frozen.keys() != {run.trial_id for run in ledger}:
-        yield "Optuna's trials are not the ledger's runs"
-    slots = defaultdict(list)
-    for entry in ledger:
-        slots[entry.phase, entry.slot].append(entry)
-        trial = frozen[entry.trial_id]
-        if (
-            entry.outcome is None
-            or trial.state != runs.OPTUNA_STATES[entry.outcome]
-            or trial.value != entry.cost
-        ):
-            yield f"{entry.label} is {entry.outcome} in the ledger and {trial.state.name} in Optuna"
-        elif entry.outcome == "completed":
-            right = -EPISODE_STEPS * trial.params["env.kwargs.pay"]
-            if trial.intermediate_values != dict.fromkeys(range(1, 6), right) or trial.value != right:
-                yield f"{entry.label} has the wrong values"
-    budget = {"search": trials, "confirm": CONFIRM["runs"], "holdout": CONFIRM["holdout"]}
-    if (used := Counter(phase for phase, _ in slots)) != budget:
-        yield f"the budget was {budget}, and {dict(used)} were used"
-    for place, attempts in slots.items():
-        if [entry.outcome in runs.COUNTED for entry in attempts] != [False] * (len(attempts) - 1) + [True]:
-            yield f"{place} does not count exactly once: {[entry.outcome for entry in attempts]}"
-        if len({str((entry.params, entry.config["seed"])) for entry in attempts if entry.config}) > 1:
-            yield f"{place} ran again with another config"
-    # A killed child's trial counts as crashed, and so does a config lost three times. No other may.
-    reasons = (entry.reason or "" for entry in ledger if entry.outcome == "crashed")
+    yield from differences_in_optuna(study, ledger)
+    yield from wrong_results(ledger, lengths)
+    later = Counter(run.phase for run in ledger.runs if run.phase != "search" and run.outcome in COUNTED)
+    used = {"trials": sum(trial.outcome in COUNTED for trial in ledger.trials), **later}
+    budget = {
+        "trials": options.trials,
+        "confirm": CONFIRM["runs"] * len(lengths),
+        "holdout": CONFIRM["holdout"] * len(lengths),
+    }
+    if used != budget or len(ledger.trials) != options.trials:
+        yield f"the budget was {budget}, and {used} were used"
+    if max(Counter((run.phase, run.slot, run.task) for run in ledger.runs).values()) > 1:
+        yield "a place in the budget has two runs"
+    pruned = {trial.id for trial in ledger.trials if trial.outcome != "completed"}
+    for run in ledger.runs:
+        counted = [attempt.outcome in COUNTED for attempt in ledger.attempts[run.id]]
+        spared = run.phase == "search" and run.trial_id in pruned and len(lengths) > 1 and not any(counted)
+        if counted != [False] * (len(counted) - 1) + [True] and not spared:
+            yield f"{run} does not count exactly once: {[attempt.outcome for attempt in ledger.attempts[run.id]]}"
+    # A killed child's run counts as crashed, and so does one that was lost three times. No other may.
+    reasons = (run.reason or "" for run in ledger.runs if run.outcome == "crashed")
     if others := Counter(text for text in reasons if "SIGKILL" not in text and "was lost" not in text):
-        yield f"trials crashed for other causes than the faults: {dict(others)}"
+        yield f"runs crashed for other causes than the faults: {dict(others)}"
     if vanished := seen - settled_results(postgres):
         yield f"results changed or vanished: {vanished}"
-    if (stored := postgres.sql("SELECT count(*) FROM tune_artifacts")[0][0]) > 4:
-        yield f"{stored} artifacts are stored, where three trials and a holdout run keep one each"
+    if (stored := postgres.sql("SELECT count(*) FROM tune_artifacts")[0][0]) > (KEPT_TRIALS + 2) * len(
+        lengths
+    ):
+        yield f"{stored} artifacts are stored, where the best trials, the winner and a holdout run keep one a task"
+    with tempfile.TemporaryDirectory() as folder:
+        study.export_model(folder)
+
+
+def differences_in_optuna(study: tune.Study, ledger: Ledger) -> Iterator[str]:
+    storage = study._db.optuna
+    frozen = {
+        trial._trial_id: trial
+        for name in optuna.get_all_study_names(storage)
+        for trial in optuna.load_study(study_name=name, storage=storage).trials
+    }
+    if frozen.keys() != {attempt.optuna_id for tries in ledger.attempts.values() for attempt in tries}:
+        yield "Optuna's trials are not those of the ledger's attempts"
+    ours = {trial.optuna_id: trial for trial in ledger.trials}
+    ours |= {ledger.attempts[run.id][-1].optuna_id: run for run in ledger.runs if run.phase != "search"}
+    for optuna_id, theirs in frozen.items():
+        entry = ours.get(optuna_id)  # else it was handed back
+        expected = (OPTUNA_STATES.get(entry.outcome), entry.cost) if entry else (OPTUNA_STATES["lost"], None)
+        curve = [-cost for _, cost in sorted(theirs.intermediate_values.items())]
+        if (theirs.state, theirs.value) != expected or (entry and entry.cost and curve != entry.rewards):
+            yield f"{entry} is {theirs.state.name} in Optuna, with {theirs.value} and the curve {curve}"
+    for trial in ledger.trials:
+        shown = [
+            frozen[attempt.optuna_id]
+            for run in ledger.runs
+            if (run.phase, run.trial_id) == ("search", trial.id)
+            for attempt in ledger.attempts[run.id]
+        ]
+        if any(theirs.params not in ({}, trial.params) for theirs in shown):
+            yield f"{trial.label} ran again with another config"
+        if len({theirs.user_attrs.get("seed") for theirs in shown} - {None}) > 1:
+            yield f"{trial.label} ran again with another seed"
+
+
+def wrong_results(ledger: Ledger, lengths: dict[str | None, int]) -> Iterator[str]:
+    pays = {trial.id: trial.params["env.kwargs.pay"] for trial in ledger.trials if trial.params}
+    for run in ledger.runs:
+        if run.outcome == "completed":
+            right = lengths[run.task] * pays[run.trial_id]
+            if (run.rewards, run.cost) != ([right] * 5, -right) or run.holdout_score not in (None, right):
+                yield f"{run} has the wrong values"
+    for trial in ledger.trials:
+        if trial.outcome == "completed" and trial.cost != -fmean(
+            steps * pays[trial.id] for steps in lengths.values()
+        ):
+            yield f"{trial} has the wrong cost"
 
 
 def chaos(options: argparse.Namespace) -> bool:
@@ -250,6 +298,9 @@ def chaos(options: argparse.Namespace) -> bool:
         confirm=CONFIRM,
         seed=options.seed,
     )
+    if options.tasks:
+        lengths = episode_lengths(options).items()
+        source["tasks"] = {name: {"env": {"kwargs": {"length": length}}} for name, length in lengths}
     log = Path(tempfile.mkstemp(prefix="tune-chaos-", suffix=".log")[1])
     postgres = Postgres(durable=True, listen_addresses=f"127.0.0.1,{DATABASE_HOST}")
     with (postgres.data / "pg_hba.conf").open("a") as rules:
@@ -258,13 +309,13 @@ def chaos(options: argparse.Namespace) -> bool:
         study = tune.start(source, storage=postgres.url("postgres") + "?application_name=judge", workers=0)
         with contextlib.closing(Fleet(postgres, options.far_host, log)) as fleet:
             struck, seen = inflict(fleet, study, options)
-        problems = list(broken_promises(study, postgres, options.trials, seen))
+        problems = list(broken_promises(study, postgres, options, seen))
         outcomes = study.status().outcomes
-        resumed = sum(trial.resumed for trial in study.trials())
+        resumed = postgres.sql("SELECT count(*) FROM tune_attempts WHERE resumed")[0][0]
     if fleet.unprovoked_exits:
         problems.append(f"{fleet.unprovoked_exits} workers ended by themselves")
     print(f"Seed {options.seed}: {struck.total()} faults {dict(struck)}")
-    print(f"Trials: {outcomes}; {resumed} resumed from a checkpoint. The workers' log: {log}")
+    print(f"Trials: {outcomes}; {resumed} attempts resumed from a checkpoint. The workers' log: {log}")
     print("\n".join(f"BROKEN: {problem}" for problem in problems) or "The promise holds.")
     return not problems
 
@@ -275,6 +326,7 @@ def main() -> int:
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--tasks", type=int, default=0, help="give the study this many tasks")
     parser.add_argument("--minutes", type=float, default=25, help="give up after this long")
     parser.add_argument("--far-host", help=argparse.SUPPRESS)
     options = parser.parse_args()

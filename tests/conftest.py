@@ -57,18 +57,36 @@ def fork_server():
 
 
 @pytest.fixture
-def searcher_on(fork_server):
-    """`searcher_on(url)(study)` submits a study, works on it to its end and returns a `tune.Study`."""
+def searcher_with():
     from tests.support.studies import Searcher
     from tune.storage.connecting import open_database
 
     with contextlib.ExitStack() as stack:
-        yield lambda url: Searcher(stack.enter_context(open_database(url, create=True)), fork_server)
+        yield lambda url, launcher: Searcher(stack.enter_context(open_database(url, create=True)), launcher)
+
+
+@pytest.fixture
+def searcher_on(searcher_with, fork_server):
+    """`searcher_on(url)(study)` submits a study, works on it to its end and returns a `tune.Study`."""
+    return lambda url: searcher_with(url, fork_server)
+
+
+@pytest.fixture
+def scripted_on(searcher_with):
+    """The same, with a launcher that trains nothing."""
+    from tests.support.scripted import ScriptedLauncher
+
+    return lambda url: searcher_with(url, ScriptedLauncher())
+
+
+@pytest.fixture
+def scripted(scripted_on, sqlite_url):
+    return scripted_on(sqlite_url)
 
 
 @pytest.fixture
 def search(searcher_on, sqlite_url):
-    """The same, on the SQLite database at `sqlite_url`."""
+    """Real training, on the SQLite database at `sqlite_url`."""
     return searcher_on(sqlite_url)
 
 

@@ -7,25 +7,36 @@ from tune.errors import InputError, TuneError
 
 if TYPE_CHECKING:
     from tune.api.agents import evaluate, load_agent, onnx, record
-    from tune.api.studies import Study, open_study, start
+    from tune.api.services import dashboard, worker
+    from tune.api.studies import Study, list_studies, open_study, start
+    from tune.api.study_files import check, import_zoo, init, spaces
     from tune.api.training import train
 
 __all__ = [
     "InputError",
     "Study",
     "TuneError",
+    "check",
+    "dashboard",
     "evaluate",
+    "import_zoo",
+    "init",
+    "list_studies",
     "load_agent",
     "onnx",
     "open_study",
     "record",
+    "spaces",
     "start",
     "train",
+    "worker",
 ]
 
 _NAMES_BY_MODULE = {
     "agents": ("evaluate", "load_agent", "onnx", "record"),
-    "studies": ("Study", "open_study", "start"),
+    "services": ("dashboard", "worker"),
+    "studies": ("Study", "list_studies", "open_study", "start"),
+    "study_files": ("check", "import_zoo", "init", "spaces"),
     "training": ("train",),
 }
 

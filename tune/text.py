@@ -1,11 +1,26 @@
-"""Keep users' text as text on a terminal, in a YAML comment and in a spreadsheet."""
+"""Show numbers, and keep users' text as text on a terminal, in a YAML comment, a path and a spreadsheet."""
 
+import re
 from typing import Any
+
+# Python calls these unprintable, but Persian, Hindi, Japanese, emoji and more are ordinarily written with them:
+# joiners, marks of direction, the soft hyphen, and no-break and wide spaces.
+_ORDINARY = frozenset("\u200c\u200d\u200e\u200f\u061c\u180e\u00ad\u00a0\u202f\u3000")
 
 
 def printable(text: str) -> str:
     """One line with control characters spelled out, safe in a comment or on a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or char in _ORDINARY else repr(char)[1:-1] for char in text)
+
+
+def number(value: float) -> str:
+    """Short enough to read at a glance."""
+    return f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def as_file_name(name: str) -> str:
+    """A user's name for something, as one part of a path."""
+    return re.sub(r"[^\w.+-]|^\.", "_", name).encode()[:120].decode(errors="ignore")
 
 
 def inert(cell: Any) -> Any:

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -41,6 +42,7 @@ def write_study(**changes):
     Path("s.yaml").write_text(dump_yaml(tiny(**changes)))
 
 
+@pytest.mark.slow
 def test_from_start_to_a_retrained_export_on_postgres(postgres_url, monkeypatch):
     monkeypatch.setenv("TUNE_STORAGE", postgres_url)
     params = {"learning_rate": 1e-05, "lr_schedule": "linear", "gamma": {"choice": [0.9, 0.999]}}
@@ -78,6 +80,7 @@ def test_from_start_to_a_retrained_export_on_postgres(postgres_url, monkeypatch)
     assert "No study named 's'" in tune("status", "--study=s", expect=2).stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(spawn, tmp_path):
     log = tmp_path / "log"
     write_study(
@@ -100,6 +103,36 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(spawn, tmp_path):
     assert [trial["outcome"] for trial in trials] == ["interrupted"] + ["completed"] * 3
 
 
+@pytest.mark.slow
+def test_after_ctrl_c_the_command_that_confirm_prints_adds_nothing(
+    search, sqlite_url, spawn, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TUNE_STORAGE", sqlite_url)
+    log, gate = tmp_path / "log", tmp_path / "gate"
+    gate.touch()
+    study = search(tiny(env=toy_env("Gated", gate=str(gate), log=str(log)), budget={"trials": 2}), "my study")
+    gate.unlink()
+    log.unlink()
+    confirm = spawn("confirm", "--study=my study", "--runs=2", "--holdout=1", "--workers=1")
+    wait_for(lambda: read_log(log, "waiting"))
+    confirm.send_signal(signal.SIGINT)
+    assert confirm.wait(60) == 130
+    gate.touch()
+    tune(*shlex.split(confirm.log.read_text().rpartition(": tune ")[2]), "--workers=0")
+    search.work("my study")
+
+    listed = tune_json("runs", "--study=my study", "--format=json")
+    assert [run["phase"] for run in listed] == ["search"] * 2 + ["confirm"] * 2 + ["holdout"]
+    assert listed == [vars(run) for run in study.runs()]
+    rows = list(csv.DictReader(io.StringIO(tune("runs", "--study=my study", "--format=csv").stdout)))
+    assert [(row["attempts"], row["steps"]) for row in rows[2:4]] == [
+        ("2", "[128, 256]"),
+        ("1", "[128, 256]"),
+    ]
+    assert tune("runs", "--study=my study").stdout.splitlines()[-1].split()[:1] == ["holdout"]
+
+
+@pytest.mark.slow
 def test_stop_ends_the_study_on_its_workers_and_start_resumes_it(search, sqlite_url, spawn, tmp_path):
     source = tiny(env=toy_env("Gated", gate=str(tmp_path / "gate"), log=str(tmp_path / "log")))
     study = search.submit(source)
@@ -114,6 +147,7 @@ def test_stop_ends_the_study_on_its_workers_and_start_resumes_it(search, sqlite_
     assert search(source).status().outcomes["completed"] == 3
 
 
+@pytest.mark.slow
 def test_eight_workers_and_the_dashboard_start_together_on_an_empty_database(any_url, spawn, searcher_on):
     port = free_port()
     processes = [spawn("worker", "--storage", any_url) for _ in range(8)]
@@ -133,6 +167,7 @@ def test_eight_workers_and_the_dashboard_start_together_on_an_empty_database(any
     assert [process.poll() for process in processes] == [None] * len(processes)
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_and_a_failed_study_exits_with_one(search, sqlite_url):
     env = toy_env("Toy", fault="exception", label={"choice": ["=1+1"]})
     search(tiny(env=env, budget={"trials": 1}), "[red]x")
@@ -145,6 +180,7 @@ def test_users_text_stays_text_and_a_failed_study_exits_with_one(search, sqlite_
     assert (row["env.kwargs.label"], row["outcome"]) == ("'=1+1", "crashed")
 
 
+@pytest.mark.slow
 def test_init_writes_a_study_that_passes_check():
     tune("init", "--env", "Acrobot-v1", "--algo", "a2c")
     assert "gae_lambda" in tune("check", "study.yaml").stdout
@@ -178,6 +214,7 @@ def test_help_imports_no_heavy_library():
     assert imported.isdisjoint({"torch", "optuna", "numpy", "sqlalchemy", "pydantic"})
 
 
+@pytest.mark.slow
 def test_the_python_api_works_in_a_script_without_a_main_guard():
     Path("script.py").write_text(
         f"import sys, tune\nstudy = tune.start({tiny()!r}, name='api', workers=1)\n"

@@ -69,6 +69,7 @@ def test_without_a_password_the_dashboard_starts_and_still_checks_the_host(spawn
 
 
 @pytest.mark.usefixtures("postgres")  # for its check that Postgres is installed
+@pytest.mark.slow
 def test_the_services_run_a_study_as_processes(spawn):
     quoted = "'" + PASSWORD.replace("'", r"\'") + "'"
     services = compose_services(

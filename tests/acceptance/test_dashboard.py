@@ -22,6 +22,7 @@ def make(pay, render_mode=None):
 """
 
 
+@pytest.mark.slow
 def test_a_browser_finds_trials_curves_reasons_the_note_and_a_video(search, sqlite_url, spawn):
     Path("paying.py").write_text(PAYING_CARTPOLE)
     label = "![x](/x.png) <b>*poor*</b>"
@@ -71,6 +72,7 @@ def test_a_browser_finds_trials_curves_reasons_the_note_and_a_video(search, sqli
 
 
 @pytest.mark.usefixtures("postgres")  # for its check that Postgres is installed
+@pytest.mark.slow
 def test_it_outlives_an_outage_on_few_connections_and_ends_on_sigterm(spawn):
     with Postgres() as server:  # its own, since it is stopped
         process = spawn("dashboard", "--port", 0, "--storage", server.url("postgres"))

@@ -15,9 +15,10 @@ from tests.support.studies import ENVS, tiny, toy_env
 from tune.machine import THREAD_VARIABLES
 from tune.protocol.run_folder import pack, unpack
 from tune.storage import runs, studies
-from tune.storage.artifacts import kept as artifacts
+from tune.storage.artifacts import kept
 from tune.storage.outages import patiently
 
+pytestmark = pytest.mark.slow
 QUICK_BEATS = {"TUNE_HEARTBEAT_SECONDS": "0.5"}
 
 
@@ -110,11 +111,11 @@ def test_a_retry_resumes_from_its_checkpoint(search, sqlite_url, spawn, gated, t
     )
     worker = spawn("worker", "--storage", sqlite_url)
     gated.wait_for(1)
-    (run,) = runs.find_runs(search.db)
+    (run,) = runs.all_of(search.db, 1)
     wait_for(
         lambda: (
             b'"timesteps": 128'
-            in unpack(artifacts.load(search.db, run, "checkpoint") or pack({})).get("run.json", b"")
+            in unpack(kept.load(search.db, run.id, "checkpoint") or pack({})).get("run.json", b"")
         )
     )
     worker.terminate()
@@ -238,3 +239,18 @@ def test_a_worker_shares_itself_and_says_what_it_cannot_run(search, sqlite_url, 
     assert "No module named 'elsewhere'" in needy.status().workers[0].refusal
     assert "0.29.1 in the study" in tune("status", "--study=old", "--storage", sqlite_url).stdout
     assert worker.poll() is None
+
+
+def test_a_hang_up_hands_the_attempt_back_unless_under_nohup(search, sqlite_url, spawn, gated):
+    study = search.submit(gated.study(2))
+    ignoring = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    plain, nohup = (
+        spawn("worker", "--study=study", "--storage", sqlite_url, **options) for options in ({}, ignoring)
+    )
+    gated.wait_for(2)
+    for worker in (plain, nohup):
+        worker.send_signal(signal.SIGHUP)
+    assert plain.wait(60) == 0
+    gated.open()
+    assert nohup.wait(120) == 0
+    assert sorted(outcomes(study)) == ["completed", "completed", "interrupted"]

@@ -30,6 +30,7 @@ def as_git_url(source):
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.slow
 def test_an_installed_copy_has_the_command_and_the_shipped_studies(tmp_path, package):
     source = tmp_path / "source"
     for folder in ("tune", "search_spaces"):
@@ -51,6 +52,7 @@ def test_an_installed_copy_has_the_command_and_the_shipped_studies(tmp_path, pac
     assert "1/1 trials (1 completed)" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_in_an_empty_folder_beats_holding_in_the_trading_example(
     searcher_on, postgres_url, tmp_path
 ):

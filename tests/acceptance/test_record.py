@@ -10,7 +10,7 @@ from PIL import Image
 from tests.support.agents import command, command_json, drift, trained
 from tests.support.studies import ENVS, tiny
 from tune import InputError, TuneError
-from tune.storage.artifacts.kept import ArtifactStore
+from tune.storage.artifacts.store import ArtifactStore
 
 
 @pytest.fixture(scope="module")

@@ -8,14 +8,15 @@ from playwright.sync_api import expect
 from tests.support.browser import chromium, new_page
 from tests.support.commands import tune
 from tests.support.studies import tiny, toy_env
-from tune.search.results.summary import number
 from tune.storage.studies import require_study
+from tune.text import number
 
 NAME = "</title><script>alert(1)</script> & co"
 LABEL = "<b>x</b>&amp;"
 FEE = "</script>%{y}"
 
 
+@pytest.mark.slow
 def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
     # The reward is five times the pay, plus noise. The best trials crowd the low end of its range.
     pays = [1.5, 1.2, 1.1, 1.3, 1.4, 5, 6, 7, 8, 9]

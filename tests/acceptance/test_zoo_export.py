@@ -122,6 +122,7 @@ def settings_of(algorithm, model_file, statistics_file):
     return settings
 
 
+@pytest.mark.slow
 def test_zoo_builds_the_same_models(search, sqlite_url, zoo):
     for algo, study in STUDIES.items():
         search({"algo": algo} | study | BRIEF, algo)
@@ -149,6 +150,7 @@ def test_zoo_builds_the_same_models(search, sqlite_url, zoo):
     assert np.load("logs/ppo/Pendulum-v1_1/evaluations.npz")["ep_lengths"].tolist() == [[7]]
 
 
+@pytest.mark.slow
 def test_the_command_runs_in_a_shell_with_the_studys_own_code(search, sqlite_url):
     zoo_file("ppo")
     Path("my code").mkdir()
@@ -183,6 +185,7 @@ def test_a_refusal_writes_nothing(search, sqlite_url):
     assert not Path("agent").exists()
 
 
+@pytest.mark.slow
 def test_zoo_reads_each_of_its_entries_the_same_after_an_import_and_an_export(monkeypatch, zoo):
     monkeypatch.setattr(entries, "read_yaml", functools.cache(read_yaml))
     pairs = []

@@ -39,6 +39,7 @@ def test_these_tests_cover_every_file():
 
 
 @pytest.mark.parametrize("algo", ZOO_ALGORITHMS)
+@pytest.mark.slow
 def test_every_entry_converts_and_is_the_first_trial_of_its_search(algo):
     for env_id, entry in entries_of(algo).items():
         printed = import_entry(zoo_file(algo), env_id, algo).as_yaml()
@@ -74,6 +75,7 @@ def shortened(config):
 
 
 @pytest.mark.parametrize("algo", ZOO_ALGORITHMS)
+@pytest.mark.slow
 def test_the_classic_control_entries_train(algo):
     env_ids = list(filter(CLASSIC_CONTROL.match, entries_of(algo)))
     assert env_ids
@@ -85,6 +87,7 @@ def test_the_classic_control_entries_train(algo):
         assert math.isfinite(run.record.rewards[0]), env_id
 
 
+@pytest.mark.slow
 def test_a_search_begins_with_the_entry(search):
     done = tune("import-zoo", zoo_file("a2c"), "--env", "Pendulum-v1", "--algo", "a2c", "--search")
     Path("study.yaml").write_text(done.stdout)

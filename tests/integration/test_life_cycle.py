@@ -1,61 +1,53 @@
-"""Creating, resuming, confirming and deleting studies."""
+"""Creating, confirming and deleting studies."""
 
 import io
+import json
 import statistics
 import zipfile
+from pathlib import Path
 
 import optuna
 import pytest
 from sqlalchemy import event, func, select
 
+import tune
+from tests.support import scripted as scripts
+from tests.support.by_hand import carry_out, end, run_next, take
 from tests.support.envs import read_log
 from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError
 from tune.config.files.yaml_io import dump_yaml
+from tune.protocol.messages import Ended
 from tune.search.results.summary import plan_line
-from tune.storage import studies, tables
-from tune.storage.artifacts import kept as artifacts
+from tune.storage import tables
+from tune.storage.artifacts import kept
+from tune.storage.artifacts.store import ArtifactStore
 
 
 def paying(*pays, **changes):
-    """A study whose trials score five times these values, in this order."""
+    """A study whose real trials score five times these values, in this order."""
     changes = {"budget": {"trials": len(pays), "timesteps": 64}} | changes
     return tiny(
         env=toy_env("Toy", pay={"int": [1, 9]}), enqueue=[{"env.kwargs.pay": pay} for pay in pays], **changes
     )
 
 
+def lucky(config, evaluation):
+    """Poor configs have one great evaluation, so the winner is not among the trials of lowest cost."""
+    pay = config.env.kwargs["pay"]
+    return pay + 100 * (pay < 5 and evaluation == 1)
+
+
+LUCKY = {"evaluation": {"count": 20}, "keep": {"agents": 2}}
+
+
+def pay_of_agent(study, folder, **options):
+    study.export_model(folder, **options)
+    return json.loads(Path(folder, "model.zip").read_text())["kwargs"]["pay"]
+
+
 def optuna_trials(search, name):
     return optuna.load_study(study_name=name, storage=search.db.optuna).trials
-
-
-def test_starting_again_adds_nothing_and_raising_trials_adds_the_difference(search):
-    assert len(search(tiny()).trials()) == 3
-    assert len(search(tiny(sampler="tpe", engine="auto")).trials()) == 3  # defaults spelt out are no change
-    assert search(tiny(budget={"trials": 2})).status().budget == 3
-    assert len(search(tiny(budget={"trials": 5})).trials()) == 5
-
-
-@pytest.mark.parametrize(
-    ("change", "shown"),
-    [
-        (
-            {"params": {"n_steps": {"choice": [16, 32, 64]}}},
-            'n_steps: {"choice": [16, 32]} -> {"choice": [16, 32, 64]}',
-        ),
-        (
-            {"env": "Acrobot-v1", "params": {"n_steps": {"choice": [16, 32]}}},
-            'env.id: "CartPole-v1" -> "Acrobot-v1"',
-        ),
-    ],
-)
-def test_a_changed_study_is_refused_with_the_difference_and_the_way_forward(search, change, shown):
-    study = search.submit(tiny(params={"n_steps": {"choice": [16, 32]}}))
-    with pytest.raises(InputError) as refusal:
-        search.submit(tiny(**change))
-    assert shown in str(refusal.value)
-    assert "--name NEW" in str(refusal.value)
-    assert study.trials() == []
 
 
 def test_a_halted_study_resumes(search):
@@ -87,35 +79,37 @@ def test_a_study_with_no_completed_trial_says_so(search):
         ),
     ],
 )
-def test_the_cost_of_confirmation_is_stated_at_the_outset(search, budget, confirm, plan):
-    study = search.submit(tiny(budget=budget, confirm=confirm))
+def test_the_cost_of_confirmation_is_stated_at_the_outset(scripted, budget, confirm, plan):
+    study = scripted.submit(tiny(budget=budget, confirm=confirm))
     assert plan_line(study.status(), study._stored()).endswith(plan)
 
 
-def test_hours_end_the_search(search):
-    status = search(tiny(budget={"trials": None, "hours": 1e-9})).status()
+def test_hours_end_the_search(scripted):
+    status = scripted(tiny(budget={"trials": None, "hours": 1e-9})).status()
     assert (status.state, status.budget, status.trials_done) == ("finished", None, 1)
 
 
-def test_from_queues_the_old_best_configs_that_still_fit(search):
-    search(paying(9, 3, 7, 5), "old")
+def test_from_queues_the_old_best_configs_that_still_fit(scripted):
+    scripted(paying(9, 3, 7, 5), "old")
     narrower = tiny(env=toy_env("Toy", pay={"int": [1, 7]}), params={"gamma": {"uniform": [0.5, 0.6]}})
-    trials = search(narrower, "new", from_study="old").trials()
+    trials = scripted(narrower, "new", from_study="old").trials()
     assert [trial.params["env.kwargs.pay"] for trial in trials] == [7, 5, 3]
     assert all(0.5 <= trial.params["gamma"] <= 0.6 for trial in trials)
 
 
-def test_another_optuna_client_can_enqueue(search):
-    study = search.submit(tiny(budget={"trials": 2}))
-    optuna.load_study(study_name="study", storage=search.db.optuna).enqueue_trial({"learning_rate": 0.00123})
-    search.work()
+def test_another_optuna_client_can_enqueue(scripted):
+    study = scripted.submit(tiny(budget={"trials": 2}))
+    optuna.load_study(study_name="study", storage=scripted.db.optuna).enqueue_trial(
+        {"learning_rate": 0.00123}
+    )
+    scripted.work()
     assert [trial.params["learning_rate"] == 0.00123 for trial in study.trials()] == [True, False]
 
 
-def test_an_optuna_study_of_another_program_is_left_alone(search):
-    optuna.create_study(study_name="study", storage=search.db.optuna, direction="maximize")
+def test_an_optuna_study_of_another_program_is_left_alone(scripted):
+    optuna.create_study(study_name="study", storage=scripted.db.optuna, direction="maximize")
     with pytest.raises(InputError, match="tune did not create"):
-        search.submit(tiny())
+        scripted.submit(tiny())
 
 
 def test_only_the_best_few_keep_their_agents_as_optuna_artifacts(searcher_on, any_url):
@@ -126,7 +120,7 @@ def test_only_the_best_few_keep_their_agents_as_optuna_artifacts(searcher_on, an
         for trial in optuna_trials(search, "study")
     }
     assert [number for number in metas if metas[number]] == [1, 3]
-    content = artifacts.ArtifactStore(search.db).open_reader(metas[3][0].artifact_id).read()
+    content = ArtifactStore(search.db).open_reader(metas[3][0].artifact_id).read()
     assert "model.zip" in zipfile.ZipFile(io.BytesIO(content)).namelist()
     with search.db.reading() as connection:
         assert connection.scalar(select(func.count()).select_from(tables.artifacts)) == 2
@@ -135,7 +129,7 @@ def test_only_the_best_few_keep_their_agents_as_optuna_artifacts(searcher_on, an
 
 
 def test_an_oversized_agent_does_not_cost_the_result(search, monkeypatch, caplog):
-    monkeypatch.setattr(artifacts, "MAX_BYTES", 1000)
+    monkeypatch.setattr(kept, "MAX_BYTES", 1000)
     assert search(paying(4)).status().best.reward == 20
     assert "The agent of trial 0 was not stored" in caplog.text
 
@@ -151,15 +145,21 @@ def test_a_full_disk_does_not_cost_the_result(search, caplog):
     assert "no space left" in caplog.text
 
 
-def test_delete_removes_everything_and_frees_the_name(searcher_on, any_url):
-    search = searcher_on(any_url)
-    search(paying(1, 2, confirm={"runs": 1, "holdout": 1}))
-    studies.delete_study(search.db, studies.require_study(search.db, "study"))
+def test_delete_removes_everything_and_frees_the_name(scripted_on, any_url):
+    search = scripted_on(any_url)
+    search(paying(1, 2, confirm={"runs": 1, "holdout": 1})).delete()
     assert search.db.optuna.get_all_studies() == []
     with search.db.reading() as connection:
-        for table in (tables.studies, tables.runs, tables.artifacts, tables.files):
+        for table in (
+            tables.studies,
+            tables.trials,
+            tables.runs,
+            tables.attempts,
+            tables.artifacts,
+            tables.files,
+        ):
             assert connection.scalar(select(func.count()).select_from(table)) == 0
-    assert search(paying(3)).status().best.reward == 15
+    assert search(paying(3)).status().best.reward == 3
 
 
 def test_confirmation_is_apart_from_the_search_and_uses_new_seeds(searcher_on, any_url, tmp_path):
@@ -206,6 +206,7 @@ def test_raising_trials_after_confirmation_chooses_the_winner_again(search):
     assert (confirmed.trial, confirmed.scores) == (2, [45])
 
 
+@pytest.mark.slow
 def test_on_pure_noise_the_confirmed_score_is_honest(search):
     noise = toy_env("Toy", pay=0, noise=1)
     budget, evaluation = {"trials": 30, "timesteps": 256}, {"count": 4, "episodes": 10}
@@ -221,14 +222,170 @@ def test_on_pure_noise_the_confirmed_score_is_honest(search):
     assert status.extra_runs_done == 6 + 5
 
 
-def test_reordering_a_choices_labels_changes_nothing(search):
-    search(tiny(params={"gamma": {"choice": {"a": 0.9, "b": 0.99}}}, budget={"trials": 1}))
-    study = search(tiny(params={"gamma": {"choice": {"b": 0.99, "a": 0.9}}}, budget={"trials": 2}))
-    assert study.status().outcomes["completed"] == 2
-
-
 def test_a_winner_with_no_holdout_score_is_a_failure(search):
     holdout_env = {"kwargs": {"fault": "exception", "fault_at": 20, "length": 30}}
     study = search(paying(1, confirm={"holdout": 1}, holdout_env=holdout_env))
     with pytest.raises(TuneError, match=r"No holdout run.*RuntimeError"):
         study.run(workers=0)
+
+
+def test_the_winners_only_agent_stays_until_another_winner_has_one(scripted):
+    scripted.launcher.script = lucky
+    source = scripts.paying(1, 2, 3, 8, 9, confirm={"runs": 1, "holdout": 2}, **LUCKY)
+    study = scripted(source, overrides=["budget.trials=4"])
+    assert (study.status().confirmed.trial, study.status().best.trial) == (3, 2)
+    study.confirm(runs=1, workers=0)
+    scripted.work()
+    assert pay_of_agent(study, "again") == 8
+
+    scripted.submit(source)
+    while study.status().stage != "holdout":
+        assert pay_of_agent(study, f"meanwhile{len(study.runs())}", trial=3) == 8
+        claimed = take(scripted)
+        if claimed.run.phase == "holdout":
+            assert pay_of_agent(study, "named", trial=3) == 8
+        carry_out(scripted, claimed)
+    scripted.work()
+    assert pay_of_agent(study, "new") == 9
+    assert len(kept.holders(scripted.db, 1)["agent"]) == 2 + 1
+    assert "agent" not in [run.phase for run in study.runs()]
+
+
+def test_a_winner_with_no_holdout_run_gets_its_trials_agent(scripted):
+    scripted.launcher.script = lucky
+    study = scripted(scripts.paying(1, 2, 8, confirm={"runs": 0, "holdout": 0}, **LUCKY))
+    searched, again = study.runs()[2:]
+    assert (again.phase, again.trial, again.seed) == ("agent", 2, searched.seed)
+    assert pay_of_agent(study, "agent") == 8
+    assert study.status().extra_runs == study.status().extra_runs_done == 1
+
+
+def test_a_winner_whose_agent_cannot_be_stored_is_not_trained_again(scripted, monkeypatch):
+    monkeypatch.setattr(kept, "MAX_BYTES", 20)
+    study = scripted(scripts.paying(1, confirm={"holdout": 1}))
+    assert [run.phase for run in study.runs()] == ["search", "holdout"]
+
+
+def test_confirmation_runs_add_up_and_leave_the_setting_alone(scripted):
+    study = scripted(scripts.paying(1, 2, confirm={"runs": 1, "holdout": 1}))
+    study.confirm(runs=10, workers=0)
+    run_next(scripted, 3)
+    for added in (2, 0, None):
+        study.confirm(runs=added, workers=0)
+    scripted.work()
+    assert [run.phase for run in study.runs()].count("confirm") == 1 + 10 + 2
+    assert study._stored().space.settings.confirm.runs == 1
+
+
+def test_runs_lists_every_training_with_its_steps_and_its_cpu_time(scripted):
+    study = scripted.submit(scripts.paying(1, 2, confirm={"runs": 1, "holdout": 1, "baseline": "defaults"}))
+    end(scripted, take(scripted), "lost")
+    scripted.work()
+    first, *_, holdout, baseline = listed = study.runs()
+    assert [(run.phase, run.attempts) for run in listed] == [
+        ("search", 2),
+        *((phase, 1) for phase in ("search", "confirm", "holdout", "baseline")),
+    ]
+    assert (first.trial, first.outcome, first.rewards, first.steps) == (1, "completed", [1, 1], [128, 256])
+    parts = (first.startup_cpu_seconds, first.training_cpu_seconds, first.evaluation_cpu_seconds)
+    assert (first.cpu_seconds, parts) == (2, (0.25, 1.5, 0.25))
+    assert (holdout.trial, holdout.holdout_score, baseline.trial) == (2, 2, 2)
+    assert len({run.seed for run in listed}) == 5
+
+
+def test_a_real_run_records_where_its_time_went(search):
+    (run,) = search(paying(1)).runs()
+    parts = (run.startup_cpu_seconds, run.training_cpu_seconds, run.evaluation_cpu_seconds)
+    assert (run.steps, min(parts) > 0, sum(parts)) == (
+        [64, 64],
+        True,
+        pytest.approx(run.cpu_seconds, abs=0.01),
+    )
+
+
+def test_the_checkpoint_of_a_run_that_is_never_tried_again_is_removed(scripted):
+    study = scripted.submit(scripts.paying(1, 2, confirm={"holdout": 1}))
+    run_next(scripted)
+    scripted.launcher.script = lambda config, evaluation: Ended("lost") if evaluation == 2 else 1
+    run_next(scripted)
+    study.stop()
+    assert len(kept.holders(scripted.db, 1)["checkpoint"]) == 1
+    scripted.launcher.script = scripts.pay_of
+    study.confirm(workers=0)
+    scripted.work()
+    assert kept.holders(scripted.db, 1)["checkpoint"] == set()
+    assert [run.outcome for run in study.runs()] == ["completed", "lost", "completed"]
+
+
+def test_two_studies_keep_their_tensorboard_logs_apart(scripted):
+    for name in ("a/../b", "a_.._b", "a/../b"):
+        scripted(scripts.paying(1, keep={"tensorboard": "logs"}), name).delete()
+    folders = [job.tensorboard for job in scripted.launcher.jobs]
+    assert len(set(folders)) == 3
+    assert {(folder.parent.parent, folder.name) for folder in folders} == {
+        (Path("logs").resolve(), "search_0")
+    }
+
+
+def test_tune_touches_only_the_optuna_studies_that_it_made(scripted_on, any_url):
+    search = scripted_on(any_url)
+    theirs = optuna.create_study(study_name="study (confirmation)", storage=search.db.optuna)
+    study = search(scripts.paying(1, confirm={"holdout": 1}))
+    assert (theirs.trials, len(optuna_trials(search, "study (confirmation 2)"))) == ([], 1)
+    study.delete()
+    assert optuna.get_all_study_names(search.db.optuna) == ["study (confirmation)"]
+
+    search(scripts.paying(1), "other")
+    optuna.delete_study(study_name="other", storage=search.db.optuna)
+    optuna.create_study(study_name="other", storage=search.db.optuna)  # SQLite gives it the same id
+    assert tune.list_studies(any_url) == []
+    search(scripts.paying(1), "third")  # which clears away what is left of ours
+    assert "other" in optuna.get_all_study_names(search.db.optuna)
+
+
+def test_what_cannot_be_used_of_an_enqueued_trial_is_named(scripted):
+    study = scripted.submit(tiny(params={"gamma": {"uniform": [0.9, 1]}}, budget={"trials": 1}))
+    theirs = optuna.load_study(study_name="study", storage=scripted.db.optuna)
+    theirs.enqueue_trial({"learning_rat": 0.001, "gamma": 0.5})
+    assert [trial.state for trial in study.trials()] == ["WAITING"]
+    scripted.work()
+    misspelt, outside = (warning["message"] for warning in study.status().warnings)
+    assert (
+        "'learning_rat' is not a searched parameter, and is ignored. Did you mean 'learning_rate'?"
+        in misspelt
+    )
+    assert "'gamma' is 0.5, outside uniform [0.9, 1]" in outside
+
+
+@pytest.mark.parametrize("name", ["یادگیری\u200cتقویتی", "क्\u200dष", "実験\u3000一", "🧑\u200d🚀"])
+def test_a_name_may_hold_what_its_script_needs(scripted, sqlite_url, name):
+    scripted(scripts.paying(1), name).export("best.yaml")
+    assert [study.name for study in tune.list_studies(sqlite_url)] == [name]
+    assert f"# Study: {name}\n" in Path("best.yaml").read_text()
+
+
+@pytest.mark.parametrize("name", ["a\nb", "\x1b[31m", "\u202eevil", " ", "a\0"])
+def test_a_name_with_control_characters_is_refused(scripted, name):
+    with pytest.raises(InputError, match="printable characters"):
+        scripted.submit(scripts.paying(1), name)
+
+
+def test_a_report_or_an_export_replaces_only_its_own_kind(scripted):
+    study = scripted(scripts.paying(1))
+    mine = {
+        "study.yaml": dump_yaml(tiny()),
+        "env.py": "import gymnasium\n",
+        "short.yaml": "algo: ppo\nenv: X\n",
+    }
+    for name, text in mine.items():
+        Path(name).write_text(text)
+        for write in (study.report, study.export):
+            with pytest.raises(InputError, match=f"{name} exists and is"):
+                write(name)
+        assert Path(name).read_text() == text
+    Path("plain.yaml").write_text("algo: ppo\nenv: X\nparams: {}\n")
+    for _ in range(2):
+        study.report("page")
+        study.export("plain.yaml")
+        study.export("zoo.yml", format="zoo")
+    assert "Study: study" in Path("plain.yaml").read_text()

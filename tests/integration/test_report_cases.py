@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.by_hand import end, take
 from tests.support.studies import tiny, toy_env
 from tune.errors import InputError
-from tune.search.lifecycle.claim import claim
 from tune.storage import runs, studies, tables
 from tune.web.report import write_report
 
@@ -34,12 +34,12 @@ def test_a_study_from_its_submission_to_its_stop(searcher_on, postgres_url):
     assert "No trial has completed" in words
     assert figures == {}
 
-    _, run = claim(search.db, studies.require_study(search.db, "study").id, "a worker")
-    search.db.optuna.set_trial_intermediate_value(run.trial_id, 1, -7.0)
+    claimed = take(search)
+    runs.update(search.db, claimed.run.id, rewards=[7.0])
     assert report_on(search.db)[1]["Learning curves"]["running"]["y"] == [7, None]
 
     study.stop()
-    runs.close_run(search.db, run, "interrupted", "the study was stopped", {})
+    end(search, claimed, "interrupted", "the study was stopped")
     words, _ = report_on(search.db)
     assert "tune start --study study resumes it" in words
     assert "1 interrupted the study was stopped" in words
@@ -79,7 +79,7 @@ def test_an_unconfirmed_study_says_so_and_counts_what_pruning_saved(search):
     assert best["x"] == pytest.approx([cpu[0], sum(cpu[:2]), sum(cpu)])
 
     with pytest.raises(InputError, match="is a folder"):
-        write_report(search.db, studies.require_study(search.db, "study"), Path.cwd())
+        study.report(Path.cwd())
 
 
 def test_thousands_of_trials_are_sampled_and_their_importances_are_right(search):
@@ -99,13 +99,19 @@ def test_thousands_of_trials_are_sampled_and_their_importances_are_right(search)
             params |= {"env.kwargs.width": "wide", "env.kwargs.width.wide": generator.randint(3, 9)}
         completed = nines > 2.5
         rows.append(
-            dict.fromkeys(("slot", "trial_id", "number", "started_at", "ended_at"), number + 1)
+            dict.fromkeys(
+                ("id", "slot", "optuna_id", "number", "trial_id", "run_id", "started_at", "ended_at"),
+                number + 1,
+            )
             | dict.fromkeys(("cost", "mean_cost"), -nines if completed else None)
             | {"outcome": "completed" if completed else "pruned", "rewards": [nines] * (1 + completed)}
             | {"study_id": 1, "phase": "search", "worker_id": "a worker", "params": params}
         )
     with search.db.transaction() as connection:
-        connection.execute(tables.runs.insert(), rows)
+        for table in (tables.trials, tables.runs, tables.attempts):
+            connection.execute(
+                table.insert(), [{key: row[key] for key in row if key in table.c} for row in rows]
+            )
 
     words, figures = report_on(search.db)
     assert int(re.search(r"\(PED-ANOVA\)\. gamma (\d+)%", words)[1]) > 90

@@ -1,37 +1,57 @@
 """Every algorithm of the catalogue, from a search to its retrained export."""
 
+import io
+import math
+
 import pytest
+import torch
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.save_util import load_from_zip_file
 
 from tests.support.studies import tiny, toy_env
 from tune.config.catalogue import ALGORITHMS, shipped_studies
 from tune.config.files.loading import load_study
 from tune.protocol.messages import Ended, Evaluated, TrainJob
+from tune.protocol.run_folder import unpack
 
 SHORT = ["budget.trials=1", "budget.timesteps=64", "evaluation={count: 2, episodes: 2}", "confirm=false"]
+QUICK = ("ppo", "ppo-lstm", "acktr", "dqn", "ars")
 NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
 
 
 def retrain(fork_server, path):
+    """Its rewards, and the files of its run folder."""
     file = load_study(path)
-    child = fork_server.launch(TrainJob(file.space.fixed_config(), file.workdir))
+    child = fork_server.launch(TrainJob(file.space.fixed_config(), file.workdir, keep_below_cost=math.inf))
     rewards = []
     while not isinstance(message := child.receive(1), Ended):
         rewards += [message.reward] if isinstance(message, Evaluated) else []
-    return rewards
+    return rewards, unpack(message.agent)
+
+
+def weights_in(model):
+    return torch.cat(
+        [values.flatten() for values in load_from_zip_file(model, load_data=False)[1]["policy"].values()]
+    )
 
 
 def test_every_algorithm_has_a_shipped_study():
     assert {algorithm.space for algorithm in ALGORITHMS.values()} <= set(shipped_studies())
 
 
-@pytest.mark.parametrize("name", shipped_studies())
-def test_a_trial_exports_and_retrains_to_the_same_rewards(search, fork_server, name):
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in shipped_studies()],
+)
+def test_a_trial_exports_and_retrains_to_the_same_weights(search, fork_server, name):
     study = search(name, overrides=SHORT)
     (trial,) = study.trials()
     assert trial.outcome == "completed", trial.reason
     study.export("best.yaml")
-    assert retrain(fork_server, "best.yaml") == trial.rewards
+    study.export_model("agent")
+    rewards, files = retrain(fork_server, "best.yaml")
+    assert rewards == trial.rewards
+    assert torch.equal(weights_in(io.BytesIO(files["final.zip"])), weights_in("agent/final.zip"))
     assert study.load_agent().model._n_updates > 0
 
 

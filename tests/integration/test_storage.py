@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 from optuna.trial import TrialState
-from sqlalchemy import event, inspect
+from sqlalchemy import event
 
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import tiny
@@ -14,17 +14,23 @@ from tune import InputError, TuneError
 from tune.config.files.bundling import Bundle, Manifest
 from tune.config.files.loading import load_study
 from tune.search.lifecycle.claim import claim
-from tune.storage import migrations, runs, studies, tables, workers
+from tune.search.lifecycle.endings import Ending, end_attempt, sweep
+from tune.search.results.listing import list_trials
+from tune.storage import attempts, runs, studies, tables, trials, workers
 from tune.storage.connecting import open_database
 from tune.storage.outages import patiently
 from tune.storage.url import resolve_url
 
 
-def create(db, trials):
-    document = load_study(tiny(budget={"trials": trials})).space.document
-    return studies.create_study(
-        db, "s", "cost", Bundle(Manifest(), bytes), document=document, versions={}, queue=[]
-    )
+def create(db, budget):
+    space = load_study(tiny(budget={"trials": budget})).space
+    return studies.create_study(db, "s", space, Bundle(Manifest(), bytes), versions={}, queue=[])
+
+
+def end(db, claimed, outcome, reason=None):
+    if outcome == "completed":
+        runs.update(db, claimed.run.id, rewards=[1.0])
+    return end_attempt(db, claimed.attempt, Ending(outcome, reason))
 
 
 def beat(db, worker, grace=60):
@@ -77,55 +83,44 @@ def test_a_newer_schema_is_refused(db, any_url):
         open_database(any_url)
 
 
-def test_a_migration_runs_once_however_many_open_the_database(db, any_url, monkeypatch):
-    create(db, 1)
-    step = lambda connection: connection.exec_driver_sql("ALTER TABLE tune_studies ADD COLUMN added INTEGER")  # noqa: E731
-    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, step])
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: open_database(any_url).close(), range(4)))
-    with db.reading() as connection:
-        assert migrations.stored_version(connection) == migrations.current_version()
-        assert "added" in [column["name"] for column in inspect(connection).get_columns("tune_studies")]
-    assert [study.name for study in studies.list_studies(db)] == ["s"]
-
-
-@pytest.mark.parametrize(("trials", "claimants"), [(10, 4), (2, 8)])
-def test_the_budget_is_exact_across_claimants(db, trials, claimants):
-    study = create(db, trials)
+@pytest.mark.parametrize(("budget", "claimants"), [(10, 4), (2, 8)])
+def test_the_budget_is_exact_across_claimants(db, budget, claimants):
+    study = create(db, budget)
 
     def work(worker):
-        while claimed := claim(db, study.id, f"w{worker}"):
-            runs.close_run(db, claimed[1], "pruned", None, {})
+        while claimed := claim(db, study, f"w{worker}"):
+            end(db, claimed, "pruned")
 
     with concurrent.futures.ThreadPoolExecutor(claimants) as pool:
         list(pool.map(work, range(claimants)))
-    assert [trial.number for trial in db.optuna.get_all_trials(study.optuna_id)] == list(range(trials))
+    assert [trial.number for trial in db.optuna.get_all_trials(study.optuna_id)] == list(range(budget))
 
 
 def test_repeating_a_claim_or_a_result_whose_reply_was_lost_changes_nothing(db):
     study = create(db, 5)
-    run = claim(db, study.id, "w")[1]
-    assert claim(db, study.id, "w")[1] == run
+    claimed = claim(db, study, "w")
+    assert claim(db, study, "w").attempt == claimed.attempt
     for _ in range(2):
-        assert runs.close_run(db, run, "completed", None, {}, cost=-1.0) == "completed"
+        assert end(db, claimed, "completed") == "completed"
     assert [trial.value for trial in db.optuna.get_all_trials(study.optuna_id)] == [-1]
 
 
 def test_a_transaction_that_fails_leaves_no_optuna_trial_behind(db):
     study = create(db, 5)
     with pytest.raises(ZeroDivisionError), db.transaction():
-        claim(db, study.id, "w")
+        claim(db, study, "w")
         _ = 1 / 0
-    assert db.optuna.get_all_trials(study.optuna_id) == runs.find_runs(db) == []
+    assert db.optuna.get_all_trials(study.optuna_id) == runs.all_of(db, study.id) == []
 
 
 def test_a_config_runs_again_twice_and_interruptions_are_free(db):
     study = create(db, 1)
     for outcome in ["lost", "interrupted", "lost", "interrupted", "lost"]:
-        runs.close_run(db, claim(db, study.id, "w")[1], outcome, "it went", {})
-    assert claim(db, study.id, "w") is None
-    last = runs.find_runs(db)[-1]
-    assert (last.outcome, last.slot, last.retry_of) == ("crashed", 0, 3)
+        end(db, claim(db, study, "w"), outcome, "it went")
+    assert claim(db, study, "w") is None
+    last = list_trials(db, study)[-1]
+    assert (last.outcome, last.number, last.retry_of) == ("crashed", 4, 3)
+    assert len(trials.all_of(db, study.id)) == len(runs.all_of(db, study.id)) == 1
     assert "lost 3 times" in last.reason
 
 
@@ -133,12 +128,12 @@ def test_a_sweep_takes_only_silent_workers_runs_and_a_late_result_is_dropped(db)
     study = create(db, 2)
     beat(db, "silent", grace=0.01)
     beat(db, "alive")
-    lost = claim(db, study.id, "silent")[1]
-    claim(db, study.id, "alive")
+    lost = claim(db, study, "silent")
+    claim(db, study, "alive")
     time.sleep(0.05)
-    assert workers.sweep(db, connected_seconds=0) == []  # as just after an outage
-    assert workers.sweep(db, connected_seconds=600) == [lost]
-    assert runs.close_run(db, lost, "completed", None, {}, cost=-1.0) == "lost"
+    assert sweep(db, connected_seconds=0) == []  # as just after an outage
+    assert sweep(db, connected_seconds=600) == [lost.attempt]
+    assert end(db, lost, "completed") == "lost"
     assert [trial.state for trial in db.optuna.get_all_trials(study.optuna_id)] == [
         TrialState.FAIL,
         TrialState.RUNNING,
@@ -147,17 +142,17 @@ def test_a_sweep_takes_only_silent_workers_runs_and_a_late_result_is_dropped(db)
 
 def test_a_trial_ended_by_another_client_settles_its_slot(db):
     study = create(db, 1)
-    run = claim(db, study.id, "w")[1]
-    db.optuna.set_trial_state_values(run.trial_id, TrialState.FAIL)
-    assert not runs.is_wanted(db, run)
-    assert runs.close_run(db, run, "interrupted", None, {}) == "pruned"
-    assert claim(db, study.id, "w") is None
+    claimed = claim(db, study, "w")
+    db.optuna.set_trial_state_values(claimed.attempt.optuna_id, TrialState.FAIL)
+    assert not attempts.is_wanted(db, claimed.attempt)
+    assert end(db, claimed, "interrupted") == "pruned"
+    assert claim(db, study, "w") is None
 
 
 def test_a_reason_with_any_characters_is_stored(db):
-    run = claim(db, create(db, 1).id, "w")[1]
-    runs.close_run(db, run, "crashed", "a\0b\udc80'; --" + "x" * 9000, {})
-    assert runs.find_runs(db)[0].reason.startswith("ab?'; --x")
+    claimed = claim(db, create(db, 1), "w")
+    end(db, claimed, "crashed", "a\0b\udc80'; --" + "x" * 9000)
+    assert runs.get(db, claimed.run.id).reason.startswith("ab?'; --x")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +169,7 @@ def test_a_connection_cut_inside_optuna_counts_as_an_outage(postgres, postgres_u
                 pid = cursor.connection.get_backend_pid()
                 cuts.append(postgres.sql(f"SELECT pg_terminate_backend({pid}, 10000)"))
 
-        assert patiently(lambda: claim(db, study.id, "w"))[1].number == 0
+        assert patiently(lambda: claim(db, study, "w")).attempt.number == 0
         assert len(cuts) == len(db.optuna.get_all_trials(study.optuna_id)) == 1
 
 

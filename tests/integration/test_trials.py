@@ -80,6 +80,7 @@ def test_nan_observations_are_an_env_fault_and_three_halt_the_study(search, vect
 
 
 @pytest.mark.parametrize("vectorize", ["sync", "subprocess"])
+@pytest.mark.slow
 def test_an_exception_a_segfault_and_a_hang_each_end_one_trial_and_point_at_the_env(search, vectorize):
     faults = ["none", "exception", "segfault", "hang", "none"]
     study = search(
@@ -149,6 +150,7 @@ def test_off_policy_agents_are_not_scored_before_learning_starts(search):
 
 
 @pytest.mark.parametrize("engine", ["compiled", "sb3"])
+@pytest.mark.slow
 def test_the_time_limit_stops_a_trial_inside_an_update(search, engine):
     params = {"n_steps": 2048, "batch_size": 8, "n_epochs": 20_000}
     budget = {"timesteps": 2048, "trial_seconds": 3}

@@ -9,7 +9,7 @@ import pytest
 
 from tune.config.files.loading import load_study
 from tune.config.space import SearchSpace
-from tune.search.methods.samplers import Drawer
+from tune.search.methods.samplers import StudySampler
 from tune.search.results.advice import advise, is_rising
 
 FLAT = [1.0] * 10
@@ -78,8 +78,8 @@ def test_leaders_must_have_beaten_a_field():
 def test_random_trials_with_noisy_curves_seldom_get_advice():
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = load_study("ppo-lstm", ["sampler=random"]).space
-    drawer, generator = Drawer(space), random.Random(0)
-    pool = [drawer.draw([], slot, {}, 0)[0] for slot in range(300)]
+    sampler, generator = StudySampler(space), random.Random(0)
+    pool = [sampler.draw([], slot, {}) for slot in range(300)]
 
     def advice():
         curves = [[generator.gauss() for _ in range(10)] for _ in range(5)]

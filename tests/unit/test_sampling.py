@@ -7,7 +7,7 @@ from optuna.trial import create_trial
 from tune.config.schema import Evaluation
 from tune.config.seeds import evaluation_episodes, holdout_episodes, training_seed
 from tune.config.space import SearchSpace
-from tune.search.methods.samplers import Drawer, stored_distribution
+from tune.search.methods.samplers import StudySampler, stored_distribution
 
 PARAMS = {
     "gamma": {"near_one": [0.9, 0.9999]},
@@ -20,10 +20,10 @@ PARAMS = {
 
 def run_search(sampler, count, cost=lambda params: 0.0):
     space = SearchSpace({"algo": "ppo", "env": {"id": "X"}, "params": PARAMS, "sampler": sampler})
-    drawer, trials = Drawer(space), []
+    drawing, trials = StudySampler(space), []
     for slot in range(count):
-        params, config = drawer.draw(trials, slot, {}, seed=slot)
-        assert config.params == params
+        params = drawing.draw(trials, slot, {})
+        assert space.config_of(params, None, seed=slot).params == params
         assert all(space.distributions[name].holds(value) for name, value in params.items())
         distributions = {name: stored_distribution(space.distributions[name]) for name in params}
         trials.append(create_trial(params=params, distributions=distributions, value=cost(params)))
@@ -53,8 +53,8 @@ def test_the_sampler_learns_from_the_stored_real_values():
 
 
 def test_training_test_and_holdout_seeds_are_apart():
-    first = training_seed(0, "search", 0, Evaluation())
+    first = training_seed(0, "search", 0, [Evaluation()])
     clashing = Evaluation(seed=first + 3)
-    assert training_seed(0, "search", 0, clashing) != first
+    assert training_seed(0, "search", 0, [Evaluation(), clashing]) != first
     assert [episode.seed for episode in evaluation_episodes(clashing)] == list(range(first + 3, first + 13))
     assert min(episode.seed for episode in holdout_episodes(clashing, first)) > 2**31

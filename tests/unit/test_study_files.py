@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tune import InputError
 from tune.config.files.loading import load_study
-from tune.config.files.writing import config_yaml
+from tune.config.files.writing import document_yaml
 from tune.config.files.yaml_io import dump_yaml, parse_yaml
 from tune.config.resolved import evaluation_env_of, to_document
 from tune.config.space import read_config
@@ -20,6 +20,10 @@ CLEAN = (
     HEAD
     + "params:\n  learning_rate: 0.00001\n  use_sde: false\n  buffer_size: 100000\nbudget:\n  timesteps: 100000\n"
 )
+
+
+def config_yaml(config, comments):
+    return document_yaml(to_document(config), comments)
 
 
 def load(content, *overrides):

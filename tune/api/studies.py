@@ -1,39 +1,47 @@
-"""The Python API. The commands call the same functions."""
+"""Start, follow, confirm and export studies."""
 
 import contextlib
+import logging
 import os
 import tempfile
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from tune.api import PathLike
+from tune.api import PathLike, outputs
 from tune.api.agents import load_agent
 from tune.config.files.loading import find_study_file, load_study, with_baseline_inline
-from tune.config.files.writing import write_config
-from tune.config.resolved import to_document
+from tune.config.files.writing import document_yaml, write_document
+from tune.config.space import read_config
 from tune.errors import InputError, TuneError
 from tune.machine import usable_cores
-from tune.search.lifecycle import submit as submission
-from tune.search.results import export as exports
-from tune.search.results import status as results
-from tune.search.results.status import Status, Trial
-from tune.search.worker.local_pool import LocalWorkers
+from tune.protocol.run_folder import write_atomically
+from tune.search.lifecycle import submit
+from tune.search.results import export, listing
+from tune.search.results.export import Export
+from tune.search.results.listing import Run, Trial
+from tune.search.results.status import Status, read_status, require_success
+from tune.search.results.summary import plan_line
+from tune.search.worker.local_pool import LocalPool
 from tune.storage import studies
 from tune.storage.connecting import open_database
 from tune.storage.database import Database
 from tune.storage.outages import patiently
+from tune.storage.url import DEFAULT_SQLITE
 
 if TYPE_CHECKING:
     from tune.agents.agent import Agent
 
+log = logging.getLogger("tune")
 POLL_SECONDS = 0.5
+Format = Literal["tune", "zoo"]
+OnProgress = Callable[[Status], None]
 
 
 class Study:
-    """A stored study. Get one from `start` or `open_study`."""
+    """A stored study. Get one from `start`, `open_study` or `list_studies`."""
 
     def __init__(self, db: Database, name: str) -> None:
         self.name = name
@@ -48,34 +56,51 @@ class Study:
 
     def status(self) -> Status:
         """What `tune status --json` prints."""
-        return results.read_status(self._db, self._stored())
+        return read_status(self._db, self._stored())
 
     def trials(self) -> list[Trial]:
         """What `tune trials --format json` prints."""
-        return results.read_trials(self._db, self._stored())
+        return listing.list_trials(self._db, self._stored())
 
-    def run(self, workers: int | None = None, progress: Callable[[Status], None] | None = None) -> None:
+    def runs(self) -> list[Run]:
+        """What `tune runs --format json` prints: every training, in the search and after it."""
+        study = self._stored()
+        return listing.list_runs(listing.read_ledger(self._db, study), study.space)
+
+    def run(self, workers: int | None = None, progress: OnProgress | None = None) -> None:
         """Run local workers until the study ends. Raises TuneError if it halts or no trial completes."""
         status = self.status()
         count = _worker_count(workers, status)
         if count and not status.finished:
-            with LocalWorkers(self._db.url, self.name, count) as local:
-                while not status.finished:
-                    alive = local.any_alive()
-                    time.sleep(POLL_SECONDS)
-                    try:
-                        status = patiently(self.status)
-                    except studies.StudyNotFound as error:
-                        raise TuneError(f"{self.name} was deleted while it ran.") from error
-                    if progress:
-                        progress(status)
-                    if not alive and not status.finished:
-                        raise TuneError(f"Every local worker has left, and {self.name} is not finished.")
-        results.require_success(self._stored())
+            with LocalPool(self._db.url, self.name, count) as pool:
+                self._wait(status, progress, pool.any_alive)
+        require_success(self._stored())
+
+    def wait(self, progress: OnProgress | None = None) -> Status:
+        """Wait for other workers to end the study."""
+        return self._wait(self.status(), progress, lambda: True)
+
+    def _wait(self, status: Status, progress: OnProgress | None, can_go_on: Callable[[], bool]) -> Status:
+        while not status.finished:
+            alive = can_go_on()
+            time.sleep(POLL_SECONDS)
+            try:
+                status = patiently(self.status)
+            except studies.StudyNotFound as error:
+                raise TuneError(f"{self.name} was deleted while it ran.") from error
+            if progress:
+                progress(status)
+            if not alive and not status.finished:
+                raise TuneError(f"Every local worker has left, and {self.name} is not finished.")
+        return status
 
     def stop(self) -> None:
         """End the study on every worker. `start` resumes it."""
-        submission.stop(self._db, self.name)
+        submit.stop(self._db, self.name)
+
+    def delete(self) -> None:
+        """Remove the study with its trials, agents and files."""
+        studies.delete_study(self._db, self._stored())
 
     def confirm(
         self,
@@ -88,40 +113,88 @@ class Study:
         given = {"runs": runs, "holdout": holdout, "baseline": baseline and os.fspath(baseline)}
         changes = {key: value for key, value in given.items() if value is not None}
         changes = with_baseline_inline({"confirm": changes}, Path.cwd())["confirm"]
-        submission.reopen_for_confirmation(self._db, self.name, changes)
+        submit.reopen_for_confirmation(self._db, self.name, changes)
         self.run(workers)
 
-    def best_config(self, trial: int | None = None) -> dict[str, Any]:
+    def _export(self, trial: int | None, task: str | None) -> Export:
+        study = self._stored()
+        return export.export_config(self._db, study, export.choose_trial(self._db, study, trial), task)
+
+    def best_config(self, trial: int | None = None, task: str | None = None) -> dict[str, Any]:
         """The resolved config of the confirmed winner, else of the best trial, or of the given trial."""
-        return to_document(exports.choose_export(self._db, self._stored(), trial).config)
+        return self._export(trial, task).document
 
-    def export(self, path: PathLike, trial: int | None = None) -> str:
+    def export(
+        self, path: PathLike, trial: int | None = None, format: Format = "tune", task: str | None = None
+    ) -> str:
         """Write that config as YAML, and return which trial it is."""
-        study = self._stored()
-        export = exports.choose_export(self._db, study, trial)
-        write_config(Path(path), export.config, export.comments, studies.stored_bundle(self._db, study))
-        return export.description
+        chosen, file = self._export(trial, task), Path(path)
+        outputs.require_room_for_export(file)
+        if format == "tune":
+            write_document(
+                file, chosen.document, chosen.comments, studies.stored_bundle(self._db, self._stored())
+            )
+        else:
+            write_atomically(file, self._as_yaml(chosen, format, file).encode())
+        return chosen.description
 
-    def export_model(self, folder: PathLike, trial: int | None = None) -> str:
-        """Write that config's stored agent as a run folder, and return which run trained it."""
-        study = self._stored()
-        export = exports.choose_export(self._db, study, trial)
-        return exports.write_agent(self._db, study, export, Path(folder)).description
+    def export_text(self, trial: int | None = None, format: Format = "tune", task: str | None = None) -> str:
+        """That YAML itself. The study's own code and data, if it has any, are unpacked under .tune/."""
+        chosen = self._export(trial, task)
+        text = self._as_yaml(chosen, format, None)
+        log.info("This is %s.", chosen.description)
+        return text
 
-    def load_agent(self, trial: int | None = None) -> "Agent":
+    def _as_yaml(self, chosen: Export, format: Format, file: Path | None) -> str:
+        if format not in ("tune", "zoo"):
+            raise InputError(f"format must be 'tune' or 'zoo', not {format!r}.")
+        if format == "zoo" and "tasks" in chosen.document:
+            raise InputError(
+                "An entry of RL Zoo's is for one env. Choose one of the study's tasks with --task."
+            )
+        bundle, workdir = studies.stored_bundle(self._db, self._stored()), None
+        if bundle.manifest.hashes:
+            workdir = bundle.unpack(DEFAULT_SQLITE.parent.resolve() / "files" / bundle.manifest.digest[:16])
+            use = ", where Zoo has to run" if format == "zoo" else ". With -o they go beside the export"
+            log.info("The study's files are in %s%s.", workdir, use)
+        if format == "tune":
+            return document_yaml(chosen.document, chosen.comments, str(workdir) if workdir else None)
+        from tune.config.compat.zoo.to_zoo import zoo_yaml
+
+        return zoo_yaml(read_config(chosen.document), chosen.facts, file, workdir)
+
+    def export_model(self, folder: PathLike, trial: int | None = None, task: str | None = None) -> str:
+        """Write that config's stored agent as a run folder, or one for each task. Returns which run trained it."""
+        study = self._stored()
+        return export.write_agents(
+            self._db, study, export.choose_trial(self._db, study, trial), Path(folder), task
+        )
+
+    def load_agent(self, trial: int | None = None, task: str | None = None) -> "Agent":
         """That config's stored agent."""
+        tasks = self._stored().space.tasks
+        if task is None and len(tasks.names) > 1:
+            raise InputError(f"{self.name} has an agent for each task. Give task= one of {tasks.names}.")
         folder = tempfile.TemporaryDirectory(prefix="tune-agent-")
-        self.export_model(folder.name, trial)
+        self.export_model(folder.name, trial, task or tasks.names[0])
         agent = load_agent(folder.name)
         weakref.finalize(agent, folder.cleanup)  # its env may read the study's files at any time
         return agent
+
+    def report(self, path: PathLike = "report.html") -> Path:
+        """Write one self-contained web page on the result."""
+        from tune.web.report import write_report  # imports plotly
+
+        outputs.require_room_for_report(Path(path))
+        write_report(self._db, self._stored(), Path(path))
+        return Path(path)
 
 
 def _worker_count(workers: int | None, status: Status) -> int:
     if workers is not None and workers < 0:
         raise InputError(f"workers must be 0 or more, not {workers}.")
     trials_left = usable_cores() if status.budget is None else status.budget - status.trials_done
-    useful = max(trials_left, status.extra_runs - status.extra_runs_done, 1)
+    useful = max(trials_left * status.runs_per_trial, status.extra_runs - status.extra_runs_done, 1)
     return min(usable_cores(), useful) if workers is None else workers
 
 
@@ -152,11 +225,13 @@ def start(
         with contextlib.suppress(studies.StudyNotFound):
             started = open_study(source, storage)
     if started:
-        submission.resume_stored(started._db, started.name, overrides)
+        submit.resume_stored(started._db, started.name, overrides, from_study)
     else:
         file = load_study(source, overrides)
         started = Study(open_database(storage, create=True), file.name if name is None else name)
-        submission.submit(started._db, file, started.name, from_study)
+        submit.submit(started._db, file, started.name, from_study)
+    if not (status := started.status()).finished:
+        log.info("%s", plan_line(status, started._stored()))
     started.run(workers)
     return started
 
@@ -166,3 +241,14 @@ def open_study(name: str, storage: str | None = None) -> Study:
     study = Study(open_database(storage), name)
     study._stored()
     return study
+
+
+def list_studies(storage: str | None = None) -> list[Study]:
+    """Every study in the database, the oldest first."""
+    try:
+        db = open_database(storage)
+    except studies.StudyNotFound as error:
+        log.info("%s", error)
+        return []
+    with db:  # a study connects again when it is asked
+        return [Study(db, study.name) for study in studies.list_studies(db)]

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tune.cli import export, results, search, study_files, train, web, zoo
+from tune.cli import export, results, search, study_files, train, web
 from tune.cli.options import Storage
 from tune.cli.output import configure_logging, say
 from tune.errors import InputError, TuneError
@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for module in (search, study_files, results, web, export, train, zoo):
+for module in (search, study_files, results, web, export, train):
     for command in module.COMMANDS:
         app.command(command.__name__.strip("_").replace("_", "-"))(command)
 

@@ -1,13 +1,15 @@
 """Progress goes to standard error and results to standard output. Users' text stays text in both."""
 
 import contextlib
+import csv
+import itertools
 import json
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tune.text import printable
+from tune.text import inert, printable
 
 
 def say(text: str) -> None:
@@ -22,6 +24,12 @@ def show(text: str) -> None:
 
 def show_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
+
+
+def show_csv(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for row in itertools.chain([headings], rows):
+        writer.writerow([inert(printable(cell)) if isinstance(cell, str) else cell for cell in row])
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -1,36 +1,25 @@
-"""Commands that show studies and trials."""
+"""Commands that show studies, trials and runs."""
 
-import csv
 import dataclasses
-import sys
-import time
+import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import tune
 from tune.cli.options import AsJson, Command, Storage, StudyName
-from tune.cli.output import say, show, show_json, table
-from tune.text import inert, printable
+from tune.cli.output import say, show, show_csv, show_json, table
+from tune.text import number
 
 if TYPE_CHECKING:
-    from tune.search.results.status import Trial
+    from tune.search.results.listing import Trial
 
-FOLLOW_SECONDS = 1
+ListFormat = Annotated[Literal["table", "csv", "json"], typer.Option("--format")]
 
 
 def list_(as_json: AsJson = False, storage: Storage = None) -> None:
     """List the studies in the database."""
-    from tune.search.results.status import read_status
-    from tune.search.results.summary import number
-    from tune.storage import studies
-    from tune.storage.connecting import open_database
-
-    try:
-        with open_database(storage) as db:
-            found = [read_status(db, study) for study in studies.list_studies(db)]
-    except studies.StudyNotFound as error:
-        say(str(error))
-        found = []
+    found = [study.status() for study in tune.list_studies(storage)]
     if as_json:
         show_json([dataclasses.asdict(status) for status in found])
     elif not found:
@@ -41,10 +30,8 @@ def list_(as_json: AsJson = False, storage: Storage = None) -> None:
                 status.name,
                 status.state,
                 f"{status.trials_done}/{status.budget or '-'}",
-                status.best and f"{status.metric} {number(status.best.reward)}",
-                None
-                if not status.confirmed or status.confirmed.mean is None
-                else number(status.confirmed.mean),
+                status.best and f"{status.measure} {number(status.best.reward)}",
+                _short(status.confirmed and status.confirmed.mean),
             ]
             for status in found
         ]
@@ -60,85 +47,95 @@ def status(
     storage: Storage = None,
 ) -> None:
     """Show a study's progress, its best result and its workers."""
-    from tune.api import studies as api
     from tune.cli.study_progress import describe, following
-    from tune.storage.outages import patiently
 
-    opened = api.open_study(study, storage)
-    latest = opened.status()
+    opened = tune.open_study(study, storage)
     if follow:
         with following() as progress:
-            while not latest.finished:
-                progress(latest)
-                time.sleep(FOLLOW_SECONDS)
-                latest = patiently(opened.status)
+            opened.wait(progress)
     if as_json:
-        show_json(dataclasses.asdict(latest))
+        show_json(dataclasses.asdict(opened.status()))
     else:
-        show(describe(latest))
+        show(describe(opened.status()))
 
 
-def trials(
-    study: StudyName,
-    output_format: Annotated[Literal["table", "csv", "json"], typer.Option("--format")] = "table",
-    storage: Storage = None,
-) -> None:
+def trials(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:
     """List a study's trials."""
-    from tune.api import studies as api
-
-    opened = api.open_study(study, storage)
-    found = opened.trials()
+    opened = tune.open_study(study, storage)
+    found, status = opened.trials(), opened.status()
     if output_format == "json":
         show_json([vars(trial) for trial in found])
         return
-    metric = opened._stored().space.settings.evaluation.metric
+    tasks = list(dict.fromkeys(name for trial in found for name in trial.tasks))
+    best = [(max if status.goal == "maximize" else min)(trial.rewards, default=None) for trial in found]
     if output_format == "csv":
-        _write_csv(found, metric.sign)
-    else:
-        show(_as_table(found, metric.name, metric.sign))
-
-
-def _best_reward(trial: "Trial", sign: int) -> float | None:
-    return max(trial.rewards, key=lambda reward: sign * reward, default=None)
-
-
-def _write_csv(found: list["Trial"], sign: int) -> None:
-    fields = ["number", "state", "outcome", "reason", "cost", "seed", "timesteps", "cpu_seconds", "worker"]
-    names = list(dict.fromkeys(name for trial in found for name in trial.params))
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(
-        [*fields, "best_reward", *(inert(f"params.{name}" if name in fields else name) for name in names)]
-    )
-    for trial in found:
-        row = [
-            *(getattr(trial, field) for field in fields),
-            _best_reward(trial, sign),
-            *map(trial.params.get, names),
-        ]
-        writer.writerow([inert(printable(cell)) if isinstance(cell, str) else cell for cell in row])
-
-
-def _as_table(found: list["Trial"], metric: str, sign: int) -> str:
-    from tune.search.results.summary import number
-
-    def short(value: Any) -> Any:
-        return number(value) if isinstance(value, float) else value
-
+        _show_trials_as_csv(found, best, tasks)
+        return
     rows = [
         [
             trial.number,
             trial.outcome or trial.state.lower(),
-            short(_best_reward(trial, sign)),
-            short(trial.cost),
-            len(trial.rewards),
-            short(trial.cpu_seconds),
-            trial.reason or " ".join(f"{name}={short(value)}" for name, value in trial.params.items()),
+            *map(_short, [*map(trial.tasks.get, tasks)] if tasks else [reward]),
+            _short(trial.cost),
+            *([] if tasks else [len(trial.rewards)]),
+            _short(trial.cpu_seconds),
+            trial.reason or " ".join(f"{name}={_short(value)}" for name, value in trial.params.items()),
         ]
-        for trial in found
+        for trial, reward in zip(found, best, strict=True)
     ]
-    return table(
-        ["trial", "outcome", f"best {metric}", "cost", "evaluations", "CPU s", "reason or parameters"], rows
+    scores = [*tasks, "cost"] if tasks else [f"best {status.metric}", "cost", "evaluations"]
+    show(table(["trial", "outcome", *scores, "CPU s", "reason or parameters"], rows))
+
+
+def _show_trials_as_csv(found: list["Trial"], best: list[float | None], tasks: list[str]) -> None:
+    fields = ["number", "state", "outcome", "reason", "cost", "seed", "timesteps", "cpu_seconds", "worker"]
+    names = list(dict.fromkeys(name for trial in found for name in trial.params))
+    headings = [*fields, "best_reward", *(f"params.{name}" if name in fields else name for name in names)]
+    rows = (
+        [
+            *(getattr(trial, field) for field in fields),
+            reward,
+            *map(trial.params.get, names),
+            *map(trial.tasks.get, tasks),
+        ]
+        for trial, reward in zip(found, best, strict=True)
     )
+    show_csv([*headings, *(f"tasks.{name}" for name in tasks)], rows)
 
 
-COMMANDS: list[Command] = [list_, status, trials]
+def runs(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:
+    """List every training of a study, confirmation included."""
+    from tune.search.results.listing import Run
+
+    found = tune.open_study(study, storage).runs()
+    if output_format == "json":
+        show_json([vars(run) for run in found])
+    elif output_format == "csv":
+        rows = (
+            [json.dumps(cell) if isinstance(cell, list | dict) else cell for cell in vars(run).values()]
+            for run in found
+        )
+        show_csv([field.name for field in dataclasses.fields(Run)], rows)
+    else:
+        columns: dict[str, list[Any]] = {
+            "phase": [run.phase for run in found],
+            "trial": [run.trial for run in found],
+            "task": [run.task for run in found],
+            "seed": [run.seed for run in found],
+            "outcome": [run.outcome or "running" for run in found],
+            "score": [_short(run.score) for run in found],
+            "holdout": [_short(run.holdout_score) for run in found],
+            "steps": [f"{run.steps[-1]:,}" if run.steps else None for run in found],
+            "CPU s": [_short(run.cpu_seconds) for run in found],
+            "reason": [run.reason or "" for run in found],
+        }
+        if not any(columns["task"]):
+            del columns["task"]
+        show(table(list(columns), list(zip(*columns.values(), strict=True))))
+
+
+def _short(value: Any) -> Any:
+    return number(value) if isinstance(value, float) else value
+
+
+COMMANDS: list[Command] = [list_, status, trials, runs]

@@ -1,6 +1,5 @@
 """Commands that run or end a search."""
 
-import logging
 import shlex
 import signal
 import sys
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import tune
 from tune.cli.options import Command, Overrides, Storage, StudyName, Workers
 from tune.cli.output import say, show
 from tune.errors import InputError
@@ -39,10 +39,7 @@ def start(
     storage: Storage = None,
 ) -> None:
     """Create or resume a study, and run it to its end."""
-    from tune.api import studies as api
-    from tune.search.results.summary import plan_line
-
-    submitted = api.start(
+    submitted = tune.start(
         study,
         name=name,
         storage=storage,
@@ -53,10 +50,7 @@ def start(
         from_study=from_study,
         stored=stored,
     )
-    status = submitted.status()
-    if not status.finished:
-        say(plan_line(status, submitted._stored()))
-    _run_to_end(submitted, workers, storage)
+    _run_to_end(submitted, workers, storage, "the same command resumes the study.")
 
 
 def confirm(
@@ -74,19 +68,19 @@ def confirm(
     storage: Storage = None,
 ) -> None:
     """Re-run the finalists on new seeds, and score the winner."""
-    from tune.api import studies as api
-
-    opened = api.open_study(study, storage)
+    opened = tune.open_study(study, storage)
     opened.confirm(runs, holdout, baseline, workers=0)
     status = opened.status()
     # A winner that stays the winner keeps its holdout runs.
     say(
         f"{status.name}: at most {status.extra_runs - status.extra_runs_done} extra runs to confirm the winner."
     )
-    _run_to_end(opened, workers, storage)
+    same = ", with the same --storage" if storage else ""
+    resuming = f"this resumes the confirmation{same}: tune confirm --study {shlex.quote(study)} --runs 0"
+    _run_to_end(opened, workers, storage, resuming)
 
 
-def _run_to_end(study: "Study", workers: int | None, storage: str | None) -> None:
+def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to_resume: str) -> None:
     from tune.cli.study_progress import following, headline
     from tune.search.results.summary import result_lines
 
@@ -95,17 +89,15 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None) -> Non
         with following() as progress:
             study.run(workers, progress)
     except KeyboardInterrupt:
-        say("Stopped. Finished trials are kept, and the same command resumes the study.")
+        say(f"Stopped. Finished runs are kept, and {how_to_resume}")
         raise
     status = study.status()
     named = f"--study {shlex.quote(study.name)}"
     if not status.finished:
         commands = [f"worker {named}", f"status {named} --follow"]
     elif status.state == "stopped":
-        commands = [
-            f"start {named} --stored",
-            *([f"confirm {named}", f"export {named}"] if status.best else []),
-        ]
+        commands = [f"start {named} --stored"] if status.stage == "search" else []
+        commands += [f"confirm {named}", f"export {named}"] if status.best else []
     else:
         commands = [
             f"export {named} -o best.yaml",
@@ -132,22 +124,17 @@ def worker(
     storage: Storage = None,
 ) -> None:
     """Work on one study until it ends, or serve every study."""
-    from tune.search.worker.service import run_worker
-    from tune.storage.url import displayed, resolve_url
+    from tune.api.services import managed_worker
 
-    url = resolve_url(storage)
-    log = logging.getLogger("tune")
-    if managed and not log.isEnabledFor(logging.DEBUG):  # `tune start` reports progress for it
-        log.setLevel(logging.WARNING)
-    log.info("Database: %s", displayed(url))
-    run_worker(url, study, ignore_versions, managed)
+    if managed:
+        managed_worker(study, storage)
+    else:
+        tune.worker(study, storage, ignore_versions)
 
 
 def stop(study: StudyName, storage: Storage = None) -> None:
     """End a study on every worker. `tune start` resumes it."""
-    from tune.api import studies as api
-
-    opened = api.open_study(study, storage)
+    opened = tune.open_study(study, storage)
     opened.stop()
     show(f"{study} is {opened.status().state}.")
 
@@ -158,25 +145,16 @@ def delete(
     storage: Storage = None,
 ) -> None:
     """Remove a study with its trials, agents and files."""
-    from tune.search.results.status import read_status
-    from tune.storage import studies
-    from tune.storage.connecting import open_database
-
-    with open_database(storage) as db:
-        stored = studies.require_study(db, study)
-        if not yes:
-            say(
-                f"Delete {study} and its {read_status(db, stored).trials_done} trials? This cannot be undone. [y/N]"
-            )
-            answer = sys.stdin.readline()
-            if not answer:
-                raise InputError(
-                    "Nobody answered, so nothing was deleted. Pass --yes to delete without asking."
-                )
-            if answer.strip().lower() not in ("y", "yes"):
-                say("Nothing was deleted.")
-                raise typer.Exit(1)
-        studies.delete_study(db, stored)
+    opened = tune.open_study(study, storage)
+    if not yes:
+        say(f"Delete {study} and its {opened.status().trials_done} trials? This cannot be undone. [y/N]")
+        answer = sys.stdin.readline()
+        if not answer:
+            raise InputError("Nobody answered, so nothing was deleted. Pass --yes to delete without asking.")
+        if answer.strip().lower() not in ("y", "yes"):
+            say("Nothing was deleted.")
+            raise typer.Exit(1)
+    opened.delete()
     show(f"Deleted {study}.")
 
 

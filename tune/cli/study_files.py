@@ -1,15 +1,15 @@
 """Commands for writing a study file."""
 
-import contextlib
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tune.cli.options import Command, Overrides
-from tune.cli.output import say, show, table
-from tune.errors import InputError
+import tune
+from tune.cli.options import AsJson, Command, Overrides
+from tune.cli.output import show, show_json, table
+from tune.errors import InputError, nearest
 
 
 def init(
@@ -22,24 +22,14 @@ def init(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
 ) -> None:
     """Write a commented study file for an env and an algorithm."""
-    from tune.config.files.template import study_template
-    from tune.protocol.run_folder import write_atomically
-
-    path = output or file or Path("study.yaml")
-    text = study_template(algo, env, path.parent)
-    if path.exists():
-        raise InputError(f"{path} already exists. Give another name.")
-    write_atomically(path, text.encode())
+    path = tune.init(output or file or "study.yaml", env, algo)
     quoted = shlex.quote(str(path))
     show(f"Wrote {path}.\n\nNext:\n  tune check {quoted}\n  tune start --study {quoted}")
 
 
 def spaces(name: Annotated[str | None, typer.Argument(help="Print this one's file.")] = None) -> None:
     """List the studies that ship with tune."""
-    from tune.config.catalogue import shipped_studies
-    from tune.errors import nearest
-
-    texts = {study: path.read_text() for study, path in shipped_studies().items()}
+    texts = tune.spaces()
     if name is None:
         rows = [[study, text.partition("\n")[0].removeprefix("# ")] for study, text in texts.items()]
         show(table(["study", "what it searches"], rows))
@@ -52,22 +42,33 @@ def spaces(name: Annotated[str | None, typer.Argument(help="Print this one's fil
 def check(
     file: Annotated[str, typer.Argument(help="A study file, or a shipped study.")],
     overrides: Overrides = None,
+    as_json: AsJson = False,
 ) -> None:
     """Validate a study, build its envs and train a few steps."""
-    from tune.config.files.loading import load_study
-    from tune.protocol.launcher import ForkServer
-    from tune.search.lifecycle.submit import bundle_of, check_file
-
-    study = load_study(file, overrides or [])
-    bundle = bundle_of(study)
-    say(f"Checking {study.name}.")
-    with contextlib.closing(ForkServer()) as server:
-        check_file(study, bundle, server)
-    searched = [[name, found.describe()] for name, found in study.space.distributions.items()]
+    checked = tune.check(file, overrides or [])
+    if as_json:
+        show_json(vars(checked))
+        return
     show(f"{file} is OK: its envs build, their spaces match, and it trains.")
-    show(table(["searched", "from"], searched) if searched else "It searches nothing.")
-    if bundle.manifest.hashes:
-        show(f"Files that travel with it: {', '.join(list(bundle.manifest.hashes)[:20])}")
+    show(
+        table(["searched", "from"], list(checked.searched.items()))
+        if checked.searched
+        else "It searches nothing."
+    )
+    if checked.files:
+        show(f"Files that travel with it: {', '.join(checked.files[:20])}")
 
 
-COMMANDS: list[Command] = [init, spaces, check]
+def import_zoo(
+    file: Annotated[Path, typer.Argument(help="One of RL Zoo's hyperparameter files, such as ppo.yml.")],
+    env: Annotated[str, typer.Option(metavar="ID", help="The env whose entry to take: an id, or module:Id.")],
+    algo: Annotated[str, typer.Option(metavar="NAME", help="The algorithm that the file is for.")],
+    search: Annotated[
+        bool, typer.Option("--search", help="Search the shipped space, with the entry as the first trial.")
+    ] = False,
+) -> None:
+    """Print a study file made from an entry of RL Zoo's."""
+    print(tune.import_zoo(file, env, algo, search), end="")
+
+
+COMMANDS: list[Command] = [init, spaces, check, import_zoo]

@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from tune.cli.output import duration, say, table
-from tune.search.results.status import Status
-from tune.search.results.summary import number, outcome_counts, result_lines
-from tune.storage.workers import WorkerStatus
-from tune.text import printable
+from tune.search.results.status import Status, WorkerStatus
+from tune.search.results.summary import outcome_counts, result_lines
+from tune.text import number, printable
 
 PLAIN_LINE_SECONDS = 30
 MAX_LIVE_WORKERS = 16
@@ -48,7 +47,7 @@ def _worker_row(worker: WorkerStatus) -> list[str | None]:
     return [
         worker.id,
         worker.host,
-        doing.strip(),
+        f"{doing} {worker.task or ''}".strip(),
         None if worker.timesteps is None else f"{worker.timesteps:,}",
         None if worker.steps_per_second is None else f"{worker.steps_per_second:,.0f}",
         None if worker.reward is None else number(worker.reward),
@@ -83,7 +82,7 @@ class _PlainLines:
         if news == self.shown and not overdue:
             return
         best = (
-            f", best {status.metric} {number(status.best.reward)} (trial {status.best.trial})"
+            f", best {status.measure} {number(status.best.reward)} (trial {status.best.trial})"
             if status.best
             else ""
         )

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import tune
 from tune.cli.options import Command, Storage, StudyName
 from tune.cli.output import say, show
 
@@ -30,17 +31,7 @@ def dashboard(
     storage: Storage = None,
 ) -> None:
     """Serve optuna-dashboard for every study in the database."""
-    from tune.web.server import serve
-
-    serve(
-        storage,
-        host,
-        port,
-        allowed_hosts=allow_host or [],
-        allow_edits=allow_edits,
-        password_optional=no_password,
-        announce=show,
-    )
+    tune.dashboard(storage, host, port, allow_host or [], allow_edits, no_password, announce=show)
 
 
 def report(
@@ -51,12 +42,7 @@ def report(
     storage: Storage = None,
 ) -> None:
     """Write one self-contained web page on a study's result."""
-    from tune.storage.connecting import open_database
-    from tune.storage.studies import require_study
-    from tune.web.report import write_report
-
-    with open_database(storage) as db:
-        write_report(db, require_study(db, study), output)
+    tune.open_study(study, storage).report(output)
     say(f"Wrote the report on {study} to {output}. Open it in a browser.")
 
 

@@ -38,6 +38,7 @@ NotBool = BeforeValidator(_refuse_bool)
 Count = Annotated[int, NotBool, Field(ge=1, le=10**12)]
 SmallCount = Annotated[int, NotBool, Field(ge=1, le=100_000)]
 Positive = Annotated[float, NotBool, Field(gt=0, allow_inf_nan=False)]
+Aggregate = Literal["mean", "min", "iqm"]
 Seed = Annotated[int, NotBool, Field(ge=0, lt=2**31)]
 Component = Annotated[dict[str, dict[str, Any]], BeforeValidator(_single_entry)]  # {import path: kwargs}
 Components = Annotated[
@@ -116,6 +117,37 @@ class Metric(Section):
         return 1 if self.goal == "maximize" else -1
 
 
+class Constraint(Section):
+    """Bounds on a metric's mean over an evaluation's episodes."""
+
+    info: str | None = None
+    method: str | None = None
+    min: Annotated[float, NotBool, Field(allow_inf_nan=False)] | None = None
+    max: Annotated[float, NotBool, Field(allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.info and self.method:
+            raise ValueError("give either info or method, not both")
+        if self.min is None and self.max is None:
+            raise ValueError("a constraint needs min or max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        return self
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(info=self.info, method=self.method)
+
+    def describe(self) -> str:
+        bounds = [
+            f"at {side} {bound:g}"
+            for side, bound in (("least", self.min), ("most", self.max))
+            if bound is not None
+        ]
+        return f"{self.metric.name} {' and '.join(bounds)}"
+
+
 class Scenario(Section):
     seed: Seed | None = None
     options: dict[str, Any] | None = None
@@ -129,8 +161,14 @@ class Evaluation(Section):
     seed: Seed = 1_000_000
     metric: Metric = Metric()
     record: list[Metric] = []
+    constraints: list[Constraint] = []
     scenarios: list[Scenario] = []
     max_steps: Count | None = None
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """All that each episode is measured by, the score's first."""
+        return [self.metric, *self.record, *(constraint.metric for constraint in self.constraints)]
 
 
 class RunBudget(Section):
@@ -234,6 +272,8 @@ class Settings(Section):
     confirm: Annotated[Confirm | None, BeforeValidator(_expand_switch)] = Confirm()
     enqueue: list[dict[str, Any]] = []
     keep: Keep = Keep()
+    aggregate: Aggregate = "mean"
+    seeds_per_trial: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0
 
 

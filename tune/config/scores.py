@@ -1,11 +1,20 @@
 """From a run's evaluations to its score and its cost."""
 
-from collections.abc import Sequence
-from statistics import fmean
+import math
+import statistics
+from collections.abc import Mapping, Sequence
 
-from tune.config.schema import Config, Evaluation
+from tune.config.schema import Config, Constraint, Evaluation
 
 TAIL_LENGTH = 3
+UNMEASURED = 1e30  # the violation of a constraint whose metric is not a finite number
+
+
+def mean(values: Sequence[float]) -> float:
+    try:
+        return statistics.fmean(values)
+    except OverflowError:  # some envs mark a failure with the largest float
+        return statistics.mean(values)
 
 
 def cost_of(rewards: Sequence[float], evaluation: Evaluation) -> float:
@@ -13,7 +22,30 @@ def cost_of(rewards: Sequence[float], evaluation: Evaluation) -> float:
     costs = [as_cost(reward, evaluation) for reward in rewards]
     if evaluation.score == "best":
         return min(costs)
-    return fmean({"last": costs[-1:], "tail": costs[-TAIL_LENGTH:], "mean": costs}[evaluation.score])
+    return mean({"last": costs[-1:], "tail": costs[-TAIL_LENGTH:], "mean": costs}[evaluation.score])
+
+
+def excess(constraint: Constraint, value: float | None) -> float:
+    """How far a value is outside the bounds, as a share of the bound that it breaks. 0 inside them."""
+    if value is None or not math.isfinite(value):
+        return UNMEASURED
+    for bound, side in ((constraint.min, -1), (constraint.max, 1)):
+        if bound is not None and side * value > side * bound:
+            return min(abs(value - bound) / (abs(bound) or 1), UNMEASURED)
+    return 0.0
+
+
+def violation_of(reward: float, further: Mapping[str, float | None], evaluation: Evaluation) -> float:
+    """0 for an evaluation that keeps within every constraint. `further` holds its other metrics."""
+    values = {**further, evaluation.metric.name: reward}
+    return sum(
+        (excess(constraint, values[constraint.metric.name]) for constraint in evaluation.constraints), 0.0
+    )
+
+
+def feasible(rewards: Sequence[float], violations: Sequence[float] | None) -> list[float]:
+    """The rewards that may give a run's score."""
+    return [reward for index, reward in enumerate(rewards) if not violations or not violations[index]]
 
 
 def as_cost(reward: float, evaluation: Evaluation) -> float:

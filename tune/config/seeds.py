@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections.abc import Sequence
 
 from tune.config.schema import Evaluation, Scenario
 
@@ -15,9 +16,15 @@ def derived_seed(*parts: object) -> int:
     return int.from_bytes(digest[:4]) % (_HOLDOUT_START - _TRAIN_ENV_SPAN)
 
 
-def training_seed(study_seed: int, phase: str, slot: int, evaluation: Evaluation) -> int:
-    test_seeds = [episode.seed or 0 for episode in evaluation_episodes(evaluation)]
-    candidates = (derived_seed(study_seed, phase, slot, attempt) for attempt in itertools.count())
+def training_seed(
+    study_seed: int, phase: str, slot: int, evaluations: Sequence[Evaluation], repeat: int = 0
+) -> int:
+    """One for all of a round's tasks, each of which has its own test episodes."""
+    test_seeds = [
+        episode.seed or 0 for evaluation in evaluations for episode in evaluation_episodes(evaluation)
+    ]
+    place = (slot, repeat) if repeat else slot
+    candidates = (derived_seed(study_seed, phase, place, draw) for draw in itertools.count())
     return next(
         seed for seed in candidates if not any(0 <= taken - seed < _TRAIN_ENV_SPAN for taken in test_seeds)
     )

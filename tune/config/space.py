@@ -6,10 +6,19 @@ from typing import Any
 
 from tune.config.catalogue import canonical_name
 from tune.config.compat import sb2
-from tune.config.distributions import Choice, Distribution, Picker, distributions_in, draw_tree, parse_tree
-from tune.config.files.merging import merge_values
+from tune.config.distributions import (
+    Choice,
+    Distribution,
+    Picker,
+    distributions_in,
+    draw_tree,
+    escape_tree,
+    parse_tree,
+)
+from tune.config.files.merging import OVERLAYS, merge_values
 from tune.config.resolved import SEARCHABLE, build_config, to_document
-from tune.config.schema import FORMAT_VERSION, STUDY_KEYS, Config, RunBudget, Settings
+from tune.config.schema import FORMAT_VERSION, STUDY_KEYS, Config, Evaluation, RunBudget, Settings
+from tune.config.tasks import TaskName, read_tasks
 from tune.config.validation import validated
 from tune.errors import InputError, KeyPath, SpecError, nearest
 
@@ -31,6 +40,7 @@ class SearchSpace:
                 raise SpecError((key,), f"{distribution.name} cannot be searched.")
         for key in ("test_env", "holdout_env"):
             _refuse_literal_null(document.get(key), (key,))
+        self.tasks = read_tasks(document.get("tasks"), self.settings)
         self.algorithms = algorithms_named(document["algo"])
         self._params_by_algo = self._parse_params_by_algo(document.get("params_by_algo", {}))
 
@@ -61,8 +71,43 @@ class SearchSpace:
         negated = "negated " if evaluation.metric.sign > 0 else ""
         return f"cost ({negated}{evaluation.score} {evaluation.metric.name})"
 
-    def draw(self, pick: Picker, seed: int | None = None) -> Config:
-        return build_config(self._draw_values(pick) | ({} if seed is None else {"seed": seed}))
+    @cached_property
+    def evaluations(self) -> list[Evaluation]:
+        """Each task's."""
+        own = self.settings.evaluation
+        return [
+            own.model_copy(update={"scenarios": task.evaluation.scenarios or own.scenarios})
+            for task in self.tasks.by_name.values()
+        ]
+
+    def draw(self, pick: Picker) -> dict[str, Any]:
+        """Optuna's parameters: a value for each distribution that the choices lead to."""
+        params: dict[str, Any] = {}
+        self._draw_values(lambda found: params.setdefault(found.name, pick(found)))
+        return params
+
+    def config_of(self, params: dict[str, Any], task: TaskName, seed: int) -> Config:
+        return self._config_of(self._draw_values(lambda found: params[found.name]) | {"seed": seed}, task)
+
+    def document_of(self, params: dict[str, Any], seed: int) -> dict[str, Any]:
+        """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did."""
+        values: dict[str, Any] = self._draw_values(lambda found: params[found.name]) | {"seed": seed}
+        values["budget"] = {key: value for key, value in values["budget"].items() if value is not None}
+        own = {
+            key: escape_tree(values[key], keep_nulls=key in OVERLAYS)
+            if key in (*SEARCHABLE, *OVERLAYS)
+            else values[key]
+            for key in Config.model_fields
+            if key in values
+        }
+        return (
+            {"format": FORMAT_VERSION}
+            | own
+            | {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
+        )
+
+    def _config_of(self, values: dict[str, Any], task: TaskName) -> Config:
+        return build_config(self.tasks.by_name[task].applied_to(values))
 
     def _draw_values(self, pick: Picker) -> dict[str, Any]:
         values = _only(self.document, Config) | draw_tree(self._trees, pick)
@@ -88,7 +133,7 @@ class SearchSpace:
 
     def probes(self) -> list[Config]:
         """A few configs that between them hold every choice and both ends of every range."""
-        return [build_config(values) for values in self._probe_values]
+        return [self._config_of(values, self.tasks.names[0]) for values in self._probe_values]
 
     def warnings(self) -> list[str]:
         obsolete = {

@@ -9,17 +9,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import filelock
-import optuna
 import sqlalchemy
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
 from sqlalchemy.engine import ExceptionContext
-from sqlalchemy.orm import Session
 
 from tune.errors import InputError, TuneError
 from tune.storage import migrations
+from tune.storage.optuna import session
 from tune.storage.outages import translated, translating_errors
-from tune.storage.url import displayed, is_sqlite, with_password
+from tune.storage.url import displayed, is_sqlite
 
 MISSED_BEATS = 4
 DEFAULT_HEARTBEAT_SECONDS = 5.0
@@ -38,7 +37,6 @@ class Database:
     """Opening it creates or migrates the schema. It holds at most `connections` connections."""
 
     def __init__(self, url: URL, connections: int = 2) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)  # it narrates each study and each lost connection
         self.url = url
         self.name = displayed(url)
         self.is_sqlite = is_sqlite(url)
@@ -58,7 +56,7 @@ class Database:
         pool = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 600, "pool_pre_ping": True}
         with self._file_lock():
             self._ensure_schema(options)
-            storage = self._optuna_storage(options | pool, create_tables=False)
+            storage = session.open_storage(self.url, options | pool, create_tables=False)
         if self.is_sqlite:
             event.listen(storage.engine, "connect", _configure_sqlite)
             storage.engine.dispose()
@@ -68,22 +66,15 @@ class Database:
         """Under a lock, since most of the processes that create tables at the same time crash."""
         unpooled = options | {"poolclass": NullPool}
         with sqlalchemy.create_engine(self.url, **unpooled).begin() as connection:
-            if migrations.stored_version(connection) == migrations.current_version():
+            if migrations.stored_version(connection) == migrations.VERSION:
                 return
-            self.lock_globally(connection)
+            self._lock_globally(connection)
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
-            self._optuna_storage(unpooled, create_tables=True)
+            session.open_storage(self.url, unpooled, create_tables=True)
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             migrations.migrate(connection)
-
-    def _optuna_storage(self, options: dict[str, Any], create_tables: bool) -> RDBStorage:
-        text = with_password(self.url).replace("{", "{{").replace("}", "}}")  # Optuna calls format() on it
-        try:
-            return RDBStorage(text, options, skip_table_creation=not create_tables)
-        except RuntimeError as error:  # Optuna's own schema is of another version
-            raise InputError(f"Cannot use the database {self.name}: {error}") from error
 
     def _connect_arguments(self) -> dict[str, Any]:
         if self.is_sqlite:
@@ -114,9 +105,15 @@ class Database:
                     raise InputError(f"Cannot use the database {self.name}: {error.strerror}.") from error
             yield
 
-    def lock_globally(self, connection: Connection) -> None:
-        """Until the transaction ends. On SQLite every writing transaction already excludes the others."""
-        if not self.is_sqlite:
+    @contextlib.contextmanager
+    def globally_locked(self) -> Iterator[None]:
+        """A transaction that excludes every other of its kind."""
+        with self.transaction() as connection:
+            self._lock_globally(connection)
+            yield
+
+    def _lock_globally(self, connection: Connection) -> None:
+        if not self.is_sqlite:  # where every writing transaction already excludes the others
             connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
 
     def transaction(self) -> contextlib.AbstractContextManager[Connection]:
@@ -136,11 +133,10 @@ class Database:
         with translating_errors(self.name), self.engine.begin() as connection:
             if opening:
                 connection.exec_driver_sql(opening)
-            sessions = self.optuna.scoped_session
-            sessions.registry.set(Session(bind=connection, join_transaction_mode="rollback_only"))
             self._thread.connection, self._thread.error = connection, None
             try:
-                yield connection
+                with session.joined(self.optuna, connection):
+                    yield connection
             except Exception as error:
                 # Optuna catches some errors and tries again, and what it raises then hides the cause.
                 if self._thread.error and not isinstance(error, TuneError):
@@ -148,13 +144,16 @@ class Database:
                 raise
             finally:
                 self._thread.connection = None
-                sessions.remove()
 
     def now(self) -> ColumnElement[float]:
         """The database's clock, so that workers' clocks and time zones do not matter."""
         sqlite_now = "((julianday('now') - 2440587.5) * 86400.0)"
         postgres_now = "extract(epoch from clock_timestamp())::float8"
         return literal_column(sqlite_now if self.is_sqlite else postgres_now, Double)
+
+    def read_clock(self) -> float:
+        with self.reading() as connection:
+            return connection.execute(select(self.now())).scalar_one()
 
     def close(self) -> None:
         self.engine.dispose()

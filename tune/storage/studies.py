@@ -1,21 +1,28 @@
-"""Stored studies: our row, the Optuna studies that belong to it, and its files."""
+"""Stored studies: our row, the Optuna studies that mirror it, and its files."""
 
 import dataclasses
+import uuid
 from functools import cached_property
 from typing import Any, Literal
 
-from optuna.study import StudyDirection
-from sqlalchemy import Select, select
+from sqlalchemy import select
 
 from tune.config.files.bundling import Bundle, Manifest
+from tune.config.files.merging import merge_documents
 from tune.config.space import SearchSpace
 from tune.errors import InputError, nearest
 from tune.storage import tables
 from tune.storage.database import Database
+from tune.storage.optuna import studies as optuna_studies
+from tune.text import printable
 
+Stage = Literal["search", "confirm", "holdout", "ended"]
+Pause = Literal["stopped", "halted"]
 State = Literal["running", "finished", "stopped", "halted"]
-CONFIRMATION_SUFFIX = " (confirmation)"
 MAX_NAME_LENGTH = 200
+column = tables.studies.c
+# Any Optuna client can delete a study, which leaves our row behind.
+_is_alive = optuna_studies.is_marked(column.optuna_id, column.token)
 
 
 class StudyNotFound(InputError):
@@ -23,63 +30,93 @@ class StudyNotFound(InputError):
 
 
 @dataclasses.dataclass(frozen=True)
+class LifeCycle:
+    """Where a study stands. A pause leaves its stage as it is."""
+
+    stage: Stage = "search"
+    pause: Pause | None = None
+    reason: str | None = None  # why it halted, or ended without a result
+    confirm_rounds: int = 0
+    winner: int | None = None  # a trial's number
+    crashes_since: float = 0.0
+
+    @property
+    def state(self) -> State:
+        return self.pause or ("finished" if self.stage == "ended" else "running")
+
+
+@dataclasses.dataclass(frozen=True)
 class StoredStudy:
+    """tables.py says what the fields hold."""
+
     id: int
     name: str
+    token: str
     optuna_id: int
+    confirmation_id: int | None
     document: dict[str, Any]
+    defaults: dict[str, Any]
+    written: list[Any] | None
+    flagged: list[str] | None
     manifest: dict[str, Any]
     versions: dict[str, str]
     queue: list[dict[str, Any]]
-    state: State
-    reason: str | None
-    search_closed: bool
-    confirm_runs: int | None
-    winner: int | None
-    crashes_after: int
+    warnings: list[dict[str, str]]
     created_at: float
     claimed_at: float
+    life: LifeCycle
 
     @cached_property
     def space(self) -> SearchSpace:
-        return SearchSpace(self.document)
+        return self.space_of(self.document)
 
-    @property
-    def confirmation_name(self) -> str:
-        return self.name + CONFIRMATION_SUFFIX
+    def space_of(self, document: dict[str, Any]) -> SearchSpace:
+        """What a document means for this study: a default that has moved since its submission does not apply."""
+        return SearchSpace(merge_documents(self.defaults, document))
+
+
+def _from_row(row: Any) -> StoredStudy:
+    values = dict(row)
+    life = LifeCycle(**{field.name: values.pop(field.name) for field in dataclasses.fields(LifeCycle)})
+    return StoredStudy(**values, life=life)
 
 
 def check_name(name: str) -> None:
-    if not name.strip() or len(name) > MAX_NAME_LENGTH or not name.isprintable():
+    if not name.strip() or len(name) > MAX_NAME_LENGTH or printable(name) != name:
         raise InputError(f"A study's name is 1 to {MAX_NAME_LENGTH} printable characters, not {name[:60]!r}.")
-    if name.endswith(CONFIRMATION_SUFFIX):
-        raise InputError(f"Names that end in {CONFIRMATION_SUFFIX!r} are kept for confirmation runs.")
+    if name.endswith(" (confirmation)"):
+        raise InputError("Names that end in ' (confirmation)' are kept for confirmation runs.")
 
 
-def _live_studies() -> Select[Any]:
-    """Any Optuna client can delete a study, which leaves our row behind."""
-    ours, theirs = tables.studies, tables.optuna_studies
-    alive = select(theirs).where(theirs.c.study_id == ours.c.optuna_id, theirs.c.study_name == ours.c.name)
-    return select(ours).where(alive.exists())
-
-
-def list_studies(db: Database, state: State | None = None) -> list[StoredStudy]:
-    query = _live_studies().order_by(tables.studies.c.id)
+def list_studies(db: Database, only_running: bool = False) -> list[StoredStudy]:
+    running = [column.stage != "ended", column.pause.is_(None)] if only_running else []
     with db.reading() as connection:
-        rows = connection.execute(query.where(tables.studies.c.state == state) if state else query)
-        return [StoredStudy(**row) for row in rows.mappings()]
+        rows = connection.execute(select(tables.studies).where(_is_alive, *running).order_by(column.id))
+        return [_from_row(row) for row in rows.mappings()]
 
 
-def find_study(db: Database, name_or_id: str | int, lock: bool = False) -> StoredStudy | None:
-    """With `lock`, inside a transaction, nobody else can claim from the study or change it."""
-    if isinstance(name_or_id, str) and not name_or_id.isprintable():
+def list_tokens(db: Database) -> set[str]:
+    with db.reading() as connection:
+        return set(connection.scalars(select(column.token)))
+
+
+def find_study(
+    db: Database, name_or_id: str | int, lock: bool = False, wait: bool = True
+) -> StoredStudy | None:
+    """With `lock`, inside a transaction, nobody else can start or end its attempts, or change it.
+
+    Without `wait`, a study whose lock another holds is not found.
+    """
+    if isinstance(name_or_id, str) and printable(name_or_id) != name_or_id:
         return None
-    key = tables.studies.c.name if isinstance(name_or_id, str) else tables.studies.c.id
-    query = _live_studies().where(key == name_or_id)
+    query = select(tables.studies).where(
+        _is_alive, (column.name if isinstance(name_or_id, str) else column.id) == name_or_id
+    )
+    # key_share makes it FOR NO KEY UPDATE, which lets rows that refer to this one be inserted.
+    query = query.with_for_update(key_share=True, skip_locked=not wait) if lock else query
     with db.reading() as connection:
-        # key_share makes it FOR NO KEY UPDATE, which lets rows that refer to this one be inserted.
-        row = connection.execute(query.with_for_update(key_share=True) if lock else query).mappings().first()
-    return StoredStudy(**row) if row else None
+        row = connection.execute(query).mappings().first()
+    return _from_row(row) if row else None
 
 
 def require_study(db: Database, name: str, lock: bool = False) -> StoredStudy:
@@ -91,36 +128,20 @@ def require_study(db: Database, name: str, lock: bool = False) -> StoredStudy:
     return study
 
 
-def optuna_id_of(db: Database, name: str) -> int | None:
-    theirs = tables.optuna_studies
-    with db.reading() as connection:
-        found: int | None = connection.scalar(select(theirs.c.study_id).where(theirs.c.study_name == name))
-    return found
-
-
-def create_optuna_study(db: Database, name: str, objective: str) -> int:
-    optuna_id = db.optuna.create_new_study([StudyDirection.MINIMIZE], name)
-    db.optuna.set_study_system_attr(optuna_id, "study:metric_names", [objective])
-    return optuna_id
-
-
-def create_study(db: Database, name: str, objective: str, bundle: Bundle, **values: Any) -> StoredStudy:
+def create_study(db: Database, name: str, space: SearchSpace, bundle: Bundle, **values: Any) -> StoredStudy:
+    """Call it under the global lock."""
     with db.transaction() as connection:
-        if optuna_id_of(db, name) is not None:
+        if optuna_studies.find_id(connection, name) is not None:
             raise InputError(f"{name!r} is an Optuna study that tune did not create. Choose another --name.")
-        _delete_leftovers(db)
-        inserted = connection.execute(
-            tables.studies.insert().returning(tables.studies.c.id),
-            values
-            | {
-                "name": name,
-                "optuna_id": create_optuna_study(db, name, objective),
-                "manifest": dataclasses.asdict(bundle.manifest),
-                "state": "running",
-                "created_at": connection.scalar(select(db.now())),
-            },
-        )
-        study_id = inserted.scalar_one()
+        for leftover in connection.execute(select(tables.studies).where(~_is_alive)).mappings().all():
+            _delete(db, _from_row(leftover))
+        token = uuid.uuid4().hex
+        optuna_id = optuna_studies.create(db, name, space.objective_name, token)
+        optuna_studies.show_study_file(db, optuna_id, space.document)
+        values |= {"name": name, "token": token, "optuna_id": optuna_id, "document": space.document}
+        values |= {"manifest": dataclasses.asdict(bundle.manifest)}
+        insert = tables.studies.insert().values(created_at=db.now()).returning(column.id)
+        study_id = connection.execute(insert, values).scalar_one()
         for sha256 in set(bundle.manifest.hashes.values()):
             connection.execute(
                 tables.files.insert().values(study_id=study_id, sha256=sha256, content=bundle.read(sha256))
@@ -129,32 +150,56 @@ def create_study(db: Database, name: str, objective: str, bundle: Bundle, **valu
 
 
 def update_study(db: Database, study: StoredStudy, **values: Any) -> StoredStudy:
+    """For anything but its life cycle."""
+    updated = dataclasses.replace(study, **values)
     with db.transaction() as connection:
-        connection.execute(tables.studies.update().where(tables.studies.c.id == study.id).values(values))
-    return dataclasses.replace(study, **values)
+        connection.execute(tables.studies.update().where(column.id == study.id), values)
+        if "document" in values:
+            optuna_studies.show_study_file(db, study.optuna_id, updated.document)
+    return updated
+
+
+def add_warning(db: Database, study: StoredStudy, code: str, message: str) -> None:
+    warning = {"code": code, "message": message}
+    with db.transaction():
+        if (locked := find_study(db, study.id, lock=True)) and warning not in locked.warnings:
+            update_study(db, locked, warnings=[*locked.warnings, warning])
+
+
+def write_life_cycle(db: Database, study: StoredStudy, life: LifeCycle) -> StoredStudy:
+    with db.transaction() as connection:
+        connection.execute(tables.studies.update().where(column.id == study.id), vars(life))
+    return dataclasses.replace(study, life=life)
+
+
+def note_claim(db: Database, study: StoredStudy) -> None:
+    with db.transaction() as connection:
+        connection.execute(tables.studies.update().where(column.id == study.id).values(claimed_at=db.now()))
+
+
+def confirmation_id(db: Database, study: StoredStudy) -> int | None:
+    """The Optuna study that mirrors the runs after the search, if there is one."""
+    return study.confirmation_id if optuna_studies.is_ours(db, study.confirmation_id, study.token) else None
+
+
+def ensure_confirmation_id(db: Database, study: StoredStudy) -> int:
+    if (found := confirmation_id(db, study)) is None:
+        name = optuna_studies.free_confirmation_name(db, study.name)
+        found = optuna_studies.create(db, name, study.space.objective_name, study.token)
+        update_study(db, study, confirmation_id=found)
+    return found
 
 
 def delete_study(db: Database, study: StoredStudy) -> None:
     with db.transaction():
-        find_study(db, study.id, lock=True)
-        _delete(db, study)
+        _delete(db, find_study(db, study.id, lock=True) or study)
 
 
 def _delete(db: Database, study: StoredStudy) -> None:
     with db.transaction() as connection:
-        connection.execute(tables.studies.delete().where(tables.studies.c.id == study.id))
-        for name in (study.name, study.confirmation_name):
-            optuna_id = optuna_id_of(db, name)
-            if optuna_id is not None and (name != study.name or optuna_id == study.optuna_id):
-                db.optuna.delete_study(optuna_id)
-
-
-def _delete_leftovers(db: Database) -> None:
-    alive = [study.id for study in list_studies(db)]
-    with db.transaction() as connection:
-        rows = connection.execute(select(tables.studies).where(tables.studies.c.id.not_in(alive)))
-        for row in rows.mappings().all():
-            _delete(db, StoredStudy(**row))
+        connection.execute(tables.studies.delete().where(column.token == study.token))
+        for optuna_id in (study.optuna_id, study.confirmation_id):
+            optuna_studies.delete(db, optuna_id, study.token)
 
 
 def stored_bundle(db: Database, study: StoredStudy) -> Bundle:

@@ -1,4 +1,6 @@
-"""Our tables, beside Optuna's. A change here needs a step in migrations.py. Times are Unix seconds."""
+"""Our tables, beside Optuna's. A change here needs an upgrade in migrations/. Times are Unix seconds."""
+
+from typing import Any
 
 from sqlalchemy import (
     JSON,
@@ -12,10 +14,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    TableClause,
     Text,
-    column,
-    table,
 )
 
 metadata = MetaData()
@@ -26,6 +25,10 @@ def _study_id(primary_key: bool = False) -> Column[int]:
     return Column("study_id", Integer, key, nullable=False, primary_key=primary_key)
 
 
+def _json(name: str) -> Column[Any]:
+    return Column(name, JSON(none_as_null=True))
+
+
 schema = Table("tune_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
 
 studies = Table(
@@ -33,50 +36,107 @@ studies = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
+    # Ids come round again after a restore, and Optuna's after a deletion. This never does.
+    Column("token", Text, nullable=False, server_default=""),
     Column("optuna_id", Integer, nullable=False),
+    Column("confirmation_id", Integer),  # the Optuna study that mirrors the runs after the search
     Column("document", JSON, nullable=False),  # the frozen study file
+    Column("defaults", JSON, nullable=False, server_default="{}"),  # as they were at its submission
+    _json("written"),  # the part of the document that is the user's own
+    _json("flagged"),  # the settings that a flag last set
     Column("manifest", JSON, nullable=False),
     Column("versions", JSON, nullable=False),
     Column("queue", JSON, nullable=False),  # parameters for the first trials
-    Column("state", Text, nullable=False),
-    Column("reason", Text),
-    Column("search_closed", Boolean, nullable=False, default=False),
-    Column("confirm_runs", Integer),  # the total to reach; null until the search ends
-    Column("winner", Integer),
-    Column("crashes_after", Integer, nullable=False, default=0),  # runs up to this id cannot halt it
+    Column("warnings", JSON, nullable=False, server_default="[]"),
     Column("created_at", Double, nullable=False),
     Column("claimed_at", Double, nullable=False, default=0.0),
+    # The life cycle, which only search/lifecycle/transitions.py changes.
+    Column("stage", Text, nullable=False, server_default="search"),
+    Column("pause", Text),
+    Column("reason", Text),
+    Column("confirm_rounds", Integer, nullable=False, server_default="0"),  # the total to reach
+    Column("winner", Integer),
+    Column("crashes_since", Double, nullable=False, server_default="0"),  # earlier ones cannot halt it
     sqlite_autoincrement=True,  # a new study must never take a deleted one's id
 )
 
-# One row for each Optuna trial that a worker has claimed.
+# One drawn config.
+trials = Table(
+    "tune_trials",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _study_id(),
+    Column("slot", Integer, nullable=False),  # its place in the budget, which fixes its seeds
+    Column("optuna_id", Integer, nullable=False),
+    Column("number", Integer, nullable=False),
+    _json("params"),
+    Column("outcome", Text),
+    Column("reason", Text),
+    _json("rewards"),
+    Column("cost", Double),
+    Column("mean_cost", Double),
+    Column("violation", Double),
+    Column("was_winner", Boolean, nullable=False, default=False),
+    Column("ended_at", Double),
+    Index("tune_trials_by_outcome", "study_id", "outcome"),
+    Index("tune_trials_by_slot", "study_id", "slot", unique=True),
+    sqlite_autoincrement=True,
+)
+
+# One training of a config on one task with one seed.
 runs = Table(
     "tune_runs",
     metadata,
     Column("id", Integer, primary_key=True),
     _study_id(),
+    Column("trial_id", Integer),  # null for the runs of a baseline that has been replaced
     Column("phase", Text, nullable=False),
-    Column("slot", Integer, nullable=False),  # a place in the phase's budget, which retries share
-    Column("subject", Integer),  # after the search: the trial whose config runs again
-    Column("trial_id", Integer, nullable=False),
-    Column("number", Integer, nullable=False),
-    Column("worker_id", Text, nullable=False),
-    Column("retry_of", Integer),
-    Column("losses", Integer, nullable=False, default=0),  # earlier runs of this slot that were lost
-    Column("params", JSON(none_as_null=True)),
-    Column("config", JSON(none_as_null=True)),  # as drawn, and once completed as really used
+    Column("slot", Integer, nullable=False),  # its trial's, or its round's place in the phase
+    Column("task", Text),
+    Column("repeat", Integer, nullable=False, default=0),  # which of the trial's seeds
+    _json("config"),  # as drawn, and once its training has begun as really used
+    Column("engine_reason", Text),
+    _json("versions"),
     Column("outcome", Text),
     Column("reason", Text),
-    Column("awaits_retry", Boolean, nullable=False, default=False),
-    Column("rewards", JSON(none_as_null=True)),
+    _json("rewards"),
+    _json("steps"),
+    _json("metrics"),
+    _json("violations"),  # how far each evaluation is outside the constraints
+    _json("pruner_notes"),
     Column("cost", Double),
     Column("mean_cost", Double),
     Column("holdout_score", Double),
+    _json("holdout_metrics"),
+    Column("agent_failed", Boolean, nullable=False, default=False),  # its agent could not be stored
+    Index("tune_runs_by_phase", "study_id", "phase"),
+    Index("tune_runs_by_trial", "trial_id"),
+    sqlite_autoincrement=True,
+)
+
+# One worker's try at a run.
+attempts = Table(
+    "tune_attempts",
+    metadata,
+    Column("id", Text, primary_key=True),  # random, so that a restored database never gives it out again
+    _study_id(),
+    Column("run_id", Integer, nullable=False),
+    Column("worker_id", Text, nullable=False),
+    Column("optuna_id", Integer, nullable=False),  # the Optuna trial that shows it
+    Column("number", Integer, nullable=False),
+    Column("resumed", Boolean, nullable=False, default=False),
+    Column("outcome", Text),
+    Column("reason", Text),
+    Column("timesteps", BigInteger),
+    Column("cpu_seconds", Double),
+    Column("startup_seconds", Double),
+    Column("evaluation_seconds", Double),
+    _json("left_off"),  # the rewards and metrics that it had reached, if it was handed back
     Column("started_at", Double, nullable=False),
     Column("ended_at", Double),
-    Index("tune_runs_by_study", "study_id", "phase", "outcome"),
-    Index("tune_runs_by_outcome", "outcome"),
-    sqlite_autoincrement=True,
+    Index("tune_attempts_by_outcome", "outcome", "study_id"),
+    Index("tune_attempts_by_study", "study_id"),
+    Index("tune_attempts_by_run", "run_id"),
 )
 
 workers = Table(
@@ -112,19 +172,3 @@ files = Table(
     Column("sha256", Text, primary_key=True),
     Column("content", LargeBinary, nullable=False),
 )
-
-
-def _of_trials(name: str, *columns: str) -> TableClause:
-    return table(name, column("trial_id"), *map(column, columns))
-
-
-# The tables of Optuna's that we query directly.
-optuna_studies = table("studies", column("study_id"), column("study_name"))
-optuna_trials = _of_trials("trials", "study_id", "number", "state")
-optuna_params = _of_trials("trial_params", "param_name", "param_value", "distribution_json")
-optuna_values = _of_trials("trial_values", "value", "value_type")
-optuna_intermediate_values = _of_trials(
-    "trial_intermediate_values", "step", "intermediate_value", "intermediate_value_type"
-)
-optuna_user_attributes = _of_trials("trial_user_attributes", "key", "value_json")
-optuna_system_attributes = _of_trials("trial_system_attributes", "key", "value_json")

@@ -1,16 +1,16 @@
-"""Workers' heartbeats, and the runs of those whose heartbeats have stopped."""
+"""Workers' heartbeats, and what each of them is doing."""
 
 import dataclasses
 from typing import Any
 
 from sqlalchemy import select
 
-from tune.storage import runs, tables
-from tune.storage.database import MISSED_BEATS, Database
+from tune.storage import tables
+from tune.storage.database import Database
 
 FORGET_AFTER_SECONDS = 3600
 column = tables.workers.c
-_holds_open_run = (runs.column.worker_id == column.id) & runs.column.outcome.is_(None)
+_attempt, _run = tables.attempts.c, tables.runs.c
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +20,7 @@ class WorkerStatus:
     pid: int
     trial: int | None  # its number in the search, or in the confirmation study
     phase: str | None
+    task: str | None
     timesteps: int | None
     steps_per_second: float | None
     reward: float | None
@@ -40,20 +41,6 @@ def leave(db: Database, worker_id: str) -> None:
         connection.execute(tables.workers.delete().where(column.id == worker_id))
 
 
-def sweep(db: Database, connected_seconds: float) -> list[runs.Run]:
-    """Close the runs of silent workers as lost.
-
-    After an outage every worker looks silent, so only those are swept whose grace period the caller
-    has itself spent in touch with the database.
-    """
-    excused = (column.beat_at + column.grace_seconds > db.now()) | (column.grace_seconds > connected_seconds)
-    beating = select(column.id).where(column.id == runs.column.worker_id, excused).exists()
-    lost = runs.find_runs(db, runs.column.outcome.is_(None), ~beating)
-    for run in lost:
-        runs.close_run(db, run, "lost", f"worker {run.worker_id} missed {MISSED_BEATS} heartbeats", {})
-    return lost
-
-
 def forget_departed(db: Database) -> None:
     departed = column.beat_at + column.grace_seconds + FORGET_AFTER_SECONDS < db.now()
     with db.transaction() as connection:
@@ -63,9 +50,12 @@ def forget_departed(db: Database) -> None:
 def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatus]:
     """Those that run one of the study's trials, and those that are free to."""
     query = (
-        select(tables.workers, runs.column.study_id, runs.column.number, runs.column.phase)
+        select(tables.workers, _attempt.study_id, _attempt.number, _run.phase, _run.task)
         .add_columns((db.now() - column.beat_at).label("age"))
-        .outerjoin(tables.runs, _holds_open_run)
+        .outerjoin_from(
+            tables.workers, tables.attempts, (_attempt.worker_id == column.id) & _attempt.outcome.is_(None)
+        )
+        .outerjoin(tables.runs, _run.id == _attempt.run_id)
         .order_by(column.id)
     )
     with db.reading() as connection:
@@ -82,6 +72,7 @@ def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatu
                     pid=row.pid,
                     trial=row.number if busy else None,
                     phase=row.phase if busy else None,
+                    task=row.task if busy else None,
                     timesteps=row.timesteps if busy else None,
                     steps_per_second=row.steps_per_second if busy else None,
                     reward=row.reward if busy else None,

@@ -10,12 +10,12 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import optuna
 import optuna_dashboard
 from optuna.artifacts.exceptions import ArtifactNotFound
-from optuna_dashboard._importance import param_importance_cache
-from sqlalchemy import select
 
-from tune.storage import studies, tables
-from tune.storage.artifacts import kept as artifacts
+from tune.storage import studies
+from tune.storage.artifacts import kept
+from tune.storage.artifacts.store import ArtifactStore
 from tune.storage.database import Database
+from tune.storage.optuna.dashboard import forget_importances
 from tune.storage.outages import DatabaseAway, translating_errors
 from tune.web.access import refuse
 from tune.web.trial_view import readable_trials
@@ -35,7 +35,7 @@ class Dashboard:
         self.db = db
         self.allow_edits = allow_edits
         self._app = self._new_app()
-        self._known: set[int | str] = set()
+        self._known: set[str] = set()
         self._lock = threading.Lock()
         self._away = False
 
@@ -78,25 +78,24 @@ class Dashboard:
                 studies.delete_study(self.db, study)
                 start_response("204 No Content", [])
                 return []
-            if optuna_id == studies.optuna_id_of(self.db, study.confirmation_name):
+            if optuna_id == studies.confirmation_id(self.db, study):
                 reason = "Confirmation runs are deleted with their study, not alone."
                 return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
         return None
 
     def _new_app(self) -> WSGIApplication:
         cached = optuna.storages.get_storage(self.db.optuna)  # reads each finished trial only once
-        app = optuna_dashboard.wsgi(cached, artifacts.ArtifactStore(self.db))
+        app = optuna_dashboard.wsgi(cached, ArtifactStore(self.db))
         app.catchall = False  # so that Bottle leaves errors to us
         app.install(readable_trials)
         return app
 
     def _forget_what_is_gone(self) -> None:
         """The caches take a finished trial to be final. But its agent may go, and SQLite reuses a study's id."""
-        kept = select(artifacts.column.id).where(artifacts.column.kind != "checkpoint")
-        with self._lock, self.db.reading() as connection:
-            present = {*connection.scalars(select(tables.studies.c.id)), *connection.scalars(kept)}
+        with self._lock, self.db.reading():
+            present = studies.list_tokens(self.db) | kept.shown_ids(self.db)
             if not self._known <= present:
-                param_importance_cache.clear()
+                forget_importances()
                 self._app = self._new_app()
             self._known = present
             if self._away:

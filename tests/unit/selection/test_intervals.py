@@ -66,7 +66,7 @@ def test_equal_configs_are_told_apart_about_5_times_in_100():
 
 def test_importing_the_selection_rules_loads_neither_scipy_nor_torch():
     code = (
-        "import sys; from tune.search import finalists, intervals, pruning;"
+        "import sys; from tune.search.methods import curve_pruner, finalists, intervals;"
         "print(sorted({'scipy', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,8 @@ class StudyFile:
     space: SearchSpace
     workdir: Path  # relative paths in the study start here, and its code runs here
     places: Places
+    layers: list[Any]  # from the bottom: the user's own files as data, and shipped ones by name
+    overrides: list[dict[str, Any]]
 
 
 def find_study_file(name_or_path: str | Path, folder: Path = Path()) -> Path | None:
@@ -76,6 +78,8 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
     places = Places(label, {})
     for layer in [*layers, *changes]:
         places.by_path.update(layer.places)
+    shipped = {path: name for name, path in shipped_studies().items()}
+    written = [shipped.get(layer.file or Path(), layer.data) for layer in layers]
     with places.locating():
         algo = _merged([*layers, *changes]).get("algo")
         if "params" not in layers[0].data and algo is not None:
@@ -84,7 +88,7 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
         document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
         space = SearchSpace(document)
         space.validate()
-    return StudyFile(name, space, workdir, places)
+    return StudyFile(name, space, workdir, places, written, [change.data for change in changes])
 
 
 def parse_override(override: str) -> Parsed:
@@ -105,8 +109,8 @@ def with_overrides(document: dict[str, Any], overrides: Iterable[Parsed]) -> dic
         (path,) = override.places
         # A null leaves no key behind for validation to find misspelt. In an overlay it has work left to do.
         if (
-            _value_at(override.data, path) is None
-            and _value_at(document, path) is None
+            value_at(override.data, path) is None
+            and value_at(document, path) is None
             and path[0] not in OVERLAYS
         ):
             log.warning(
@@ -117,7 +121,7 @@ def with_overrides(document: dict[str, Any], overrides: Iterable[Parsed]) -> dic
     return document
 
 
-def _value_at(tree: Any, path: KeyPath) -> Any:
+def value_at(tree: Any, path: KeyPath) -> Any:
     for key in path:
         tree = tree.get(key) if isinstance(tree, dict) else None
     return tree
@@ -159,7 +163,7 @@ def _read_layers(top: Parsed, label: str, folder: Path) -> tuple[list[Parsed], P
     layers = []
     for layer, its_folder, _ in reversed(chain):
         with Places(label, layer.places).locating():
-            layers.append(Parsed(rebase_references(layer.data, its_folder, workdir), layer.places))
+            layers.append(replace(layer, data=rebase_references(layer.data, its_folder, workdir)))
     return layers, workdir
 
 

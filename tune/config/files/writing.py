@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from tune.config.files.bundling import Bundle
 from tune.config.files.yaml_io import dump_yaml
@@ -11,11 +12,15 @@ from tune.errors import TuneError
 from tune.protocol.run_folder import CONFIG, write_atomically
 
 
-def config_yaml(config: Config, comments: list[str], workdir: str | None = None) -> str:
-    return dump_yaml(to_document(config) | ({"workdir": workdir} if workdir else {}), comments)
+def document_yaml(document: dict[str, Any], comments: list[str], workdir: str | None = None) -> str:
+    return dump_yaml(document | ({"workdir": workdir} if workdir else {}), comments)
 
 
 def write_config(path: Path, config: Config, comments: list[str], bundle: Bundle) -> None:
+    write_document(path, to_document(config), comments, bundle)
+
+
+def write_document(path: Path, document: dict[str, Any], comments: list[str], bundle: Bundle) -> None:
     """The study's own code and data, if it has any, go into a folder beside the file."""
     workdir = None
     if bundle.manifest.hashes:
@@ -26,7 +31,7 @@ def write_config(path: Path, config: Config, comments: list[str], bundle: Bundle
             workdir = Path(os.path.relpath(bundle.unpack(folder), path.parent)).as_posix()
         except OSError as error:
             raise TuneError(f"Cannot write {folder}: {error.strerror}.") from error
-    write_atomically(path, config_yaml(config, comments, workdir).encode())
+    write_atomically(path, document_yaml(document, comments, workdir).encode())
 
 
 def versions_comment(versions: dict[str, str]) -> str:

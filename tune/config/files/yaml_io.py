@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ _WHOLE_WITH_EXPONENT = re.compile(r"[-+]?[\d_.]+[eE]\+?\d+")
 class Parsed:
     data: Any = None
     places: dict[KeyPath, str] = field(default_factory=dict)  # such as "study.yaml, line 3"
+    file: Path | None = None
 
 
 def read_yaml(path: Path) -> Parsed:
@@ -38,7 +39,7 @@ def read_yaml(path: Path) -> Parsed:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MB, the limit for a study file.")
-    return parse_yaml(content, str(path))
+    return replace(parse_yaml(content, str(path)), file=path)
 
 
 def parse_yaml(content: bytes | str, source: str) -> Parsed:

@@ -1,13 +1,17 @@
 """Find out, before any trial, whether a study can run on this machine."""
 
+import contextlib
 import logging
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from tune.config.files.bundling import Bundle, collect_bundle
+from tune.config.files.loading import StudyFile
 from tune.config.schema import Config
 from tune.config.space import SearchSpace
 from tune.errors import InputError, SpecError
-from tune.protocol.launcher import Launcher
+from tune.protocol.launcher import ForkServer, Launcher
 from tune.protocol.messages import CheckJob, Ended
 from tune.search.methods.rehearsal import rehearse
 
@@ -15,6 +19,26 @@ log = logging.getLogger("tune")
 MAX_BUILDS = 12
 CHECK_SECONDS = 300.0
 MIN_CHECK_SECONDS = 10.0
+
+
+def bundle_of(file: StudyFile) -> Bundle:
+    with file.places.locating():
+        return collect_bundle(file.space.document, file.workdir)
+
+
+def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> list[dict[str, str]]:
+    """In a copy of the files that travel with the study, since a worker has no others.
+
+    Returns the warnings to store with it, each as its code and its message.
+    """
+    for warning in file.space.warnings():
+        log.warning("Warning: %s", warning)
+    with contextlib.ExitStack() as stack:
+        launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
+        with file.places.locating():
+            check_space(file.space, bundle.workdir_under(Path(folder)), launcher)
+    return []
 
 
 def check_space(

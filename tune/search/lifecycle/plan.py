@@ -1,169 +1,232 @@
-"""Decide what a study needs next: a trial, a confirmation run, a holdout run, or nothing.
+"""Decide a study's next step from a snapshot of its ledger. Nothing here reads or writes anything.
 
-There is no coordinator. Whoever holds the study's lock reads the ledger and decides.
+There is no coordinator: whoever holds the study's lock plans, and transitions.py applies the step.
 """
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, func, select
-
-from tune.search.methods import finalists
-from tune.storage import runs
-from tune.storage.database import Database
-from tune.storage.runs import Phase, Run, column, of_phase
-from tune.storage.studies import State, StoredStudy, update_study
-
-CRASHES_TO_HALT = 3
+from tune.config.schema import Settings
+from tune.config.tasks import TaskName
+from tune.errors import InputError
+from tune.search.lifecycle.snapshot import CRASHES_TO_HALT, Snapshot
+from tune.search.methods import finalists, racing
+from tune.search.methods.rounds import Round, evidence, rounds_of
+from tune.storage.outcomes import COUNTED
+from tune.storage.runs import Phase, Run
+from tune.storage.studies import LifeCycle
+from tune.storage.trials import Trial
 
 
 @dataclass(frozen=True)
 class Start:
+    """Start an attempt at a run."""
+
     phase: Phase
-    subject: int | None = None
-    retry: Run | None = None
+    slot: int
+    trial_id: int | None  # None draws a new trial
+    task: TaskName = None
+    repeat: int = 0
+    run_id: int | None = None  # set if an earlier attempt was handed back
+
+
+@dataclass(frozen=True)
+class Move:
+    """Change the study's stage, or pause it."""
+
+    to: LifeCycle
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Other workers hold the remaining runs, and may yet lose them."""
+    """It is paused or over, or other workers hold the remaining runs and may yet lose them."""
 
 
-@dataclass(frozen=True)
-class End:
-    state: State
-    reason: str | None = None
+Step = Start | Move | Wait
 
 
-def next_step(db: Database, study: StoredStudy) -> Start | Wait | End:
-    settings = study.space.settings
-    search = runs.tally(db, of_phase(study.id, "search"))
-    if not search.outcomes["completed"] and (cause := _repeated_crash(db, study)):
-        return End(
-            "halted", f"{CRASHES_TO_HALT} trials in a row crashed and none has completed. The last: {cause}"
-        )
-    total = 0 if study.search_closed or _out_of_time(db, study) else settings.budget.total_trials or math.inf
-    if search.settled + search.open < total:
-        return Start("search", retry=_awaiting_retry(db, of_phase(study.id, "search")))
-    if search.open:
+def next_step(study: Snapshot) -> Step:
+    if study.life.state != "running":
         return Wait()
-    if not search.outcomes["completed"]:
-        return End("finished", _why_none_completed(db, study, search))
-    if settings.confirm is None:
-        return End("finished")
-    if study.winner is None:
-        if step := _confirmation_step(db, study, search):
-            return step
-        study = update_study(db, study, winner=finalists.choose_winner(*curves(db, study)))
-    return _holdout_step(db, study) or End("finished", _why_no_holdout_score(db, study))
+    return {"search": _search, "confirm": _confirm, "holdout": _holdout}[study.life.stage](study)
 
 
-def planned_confirm_runs(study: StoredStudy, trials: int) -> int:
-    confirm = study.space.settings.confirm
+def planned_rounds(settings: Settings, trials: int) -> int:
+    """How many confirmation rounds a search of that many trials gets."""
+    confirm = settings.confirm
     if confirm is None:
         return 0
     return finalists.default_runs(trials) if confirm.runs is None else confirm.runs
 
 
-def holdout_phases(study: StoredStudy) -> dict[Phase, int]:
-    """How many runs each phase after the winner's choice has."""
-    confirm = study.space.settings.confirm
-    if confirm is None:
+def holdout_rounds(settings: Settings) -> dict[Phase, int]:
+    """How many rounds each phase of the holdout stage has."""
+    if settings.confirm is None:
         return {}
-    phases: list[Phase] = ["holdout", "baseline"] if confirm.baseline else ["holdout"]
-    return dict.fromkeys(phases, confirm.holdout)
+    phases: list[Phase] = ["holdout", "baseline"] if settings.confirm.baseline else ["holdout"]
+    return dict.fromkeys(phases, settings.confirm.holdout)
 
 
-def _confirmation_step(db: Database, study: StoredStudy, search: runs.Tally) -> Start | Wait | None:
-    in_phase = of_phase(study.id, "confirm")
-    tally = runs.tally(db, in_phase)
-    total = study.confirm_runs
-    if total is None:
-        total = tally.settled + planned_confirm_runs(study, search.settled)
-        update_study(db, study, confirm_runs=total)
-    if (left := total - tally.settled - tally.open) > 0:
-        if retry := _awaiting_retry(db, in_phase):
-            return Start("confirm", retry.subject, retry)
-        running = Counter(run.subject or 0 for run in runs.find_runs(db, in_phase, column.outcome.is_(None)))
-        subject = finalists.next_to_confirm(*curves(db, study), running, left)
-        if subject is not None:
-            return Start("confirm", subject)
-    return Wait() if tally.open else None
+def on_stop(study: Snapshot) -> Move:
+    return Move(replace(study.life, pause="stopped") if study.life.state == "running" else study.life)
 
 
-def _holdout_step(db: Database, study: StoredStudy) -> Start | Wait | None:
-    step = None
-    for phase, total in holdout_phases(study).items():
-        in_phase = of_phase(study.id, phase, study.winner)
-        tally = runs.tally(db, in_phase)
-        if tally.settled + tally.open < total:
-            return Start(phase, study.winner, _awaiting_retry(db, in_phase))
-        step = Wait() if tally.open else step
-    return step
+def on_resume(study: Snapshot, now: float) -> Move:
+    """After `start` on a stored study, whose budget may have changed."""
+    life = replace(study.life, pause=None, reason=None)
+    if study.life.pause == "halted":
+        life = replace(life, crashes_since=now)
+    if _has_room(study) or (
+        life.stage == "ended" and life.winner is None
+    ):  # new trials may bring new finalists
+        return Move(replace(life, stage="search", winner=None))
+    return Move(replace(life, stage="holdout") if life.stage == "ended" else life)
 
 
-def curves(db: Database, study: StoredStudy) -> tuple[dict[int, list[float]], dict[int, list[list[float]]]]:
-    """The completed trials' curves and their confirmation runs', turned so that higher is better."""
-    sign = study.space.settings.evaluation.metric.sign
-    query = select(column.phase, column.number, column.subject, column.outcome, column.rewards).where(
-        (of_phase(study.id, "search") & (column.outcome == "completed"))
-        | (of_phase(study.id, "confirm") & column.outcome.in_(runs.COUNTED))
-    )
-    search: dict[int, list[float]] = {}
-    reruns: dict[int, list[list[float]]] = {}
-    with db.reading() as connection:
-        for row in connection.execute(query.order_by(column.id)):
-            curve = [sign * reward for reward in row.rewards] if row.outcome == "completed" else []
-            if row.phase == "search":
-                search[row.number] = curve
-            else:
-                reruns.setdefault(row.subject, []).append(curve)
-    return search, reruns
+def on_confirm(study: Snapshot, name: str, rounds: int | None, other_changes: bool) -> Move:
+    """After `confirm`. It ends a paused search where it stands, and `rounds` add to any that are pending."""
+    if study.life.stage == "search" and study.life.state == "running":
+        raise InputError(f"{name!r} is still searching. Let it end, or run `tune stop` on it first.")
+    if not study.outcomes["completed"]:
+        raise InputError(f"{name!r} has no completed trial to confirm.")
+    life = replace(study.life, pause=None, reason=None)
+    if rounds is None and life.stage in ("confirm", "holdout"):
+        return Move(life)
+    if life.winner is not None and (rounds == 0 or (rounds is None and other_changes)):
+        return Move(replace(life, stage="holdout"))
+    added = max(planned_rounds(study.settings, study.trials_done), 1) if rounds is None else rounds
+    return Move(replace(life, stage="confirm", winner=None, confirm_rounds=life.confirm_rounds + added))
 
 
-def _awaiting_retry(db: Database, in_phase: ColumnElement[bool]) -> Run | None:
-    return next(iter(runs.find_runs(db, in_phase, column.awaits_retry, limit=1)), None)
+def _search(study: Snapshot) -> Step:
+    if cause := _repeated_crash(study):
+        reason = f"{CRASHES_TO_HALT} trials in a row crashed and none has completed. The last: {cause}"
+        return Move(replace(study.life, pause="halted", reason=reason))
+    # A trial's runs go one at a time while racing may yet spare the rest. But no worker idles for that.
+    races = racing.is_possible(study.settings, study.outcomes["completed"])
+    starts = [_next_of_trial(study, trial) for trial in study.unfinished if trial.outcome is None]
+    busy = {run.trial_id for run in study.runs if run.running and run.phase == "search"}
+    for start in filter(None, starts):
+        if not (races and start.trial_id in busy):
+            return start
+    if _has_room(study):
+        handed_back = (_next_of_trial(study, trial) for trial in study.unfinished if trial.outcome)
+        slot = study.outcomes.total()
+        return next(
+            filter(None, handed_back), Start("search", slot, None, *racing.order(study.tasks, slot)[0])
+        )
+    if study.outcomes[None]:
+        return next(filter(None, starts), Wait())
+    if not study.outcomes["completed"]:
+        return _end(study, _why_none_completed(study))
+    if study.settings.confirm is None:
+        return _end(study)
+    total = len(rounds_of(study.runs, "confirm")) + planned_rounds(study.settings, study.trials_done)
+    return Move(replace(study.life, stage="confirm", confirm_rounds=max(total, study.life.confirm_rounds)))
 
 
-def _latest_counted(db: Database, study: StoredStudy, count: int, after: int = 0) -> list[Run]:
-    conditions = (of_phase(study.id, "search"), column.outcome.in_(runs.COUNTED), column.id > after)
-    return runs.find_runs(db, *conditions, order=(column.ended_at.desc(),), limit=count)
+def _has_room(study: Snapshot) -> bool:
+    budget = study.settings.budget
+    out_of_time = budget.hours is not None and study.searched_seconds >= budget.hours * 3600
+    return not out_of_time and study.trials_done + study.outcomes[None] < (budget.total_trials or math.inf)
 
 
-def _repeated_crash(db: Database, study: StoredStudy) -> str | None:
-    latest = _latest_counted(db, study, CRASHES_TO_HALT, study.crashes_after)
-    return latest[0].reason if [run.outcome for run in latest] == ["crashed"] * CRASHES_TO_HALT else None
+def _next_of_trial(study: Snapshot, trial: Trial) -> Start | None:
+    own = [run for run in study.runs if run.phase == "search" and run.trial_id == trial.id]
+    if trial.params is None and any(run.running for run in own):  # its first attempt is still drawing it
+        return None
+    return _next_of("search", trial.slot, trial.id, own, racing.order(study.tasks, trial.slot))
 
 
-def _why_none_completed(db: Database, study: StoredStudy, search: runs.Tally) -> str:
-    counts = ", ".join(f"{search.outcomes[name]} {name}" for name in runs.COUNTED if search.outcomes[name])
-    last = "".join(f" The last: {run.reason}" for run in _latest_counted(db, study, 1))
+def _next_of(
+    phase: Phase, slot: int, trial_id: int | None, own: Sequence[Run], places: Iterable[tuple[TaskName, int]]
+) -> Start | None:
+    """A run that was handed back, else one that has yet to begin."""
+    for run in own:
+        if run.outcome is None and not run.running:
+            return Start(phase, slot, trial_id, run.task, run.repeat, run.id)
+    begun = {(run.task, run.repeat) for run in own}
+    return next((Start(phase, slot, trial_id, *place) for place in places if place not in begun), None)
+
+
+def _confirm(study: Snapshot) -> Step:
+    if study.outcomes[None]:
+        return Wait()
+    if study.settings.confirm is None:
+        return _end(study)
+    rounds = rounds_of(study.runs, "confirm")
+    for start in _unfinished_runs(study, rounds):
+        return start
+    in_flight = Counter(round_.trial or 0 for round_ in rounds if not round_.is_over(study.tasks))
+    known = evidence(study.completed_runs, rounds, study.tasks)
+    if (left := study.life.confirm_rounds - len(rounds)) > 0:
+        number = finalists.next_to_confirm(*known, in_flight, left)
+        if number is not None:
+            trial_id = next(run.trial_id for run in study.completed_runs if run.trial == number)
+            return _new_round(study, "confirm", trial_id)
+    if in_flight:
+        return Wait()
+    winner = finalists.choose_winner(*known)
+    return Move(replace(study.life, stage="holdout", winner=winner, confirm_rounds=len(rounds)))
+
+
+def _holdout(study: Snapshot) -> Step:
+    own = [run for run in study.runs if run.trial_id == study.winner_id]
+    for phase, total in holdout_rounds(study.settings).items():
+        rounds = rounds_of(own, phase)
+        for start in _unfinished_runs(study, rounds[:total]):
+            return start
+        if len(rounds) < total:
+            return _new_round(study, phase, study.winner_id)
+    busy = {run.task for run in own if run.running and run.phase != "baseline"}
+    for task in study.lacking_agent if study.settings.keep.agents else ():
+        if task not in busy:
+            pending = [
+                run for run in own if run.phase == "agent" and run.task == task and run.outcome is None
+            ]
+            slot = pending[0].slot if pending else _next_slot(study, "agent")
+            return Start("agent", slot, study.winner_id, task, run_id=pending[0].id if pending else None)
+    return _end(study, _why_no_holdout_score(study, rounds_of(own, "holdout")))
+
+
+def _end(study: Snapshot, reason: str | None = None) -> Step:
+    running = any(run.running for run in study.runs)
+    return Wait() if running else Move(replace(study.life, stage="ended", reason=reason))
+
+
+def _unfinished_runs(study: Snapshot, rounds: Iterable[Round]) -> Iterator[Start]:
+    places = [(task, 0) for task in study.tasks.names]
+    starts = (_next_of(round_.phase, round_.slot, round_.trial_id, round_.runs, places) for round_ in rounds)
+    return filter(None, starts)
+
+
+def _new_round(study: Snapshot, phase: Phase, trial_id: int | None) -> Start:
+    return Start(phase, _next_slot(study, phase), trial_id, study.tasks.names[0])
+
+
+def _next_slot(study: Snapshot, phase: Phase) -> int:
+    return max((run.slot for run in study.runs if run.phase == phase), default=-1) + 1
+
+
+def _repeated_crash(study: Snapshot) -> str | None:
+    recent = [trial for trial in study.last_ended if (trial.ended_at or 0) > study.life.crashes_since]
+    return recent[0].reason if [trial.outcome for trial in recent] == ["crashed"] * CRASHES_TO_HALT else None
+
+
+def _why_none_completed(study: Snapshot) -> str:
+    counts = ", ".join(f"{study.outcomes[name]} {name}" for name in COUNTED if study.outcomes[name])
+    if nearest := study.nearest_to_feasible:
+        return f"No trial is feasible ({counts}). The nearest is {nearest.label}: {nearest.reason}"
+    last = "".join(f" The last: {trial.reason}" for trial in study.last_ended[:1])
     return f"No trial completed ({counts or 'none ran'}).{last}"
 
 
-def _why_no_holdout_score(db: Database, study: StoredStudy) -> str | None:
-    ended = runs.find_runs(db, of_phase(study.id, "holdout", study.winner), column.outcome.in_(runs.COUNTED))
-    if ended and all(run.holdout_score is None for run in ended):
-        return (
-            f"No holdout run of the winner, trial {study.winner}, gave a score. The last: {ended[-1].reason}"
-        )
-    return None
-
-
-def _out_of_time(db: Database, study: StoredStudy) -> bool:
-    hours = study.space.settings.budget.hours
-    return hours is not None and searched_seconds(db, study) >= hours * 3600
-
-
-def searched_seconds(db: Database, study: StoredStudy) -> float:
-    """The time during which at least one trial was running, so that pauses do not use up `hours`."""
-    # A lost run ends only when it is swept, which may be days after its fleet died.
-    counted = of_phase(study.id, "search") & column.outcome.is_distinct_from("lost")
-    query = select(column.started_at, func.coalesce(column.ended_at, db.now())).where(counted)
-    total, covered_to = 0.0, 0.0
-    with db.reading() as connection:
-        for start, end in connection.execute(query.order_by(column.started_at)):
-            total += max(end - max(start, covered_to), 0.0)
-            covered_to = max(covered_to, end)
-    return total
+def _why_no_holdout_score(study: Snapshot, rounds: Sequence[Round]) -> str | None:
+    over = [round_ for round_ in rounds if round_.is_over(study.tasks)]
+    if not over or any(round_.is_completed(study.tasks) for round_ in over):
+        return None
+    failed = next(run for run in over[-1].runs if run.outcome != "completed")
+    on_task = f" on every task. The last, on {failed.task}" if study.tasks.named else ". The last"
+    return f"No holdout run of the winner, trial {study.life.winner}, gave a score{on_task}: {failed.reason}"

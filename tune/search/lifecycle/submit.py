@@ -1,55 +1,27 @@
 """Create a study, resume one, reopen it for confirmation, or stop it."""
 
-import json
 import logging
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tune.config.distributions import is_distribution
-from tune.config.files.bundling import Bundle, Manifest, collect_bundle
+from tune.config.files.bundling import Manifest
 from tune.config.files.loading import StudyFile, parse_override, with_baseline_inline, with_overrides
 from tune.config.files.merging import merge_documents
 from tune.config.space import SearchSpace
-from tune.errors import InputError, KeyPath, dotted
+from tune.errors import InputError
 from tune.machine import library_versions, version_conflicts
-from tune.protocol.launcher import ForkServer, Launcher
-from tune.search.lifecycle import claim as claiming
-from tune.search.lifecycle import plan as planning
-from tune.search.lifecycle.check import check_space
-from tune.search.results.note import write_note
-from tune.storage import runs, studies
+from tune.protocol.launcher import Launcher
+from tune.search.lifecycle import changes, plan, transitions
+from tune.search.lifecycle.check import bundle_of, check_file
+from tune.search.lifecycle.snapshot import read_snapshot
+from tune.storage import runs, studies, trials
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
 
 log = logging.getLogger("tune")
-# These do not change what a trial is, so trials before and after stay comparable.
-MAY_CHANGE = (
-    ("budget", "trials"),
-    ("budget", "hours"),
-    ("budget", "memory_mb"),
-    ("budget", "checkpoint_seconds"),
-    ("confirm",),
-    ("keep",),
-)
 HEAD_START_CONFIGS = 5
-_UNSET = "(not set)"
-
-
-def bundle_of(file: StudyFile) -> Bundle:
-    with file.places.locating():
-        return collect_bundle(file.space.document, file.workdir)
-
-
-def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher) -> None:
-    """In a copy of the files that travel with the study, since a worker has no others."""
-    for warning in file.space.warnings():
-        log.warning("Warning: %s", warning)
-    with file.places.locating(), tempfile.TemporaryDirectory(prefix="tune-check-") as folder:
-        check_space(file.space, bundle.workdir_under(Path(folder)), launcher)
 
 
 def submit(
@@ -57,145 +29,105 @@ def submit(
 ) -> StoredStudy:
     """Check the study and create it, or resume the stored one if it is the same."""
     studies.check_name(name)
-    bundle = bundle_of(file)
-    queue = file.space.settings.enqueue + (_head_start(db, from_study, file.space) if from_study else [])
+    bundle, written, flagged = bundle_of(file), changes.written_in(file), changes.flagged_by(file.overrides)
+    queue, warnings = file.space.settings.enqueue, []
     if studies.find_study(db, name) is None:
+        queue = queue + (_head_start(db, from_study, file.space) if from_study else [])
         log.info("Checking %s.", name)
-        if launcher:
-            check_file(file, bundle, launcher)
-        else:
-            with closing(ForkServer()) as server:
-                check_file(file, bundle, server)
-    with db.transaction() as connection:
-        db.lock_globally(connection)
+        warnings = check_file(file, bundle, launcher)
+    elif from_study:
+        _explain_unused_from(db, name, from_study)
+    with db.globally_locked():
         if stored := studies.find_study(db, name, lock=True):
-            return resume(db, stored, file.space, bundle.manifest)
-        space = file.space
-        study = studies.create_study(
+            return _resume(db, stored, file.space.document, bundle.manifest, flagged, written)
+        return studies.create_study(
             db,
             name,
-            space.objective_name,
+            file.space,
             bundle,
-            document=space.document,
+            defaults=changes.present_defaults(),
+            written=written,
+            flagged=flagged,
             versions=library_versions(),
             queue=queue,
+            warnings=warnings,
         )
-        db.optuna.set_study_user_attr(study.optuna_id, "study_file", space.document)
-        return study
 
 
-def resume_stored(db: Database, name: str, overrides: Sequence[str]) -> None:
+def resume_stored(db: Database, name: str, overrides: Sequence[str], from_study: str | None = None) -> None:
     """Resume a study from its frozen file."""
+    if from_study:
+        _explain_unused_from(db, name, from_study)
     with db.transaction():
         study = studies.require_study(db, name, lock=True)
-        document = with_overrides(study.document, map(parse_override, overrides))
-        space = SearchSpace(with_baseline_inline(document, Path.cwd()))
-        space.validate()
-        resume(db, study, space, Manifest(**study.manifest))
+        parsed = list(map(parse_override, overrides))
+        document = with_baseline_inline(with_overrides(study.document, parsed), Path.cwd())
+        study.space_of(document).validate()
+        earlier = changes.CHANGEABLE if study.flagged is None else study.flagged
+        flagged = {*earlier, *changes.flagged_by([override.data for override in parsed])}
+        _resume(db, study, document, Manifest(**study.manifest), sorted(flagged))
 
 
-def resume(db: Database, study: StoredStudy, space: SearchSpace, manifest: Manifest) -> StoredStudy:
-    """Call it under the study's lock."""
-    if changes := list(_differences(study, space, manifest)):
+def _explain_unused_from(db: Database, name: str, from_study: str) -> None:
+    studies.require_study(db, from_study)
+    log.warning(
+        "Warning: %s exists already, so --from adds nothing. It is for a new study, under a new --name.", name
+    )
+
+
+def _resume(
+    db: Database,
+    study: StoredStudy,
+    given: dict[str, Any],
+    manifest: Manifest,
+    flagged: Sequence[str],
+    written: list[Any] | None = None,
+) -> StoredStudy:
+    if refused := list(changes.refused_changes(study, given, written, manifest)):
         quoted = shlex.quote(study.name)
         raise InputError(
             f"The study {study.name!r} already exists with other settings, and its trials would not be comparable:\n"
-            + "".join(f"  {change}\n" for change in changes[:12])
+            + "".join(f"  {change}\n" for change in refused[:12])
             + f"To search the new settings, add --name NEW, and --from {quoted} to begin from its best configs. "
             f"To go on as before, undo the change or run: tune start --study {quoted} --stored"
         )
     if conflicts := version_conflicts(study.versions):
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
-    done = runs.tally(db, runs.of_phase(study.id, "search"))
-    total, document = (
-        space.settings.budget.total_trials,
-        _with_allowed_changes(study.document, space.document),
-    )
-    if total is not None and total < done.settled + done.open:  # trials that have run cannot be taken back
-        document = merge_documents(document, {"budget": {"trials": done.settled + done.open}})
-    _retire_other_baselines(db, study, space)
-    if study.winner is not None and space.settings.confirm:
-        before = study.space.settings.confirm
-        if space.settings.confirm.runs not in (None, before and before.runs):
-            log.warning(
-                "Warning: confirmation is over, so confirm.runs adds none. `tune confirm --runs N` does."
-            )
-    latest = runs.find_runs(db, runs.column.study_id == study.id, order=(runs.column.id.desc(),), limit=1)
-    study = studies.update_study(
-        db,
-        study,
-        document=document,
-        versions=library_versions() if conflicts else study.versions,
-        state="running",
-        reason=None,
-        search_closed=False,
-        crashes_after=latest[0].id if latest and study.state == "halted" else study.crashes_after,
-    )
-    db.optuna.set_study_user_attr(study.optuna_id, "study_file", document)
-    step = claiming.advance(db, study)
-    if step and step.phase == "search":  # new trials may bring new finalists
-        studies.update_study(db, study, winner=None, confirm_runs=None)
-    return studies.require_study(db, study.name)
+        study = studies.update_study(db, study, versions=library_versions())
+    document, flagged = changes.changed_document(study, given, flagged)
+    snapshot, total = read_snapshot(db, study), SearchSpace(document).settings.budget.total_trials
+    begun = snapshot.trials_done + snapshot.outcomes[None]
+    if total is not None and total < begun:  # trials that have run cannot be taken back
+        document = merge_documents(document, {"budget": {"trials": begun}})
+    before = study.space.settings.confirm
+    study = _change_settings(db, study, document, flagged)
+    study = studies.update_study(db, study, written=written or study.written)
+    study = transitions.move(db, study, plan.on_resume(read_snapshot(db, study), db.read_clock()))
+    after = study.space.settings.confirm
+    if study.life.stage != "search" and after and after.runs not in (None, before and before.runs):
+        log.warning(
+            "Warning: confirmation has begun, so confirm.runs adds none. `tune confirm --runs N` does."
+        )
+    return transitions.advance(db, study)[0]
 
 
-def _with_allowed_changes(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """The rest stays as stored, down to the order of a choice's labels, which Optuna depends on."""
-    changing = {path[0] for path in MAY_CHANGE}
-    kept = {key: value for key, value in stored.items() if key not in changing}
-    return kept | {key: value for key, value in given.items() if key in changing}
-
-
-def _retire_other_baselines(db: Database, study: StoredStudy, space: SearchSpace) -> None:
-    """A new baseline must not inherit the old one's scores."""
-    old, new = (
-        confirm and confirm.baseline for confirm in (study.space.settings.confirm, space.settings.confirm)
-    )
-    if new and new != old:
-        for run in runs.find_runs(db, runs.of_phase(study.id, "baseline")):
-            runs.update_run(db, run, subject=None)
-
-
-def _differences(study: StoredStudy, space: SearchSpace, manifest: Manifest) -> Iterator[str]:
-    before, after = _comparable(study.space), _comparable(space)
-    for path in dict.fromkeys([*before, *after]):
-        old, new = before.get(path, _UNSET), after.get(path, _UNSET)
-        if old != new and not any(path[: len(free)] == free for free in MAY_CHANGE):
-            yield f"{dotted(path)}: {_shown(old)} -> {_shown(new)}"
-    old_files = study.manifest["hashes"]
-    for name in sorted(old_files.keys() | manifest.hashes.keys()):
-        if old_files.get(name) != manifest.hashes.get(name):
-            change = (
-                "is new" if name not in old_files else "has changed" if name in manifest.hashes else "is gone"
-            )
-            yield f"the file {name} {change}"
-
-
-def _shown(value: Any) -> str:
-    return value if value is _UNSET else json.dumps(value)[:120]
-
-
-def _comparable(space: SearchSpace) -> dict[KeyPath, Any]:
-    """Every value by its path, with the settings' defaults filled in, so that spelling one out is no change."""
-
-    def leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-        if isinstance(value, dict) and not is_distribution(value):
-            for key, item in value.items():
-                yield from leaves(item, (*path, key))
-        else:
-            yield path, value
-
-    defaults = {"engine": "auto", "device": "auto", "format": 1}
-    return dict(leaves(defaults | space.document | space.settings.model_dump(), ()))
+def _change_settings(
+    db: Database, study: StoredStudy, document: dict[str, Any], flagged: Sequence[str]
+) -> StoredStudy:
+    before, after = study.space.settings, study.space_of(document).settings
+    changes.announce_changes(before, after)
+    old, new = (settings.confirm and settings.confirm.baseline for settings in (before, after))
+    if new and new != old:  # a new baseline must not inherit the old one's scores
+        runs.retire_baseline(db, study.id)
+    return studies.update_study(db, study, document=document, flagged=list(flagged))
 
 
 def _head_start(db: Database, old_name: str, space: SearchSpace) -> list[dict[str, Any]]:
     """The old study's best configs whose values all lie in the new space. New parameters are sampled."""
     old = studies.require_study(db, old_name)
-    params = {run.number: run.params or {} for run in runs.best_runs(db, old.id, None)}
-    confirmed_first = [] if old.winner is None else [old.winner]
     queue: list[dict[str, Any]] = []
-    for number in [*confirmed_first, *params]:
-        shared = {name: value for name, value in params[number].items() if name in space.distributions}
+    for trial in sorted(trials.best(db, old.id, None), key=lambda trial: trial.number != old.life.winner):
+        shared = {name: value for name, value in (trial.params or {}).items() if name in space.distributions}
         fits = all(space.distributions[name].holds(value) for name, value in shared.items())
         if shared and fits and shared not in queue and len(queue) < HEAD_START_CONFIGS:
             queue.append(shared)
@@ -204,37 +136,22 @@ def _head_start(db: Database, old_name: str, space: SearchSpace) -> list[dict[st
     return queue
 
 
-def reopen_for_confirmation(db: Database, name: str, changes: dict[str, Any]) -> StoredStudy:
-    """End the search where it stands and confirm it, or add confirmation runs. `changes` go under `confirm`."""
+def reopen_for_confirmation(db: Database, name: str, given: dict[str, Any]) -> StoredStudy:
+    """End the search where it stands and confirm it, or add to its confirmation. `given` has the keys of `confirm`."""
     with db.transaction():
         study = studies.require_study(db, name, lock=True)
-        search = runs.tally(db, runs.of_phase(study.id, "search"))
-        if study.state == "running" and study.confirm_runs is None and not study.search_closed:
-            raise InputError(f"{name!r} is still searching. Let it end, or run `tune stop` on it first.")
-        if not search.outcomes["completed"]:
-            raise InputError(f"{name!r} has no completed trial to confirm.")
-        written = study.document.get("confirm")
-        document = study.document | {"confirm": (written if isinstance(written, dict) else {}) | changes}
-        space = SearchSpace(document)
-        space.validate()
-        _retire_other_baselines(db, study, space)
-        unfinished = study.confirm_runs is not None and study.state != "finished"
-        study = studies.update_study(
-            db, study, document=document, state="running", reason=None, search_closed=True
-        )
-        # With no number of runs given, an interrupted confirmation goes on, and so does one given more holdout.
-        if "runs" in changes or not (unfinished or (changes and study.winner is not None)):
-            done = runs.tally(db, runs.of_phase(study.id, "confirm"))
-            added = changes.get("runs", max(planning.planned_confirm_runs(study, search.settled), 1))
-            study = studies.update_study(
-                db, study, winner=None, confirm_runs=done.settled + done.open + added
-            )
-        claiming.advance(db, study)
-        return studies.require_study(db, name)
+        stored = study.document.get("confirm")
+        section = stored if isinstance(stored, dict) else {}
+        study.space_of(study.document | {"confirm": section | given}).validate()
+        lasting = {key: value for key, value in given.items() if key != "runs"}
+        earlier = changes.CHANGEABLE if study.flagged is None else study.flagged
+        flagged = sorted({*earlier, *changes.flagged_by([{"confirm": lasting}])})
+        study = _change_settings(db, study, study.document | {"confirm": section | lasting}, flagged)
+        step = plan.on_confirm(read_snapshot(db, study), name, given.get("runs"), other_changes=bool(lasting))
+        return transitions.advance(db, transitions.move(db, study, step))[0]
 
 
 def stop(db: Database, name: str) -> None:
     with db.transaction():
         study = studies.require_study(db, name, lock=True)
-        if study.state == "running":
-            write_note(db, studies.update_study(db, study, state="stopped"))
+        transitions.move(db, study, plan.on_stop(read_snapshot(db, study)))

@@ -4,11 +4,14 @@ docs/selection.md gives the reasons for the rule and how it does on real curves.
 """
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 
 from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
+
+from tune.config.scores import mean
 
 Curve = Sequence[float]
 
@@ -22,6 +25,7 @@ SLOW_START = 1 / 3
 EARLY_SHARE_AHEAD = 0.4
 LATE_SHARE_AHEAD = 0.6
 
+_HUGE = sys.float_info.max  # a difference of two rewards can overflow
 # A failed trial is run again, and would otherwise count twice.
 _PEER_STATES = (TrialState.RUNNING, TrialState.PRUNED, TrialState.COMPLETE)
 
@@ -34,7 +38,7 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     never stops one. Ask after every evaluation: the answer is False between the checkpoints.
     """
     step = len(curve)
-    if not _is_checkpoint(step, count):
+    if not is_checkpoint(step, count):
         return False
     # The best of the last stage forgives one bad evaluation, but not a lasting collapse.
     start = step - math.ceil(count / STAGES)
@@ -46,7 +50,9 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     if step / count <= SLOW_START:
         return ahead / len(leads) > EARLY_SHARE_AHEAD
     # Where few configs learn at all, most peers stay at the floor and only the mean shows the others.
-    return ahead / len(leads) > LATE_SHARE_AHEAD or math.fsum(leads) > 0
+    return (
+        ahead / len(leads) > LATE_SHARE_AHEAD or mean([max(min(lead, _HUGE), -_HUGE) for lead in leads]) > 0
+    )
 
 
 class CurvePruner(BasePruner):
@@ -60,7 +66,7 @@ class CurvePruner(BasePruner):
     def prune(self, study: Study, trial: FrozenTrial) -> bool:
         step = trial.last_step
         # Checked first, to spare the database a read of every trial.
-        if step is None or not _is_checkpoint(step, self._count):
+        if step is None or not is_checkpoint(step, self._count):
             return False
         curve = _rewards(trial, step)
         if len(curve) < step:
@@ -70,7 +76,7 @@ class CurvePruner(BasePruner):
         return should_prune(curve, others, self._count)
 
 
-def _is_checkpoint(step: int, count: int) -> bool:
+def is_checkpoint(step: int, count: int) -> bool:
     return step < count and any(step == math.ceil(count * stage / STAGES) for stage in range(1, STAGES))
 
 

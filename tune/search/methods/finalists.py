@@ -79,7 +79,7 @@ def choose_winner(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Cur
 def _weigh(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Curve]]) -> _Evidence:
     curves = {trial: [curve, *reruns.get(trial, ())] for trial, curve in search.items()}
     finished = {trial: [curve for curve in runs if _is_usable(curve)] for trial, runs in curves.items()}
-    scores = {trial: [_score(curve) for curve in runs] for trial, runs in finished.items()}
+    scores = {trial: [score(curve) for curve in runs] for trial, runs in finished.items()}
     failure = _failure_score([reward for runs in finished.values() for curve in runs for reward in curve])
     return _Evidence(
         means={
@@ -95,18 +95,23 @@ def _is_usable(curve: Curve) -> bool:
     return len(curve) > 0 and all(map(math.isfinite, curve))
 
 
-def _score(curve: Curve) -> float:
+def score(curve: Curve) -> float:
     """Return the mean of a curve with weight k on evaluation k.
 
     The end matters most, but the rest averages out its noise and ranks runs that all reach the ceiling.
     """
     steps = range(1, len(curve) + 1)
-    return math.fsum(step * reward for step, reward in zip(steps, curve, strict=True)) / sum(steps)
+    return math.fsum(step * _bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
+
+
+def _bounded(reward: float) -> float:
+    """Some envs mark a failure with the largest float, whose sums and squares would overflow."""
+    return max(min(reward, 1e150), -1e150)
 
 
 def _failure_score(rewards: Sequence[float]) -> float:
     """Return a score as far below the lowest reward as the highest is above it, whatever their scale."""
-    low, high = min(rewards, default=0.0), max(rewards, default=0.0)
+    low, high = _bounded(min(rewards, default=0.0)), _bounded(max(rewards, default=0.0))
     return low - (high - low or max(abs(low), 1.0))
 
 

@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
 
 CONFIDENCE = 0.95
 
+Sample = TypeVar("Sample")
 Verdict = Literal["better", "worse", "unclear"]
 
 
@@ -39,6 +40,18 @@ def compare(winner_scores: Sequence[float], baseline_scores: Sequence[float]) ->
     if abs(gain) <= margin:
         return "unclear"
     return "better" if gain > 0 else "worse"
+
+
+def jackknife_values(samples: Sequence[Sample], estimate: Callable[[Sequence[Sample]], float]) -> list[float]:
+    """Return one value for each sample, to stand for it where an estimate is not a plain mean.
+
+    Their mean is the estimate from all the samples, and their standard error is Tukey's jackknife's.
+    """
+    if len(samples) < 2:
+        return [estimate(samples) for _ in samples]
+    without_each = [estimate([*samples[:index], *samples[index + 1 :]]) for index in range(len(samples))]
+    whole, centre = estimate(samples), statistics.mean(without_each)
+    return [whole + (len(samples) - 1) * (centre - value) for value in without_each]
 
 
 def _checked(scores: Sequence[float]) -> list[float]:

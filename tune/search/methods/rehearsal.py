@@ -10,20 +10,20 @@ from optuna.trial import TrialState, create_trial
 from tune.config.space import SearchSpace
 from tune.errors import SpecError
 from tune.search.methods.pruners import make_pruner
-from tune.search.methods.samplers import Drawer, stored_distribution
+from tune.search.methods.samplers import StudySampler, stored_distribution
 
 MADE_UP_TRIALS = 12  # past the samplers' and pruners' usual start-up
 
 
 def rehearse(space: SearchSpace) -> None:
-    settings, drawer = space.settings, Drawer(space)
+    settings, sampler = space.settings, StudySampler(space)
     if not (settings.sampler.model_extra or settings.pruner.model_extra):
         return
     study, steps = optuna.create_study(), range(1, settings.evaluation.count + 1)
     pruner = make_pruner(settings)
     for slot in range(MADE_UP_TRIALS):
         with _blaming("sampler"):
-            params, _ = drawer.draw(study.get_trials(deepcopy=False), slot, {}, seed=0)
+            params = sampler.draw(study.get_trials(deepcopy=False), slot, {})
         distributions = {name: stored_distribution(space.distributions[name]) for name in params}
         curve = dict.fromkeys(steps, float(slot))
         study.add_trial(

@@ -12,14 +12,14 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, GPSampler, QMCSampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from tune.config.distributions import INTEGER_KINDS, Choice, Distribution
-from tune.config.schema import Config
 from tune.config.seeds import derived_seed
 from tune.config.space import SearchSpace
-from tune.search.methods.pruners import with_options
+from tune.search.methods.options import with_options
+from tune.storage.optuna.qmc import SlotQMCSampler
 from tune.storage.optuna.study_view import study_view
 
 
@@ -69,22 +69,7 @@ def _typed(distribution: Distribution, value: Any) -> Any:
     return int(value) if distribution.kind in INTEGER_KINDS else float(value)
 
 
-class _SlotQMCSampler(QMCSampler):
-    """Takes the point of its slot. Optuna's own counter hands one point to several workers."""
-
-    slot = 0
-    space: dict[str, BaseDistribution]
-
-    def infer_relative_search_space(
-        self, study: optuna.Study, trial: FrozenTrial
-    ) -> dict[str, BaseDistribution]:
-        return self.space
-
-    def _find_sample_id(self, *args: Any) -> int:
-        return self.slot
-
-
-class Drawer:
+class StudySampler:
     """Keep one for as long as the study is worked on: it remembers the trials that it has translated."""
 
     def __init__(self, space: SearchSpace) -> None:
@@ -99,16 +84,13 @@ class Drawer:
             sampler_class = {"tpe": TPESampler, "random": RandomSampler, "gp": GPSampler}[name]
             return with_options(sampler_class, {"seed": seed}, settings.sampler, "sampler")
         defaults = {"seed": settings.seed, "scramble": True, "independent_sampler": RandomSampler(seed)}
-        sampler = with_options(_SlotQMCSampler, defaults, settings.sampler, "sampler")
+        sampler = with_options(SlotQMCSampler, defaults, settings.sampler, "sampler")
         sampler.slot, sampler.space = slot, self._scales
         return sampler
 
-    def draw(
-        self, trials: Sequence[FrozenTrial], slot: int, fixed: dict[str, Any], seed: int
-    ) -> tuple[dict[str, Any], Config]:
-        """Optuna's parameters and the config that they give. Values in `fixed` are taken as they are."""
+    def draw(self, trials: Sequence[FrozenTrial], slot: int, fixed: dict[str, Any]) -> dict[str, Any]:
+        """Optuna's parameters. Values in `fixed` are taken as they are."""
         trial = create_trial(state=TrialState.RUNNING)
-        params: dict[str, Any] = {}
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler = self._make_sampler(slot)
             # A trial that has drawn nothing yet would shrink the space that the sampler models jointly.
@@ -120,19 +102,15 @@ class Drawer:
             def pick(distribution: Distribution) -> Any:
                 name, scale = distribution.name, self._scales[distribution.name]
                 if name in fixed and distribution.holds(fixed[name]):
-                    params[name] = _typed(distribution, fixed[name])
-                elif scale.single():
-                    params[name] = distribution.samples()[0]
-                else:
-                    value = (
-                        joint[name]
-                        if name in joint
-                        else sampler.sample_independent(study, trial, name, scale)
-                    )
-                    params[name] = _from_sampler(distribution, value)
-                return params[name]
+                    return _typed(distribution, fixed[name])
+                if scale.single():
+                    return distribution.samples()[0]
+                value = (
+                    joint[name] if name in joint else sampler.sample_independent(study, trial, name, scale)
+                )
+                return _from_sampler(distribution, value)
 
-            return params, self.space.draw(pick, seed)
+            return self.space.draw(pick)
 
     def _translated(self, trial: FrozenTrial) -> FrozenTrial:
         if trial.number in self._finished:

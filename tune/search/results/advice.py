@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tune.config.distributions import INTEGER_KINDS, Range
 from tune.config.space import SearchSpace
-from tune.storage import runs
-from tune.storage.runs import Run
+from tune.storage.outcomes import COUNTED
+from tune.storage.trials import Trial
 
 MIN_LEADERS, MAX_LEADERS = 5, 20
 EDGE = 0.15  # of a range, on the scale on which it is searched
@@ -19,9 +19,9 @@ _REMEDIES = {
 }
 
 
-def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Run]) -> list[str]:
+def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Trial]) -> list[str]:
     """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
-    ended = sum(outcomes[outcome] for outcome in runs.COUNTED)
+    ended = sum(outcomes[outcome] for outcome in COUNTED)
     advice = [
         f"{outcomes[outcome]} of {ended} trials {remedy}"
         for outcome, remedy in _REMEDIES.items()
@@ -29,12 +29,12 @@ def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence
     ]
     leaders = best_first[: min(max(ended // 10, MIN_LEADERS), MAX_LEADERS)]
     # Leaders say something about a range only if they were picked from a field that they beat.
-    if ended >= 2 * len(leaders) and len({(run.cost, run.mean_cost) for run in best_first}) > 1:
+    if ended >= 2 * len(leaders) and len({(trial.cost, trial.mean_cost) for trial in best_first}) > 1:
         for distribution in space.distributions.values():
             if isinstance(distribution, Range) and distribution.low < distribution.high:
                 advice += _crowded_edges(distribution, leaders)
     sign = space.settings.evaluation.metric.sign
-    rising = sum(is_rising([sign * reward for reward in run.rewards or []]) for run in leaders)
+    rising = sum(is_rising([sign * reward for reward in trial.rewards or []]) for trial in leaders)
     if rising >= max(3, 2 * len(leaders) / 3):
         advice.append(
             f"{rising} of the {len(leaders)} best trials were still improving when training ended. "
@@ -50,8 +50,8 @@ def on_scale(distribution: Range, value: float) -> float:
     return value if distribution.kind in ("uniform", "int") else math.log2(value)
 
 
-def _crowded_edges(distribution: Range, leaders: Sequence[Run]) -> Iterator[str]:
-    drawn = [(run.params or {}).get(distribution.name) for run in leaders]
+def _crowded_edges(distribution: Range, leaders: Sequence[Trial]) -> Iterator[str]:
+    drawn = [(trial.params or {}).get(distribution.name) for trial in leaders]
     places = [on_scale(distribution, value) for value in drawn if value is not None]
     low, high = on_scale(distribution, distribution.low), on_scale(distribution, distribution.high)
     for edge, side, beyond in ((low, "low", "lower"), (high, "high", "higher")):

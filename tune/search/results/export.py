@@ -1,29 +1,36 @@
-"""Choose the trial to export, and write its config or its agent."""
+"""Choose the trial to export, and write its config or its agents."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tune.config.files.writing import versions_comment, write_config
-from tune.config.schema import Config
+from tune.config.files.writing import versions_comment, write_document
 from tune.config.scores import as_reward
-from tune.config.space import read_config
+from tune.config.tasks import TaskName
 from tune.errors import InputError, TuneError
 from tune.protocol import run_folder
-from tune.search.results.status import read_confirmed
+from tune.search.results.confirmed import confirmed_of
+from tune.search.results.listing import task_scores
 from tune.search.results.summary import confirmation_lines
-from tune.search.worker.retention import holdout_run_with_agent
-from tune.storage import runs
-from tune.storage.artifacts import kept as artifacts
+from tune.storage import attempts, runs, trials
+from tune.storage.artifacts import kept
 from tune.storage.database import Database
-from tune.storage.runs import Run, column, of_phase
+from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy, stored_bundle
+from tune.storage.trials import Trial
+
+
+@dataclass(frozen=True)
+class Choice:
+    trial: Trial
+    role: str  # why this one, to follow its name
+    verdict: list[str]
 
 
 @dataclass(frozen=True)
 class Export:
-    run: Run
-    config: Config
-    description: str  # which trial this is, and why
+    document: dict[str, Any]
+    description: str  # which trial or run this is, and why
     facts: list[str]  # where it comes from and what it scored
     resumed: bool
 
@@ -41,64 +48,116 @@ class Export:
         ]
 
 
-def choose_export(db: Database, study: StoredStudy, trial: int | None = None) -> Export:
+def choose_trial(db: Database, study: StoredStudy, number: int | None = None) -> Choice:
     """The given trial, else the confirmed winner, else the best trial."""
-    confirmed = read_confirmed(db, study)
-    number = confirmed.trial if trial is None and confirmed else trial
-    if number is None:
-        found = runs.best_runs(db, study.id, 1)
-        if not found:
-            raise TuneError(f"{study.name} has no completed trial to export. {study.reason or ''}".strip())
-    else:
-        found = runs.find_runs(db, of_phase(study.id, "search"), column.number == min(number, 2**31 - 1))
-        if not found:
-            raise InputError(f"{study.name} has no trial {number}. `tune trials` lists them.")
-    is_winner = confirmed is not None and found[0].number == confirmed.trial
-    role = (
-        ", the confirmed winner"
-        if is_winner
-        else ", the best of the search (not confirmed)"
-        if trial is None
-        else ""
-    )
+    confirmed = confirmed_of(study, runs.after_search(db, study.id))
+    if number is None and not confirmed:
+        for best in trials.best(db, study.id, 1):
+            return Choice(best, ", the best of the search (not confirmed)", [])
+        raise TuneError(f"{study.name} has no completed trial to export. {study.life.reason or ''}".strip())
+    trial = trials.numbered(db, study.id, confirmed.trial if confirmed and number is None else number or 0)
+    if trial is None:
+        raise InputError(f"{study.name} has no trial {number}. `tune trials` lists them.")
+    if not confirmed or trial.number != confirmed.trial:
+        return Choice(trial, "", [])
     metric = study.space.settings.evaluation.metric.name
-    return _export_of(
-        db, study, found[0], role, confirmation_lines(confirmed, metric) if confirmed and is_winner else []
+    return Choice(
+        trial,
+        ", the confirmed winner",
+        confirmation_lines(confirmed, metric, study.space.tasks.measure(metric)),
     )
 
 
-def _export_of(db: Database, study: StoredStudy, run: Run, role: str, verdict: list[str]) -> Export:
-    with db.reading():
-        attributes = db.optuna.get_trial_user_attrs(run.trial_id)
-    if "config" not in attributes:
-        raise InputError(f"The {run.label} of {study.name} has no config yet.")
-    config, evaluation = read_config(attributes["config"]), study.space.settings.evaluation
-    facts = [f"Study: {study.name}", f"{run.label.capitalize()}{role}"]
-    if run.cost is None:
-        facts.append(f"Outcome: {run.outcome or 'still running'}. {run.reason or ''}")
-    else:
-        score = f"{evaluation.score} {evaluation.metric.name}".capitalize()
-        facts.append(f"{score}: {as_reward(run.cost, evaluation)} (cost {run.cost})")
-    facts += [
-        f"Seed: {config.seed}",
-        *verdict,
-        versions_comment(attributes.get("versions", study.versions)),
+def export_config(db: Database, study: StoredStudy, choice: Choice, task: str | None = None) -> Export:
+    """One task's plain config. Without `task`, a study that has tasks keeps them all."""
+    space, trial = study.space, choice.trial
+    own = runs.of_trials(db, [trial.id])
+    if task is not None or not space.tasks.named:
+        return _export_of_run(db, study, _first_run(study, trial, own, task), choice)
+    first = _export_of_run(db, study, own[0], choice)
+    facts = [
+        f"Study: {study.name}",
+        f"{trial.label.capitalize()}{choice.role}",
+        _result(study, trial, aggregated=True),
     ]
-    return Export(run, config, run.label + role, facts, attributes.get("resumed", False))
+    facts += [f"  {name}: {score}" for name, score in task_scores(own, space).items()]
+    resumed = any(
+        attempt.resumed for attempt in attempts.of_runs(db, [run.id for run in own if not run.repeat])
+    )
+    document = space.document_of(trial.params or {}, first.document["seed"])
+    return Export(document, trial.label + choice.role, facts + first.facts[3:], resumed)
 
 
-def write_agent(db: Database, study: StoredStudy, export: Export, folder: Path) -> Export:
-    """Write a run folder, and return the export of the run whose agent it holds."""
+def _first_run(study: StoredStudy, trial: Trial, own: list[Run], task: TaskName) -> Run:
+    if task is not None:
+        study.space.tasks.require_known(task)
+    for run in own:
+        if run.task == task:
+            return run
+    raise InputError(f"The {trial.label} of {study.name} has not run on {task}. Export it without --task.")
+
+
+def _result(study: StoredStudy, ended: Trial | Run, aggregated: bool = False) -> str:
+    evaluation = study.space.settings.evaluation
+    if ended.cost is None:
+        return f"Outcome: {ended.outcome or 'still running'}. {ended.reason or ''}"
+    score = (
+        study.space.tasks.measure(evaluation.metric.name)
+        if aggregated
+        else f"{evaluation.score} {evaluation.metric.name}"
+    )
+    return f"{score[0].upper()}{score[1:]}: {as_reward(ended.cost, evaluation)} (cost {ended.cost})"
+
+
+def _export_of_run(db: Database, study: StoredStudy, run: Run, choice: Choice | None = None) -> Export:
+    details, last = runs.details(db, run.id), attempts.of_runs(db, [run.id])[-1]
+    label = run.label(last.number) + (choice.role if choice else "")
+    if details.config is None:
+        raise InputError(f"The {run.label(last.number)} of {study.name} has no config yet.")
+    facts = [
+        f"Study: {study.name}",
+        f"{label[0].upper()}{label[1:]}",
+        _result(study, run if run.outcome or not choice else choice.trial),
+    ]
+    facts += [f"Seed: {details.config['seed']}", *(choice.verdict if choice else [])]
+    return Export(
+        details.config, label, [*facts, versions_comment(details.versions or study.versions)], last.resumed
+    )
+
+
+def write_agents(
+    db: Database, study: StoredStudy, choice: Choice, folder: Path, task: str | None = None
+) -> str:
+    """A run folder, or one for each task inside `folder`. Returns which runs trained them."""
+    tasks = study.space.tasks
+    if task is not None:
+        tasks.require_known(task)
+    folders = {task: folder} if task is not None or not tasks.named else tasks.folders_in(folder)
+    holders = kept.holders(db, study.id)["agent"]
+    own = [run for run in runs.of_trials(db, [choice.trial.id], runs.PHASES_WITH_AGENTS) if run.id in holders]
+    chosen = {run.task: run for run in reversed(own) if run.outcome == "completed"}
     run_folder.require_unused(folder)
-    agent = artifacts.load(db, export.run, "agent")
-    if agent is None:
-        for run in holdout_run_with_agent(db, study, export.run.number):
-            agent, export = artifacts.load(db, run, "agent"), _export_of(db, study, run, "", [])
-    if agent is None:
-        raise TuneError(
-            f"The agent of {export.run.label} is not stored: only the best {study.space.settings.keep.agents} "
-            "trials keep theirs. Export its config and run `tune train` on it."
+    if not folders.keys() <= chosen.keys():
+        raise _not_stored(study, choice)
+    exports = []
+    for name, target in folders.items():
+        run = chosen[name]
+        exports.append(_export_of_run(db, study, run, choice if run.phase == "search" else None))
+        if (agent := kept.load(db, run.id, "agent")) is None:
+            raise _not_stored(study, choice)
+        run_folder.write_files(target, run_folder.unpack(agent))
+        write_document(
+            target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, stored_bundle(db, study)
         )
-    run_folder.write_files(folder, run_folder.unpack(agent))
-    write_config(folder / run_folder.CONFIG, export.config, export.comments, stored_bundle(db, study))
-    return export
+    return (
+        exports[0].description
+        if len(exports) == 1
+        else f"{choice.trial.label}{choice.role}, for each of its tasks"
+    )
+
+
+def _not_stored(study: StoredStudy, choice: Choice) -> TuneError:
+    return TuneError(
+        f"The agent of {choice.trial.label} is not stored: only the best {study.space.settings.keep.agents} "
+        "trials keep theirs. Export its config and run `tune train` on it."
+    )

@@ -3,16 +3,15 @@
 import logging
 import re
 
-import optuna
-
 from tune.errors import TuneError
 from tune.search.results.advice import MAX_LEADERS, advise
 from tune.search.results.status import read_status
 from tune.search.results.summary import outcome_counts, result_lines
-from tune.storage import runs
+from tune.storage import trials
 from tune.storage.database import Database
+from tune.storage.optuna.dashboard import save_note
 from tune.storage.outages import translating_errors
-from tune.storage.studies import StoredStudy, optuna_id_of
+from tune.storage.studies import StoredStudy, confirmation_id
 
 log = logging.getLogger("tune")
 _ON_CONFIRMATION = (
@@ -23,8 +22,6 @@ _ON_CONFIRMATION = (
 
 def write_note(db: Database, study: StoredStudy) -> None:
     """It runs in the transaction that ends a study, so only a fault of the database may raise."""
-    from optuna_dashboard import save_note  # only the worker that ends a study needs it
-
     try:
         with translating_errors(db.name):
             body = _markdown(db, study)
@@ -33,18 +30,16 @@ def write_note(db: Database, study: StoredStudy) -> None:
     except Exception as error:
         log.warning("The dashboard's note on %s was not written: %r", study.name, error)
         return
-    with db.transaction():
-        save_note(optuna.load_study(study_name=study.name, storage=db.optuna), body)
-        if optuna_id_of(db, study.confirmation_name) is not None:
-            confirmation = optuna.load_study(study_name=study.confirmation_name, storage=db.optuna)
-            save_note(confirmation, f"{_ON_CONFIRMATION}\n\n{body}")
+    save_note(db, study.optuna_id, body)
+    if (optuna_id := confirmation_id(db, study)) is not None:
+        save_note(db, optuna_id, f"{_ON_CONFIRMATION}\n\n{body}")
 
 
 def _markdown(db: Database, study: StoredStudy) -> str:
     status = read_status(db, study)
-    lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [study.reason])]
+    lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [status.reason])]
     paragraphs = ["## Result", *map(_as_plain_markdown, lines)]
-    if advice := advise(study.space, status.outcomes, runs.best_runs(db, study.id, MAX_LEADERS)):
+    if advice := advise(study.space, status.outcomes, trials.best(db, study.id, MAX_LEADERS)):
         paragraphs += ["## Advice", *map(_as_plain_markdown, advice)]
     return "\n\n".join(paragraphs)
 

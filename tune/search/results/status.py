@@ -1,41 +1,20 @@
-"""What a study has found so far. These records are also the JSON that the commands print."""
+"""How far a study has got, and what it has found. These records are also the JSON that `status` prints."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import func, select
-
-from tune.config.schema import Evaluation
 from tune.config.scores import as_reward
 from tune.errors import TuneError
-from tune.search.lifecycle import plan as planning
-from tune.search.methods import intervals
-from tune.storage import runs, studies
+from tune.search.lifecycle import plan
+from tune.search.methods.rounds import rounds_of
+from tune.search.results.confirmed import Confirmed, confirmed_of
+from tune.storage import attempts, runs, studies, trials
 from tune.storage.database import Database
-from tune.storage.runs import Phase, column, of_phase
+from tune.storage.outcomes import COUNTED, HANDED_BACK, OPTUNA_STATES
+from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 from tune.storage.workers import WorkerStatus, workers_of
-
-
-@dataclass(frozen=True)
-class Trial:
-    number: int
-    state: str
-    outcome: str | None
-    reason: str | None
-    cost: float | None
-    rewards: list[float]
-    params: dict[str, Any]
-    config: dict[str, Any] | None
-    seed: int | None
-    timesteps: int | None
-    cpu_seconds: float | None
-    worker: str | None
-    engine_reason: str | None
-    metrics: dict[str, list[float | None]]
-    retry_of: int | None
-    resumed: bool
 
 
 @dataclass(frozen=True)
@@ -46,169 +25,118 @@ class Best:
 
 
 @dataclass(frozen=True)
-class Holdout:
-    mean: float | None
-    interval: tuple[float, float] | None
-    scores: list[float]
-    failed: int  # runs that gave no score
-
-
-@dataclass(frozen=True)
-class Confirmed(Holdout):
-    trial: int
-    baseline: Holdout | None
-    verdict: intervals.Verdict | None
-
-
-@dataclass(frozen=True)
 class Status:
     name: str
     finished: bool
     state: studies.State
+    stage: studies.Stage
     reason: str | None
     metric: str
+    goal: str
+    measure: str  # what a trial's score is: the metric, or its aggregate over the tasks
     budget: int | None
+    runs_per_trial: int
     outcomes: dict[str, int]
     running: int
-    extra_runs: int  # confirmation and holdout runs in all
+    extra_runs: int  # all that come after the search
     extra_runs_done: int
     seconds_left: float | None
     best: Best | None
     confirmed: Confirmed | None
+    warnings: list[dict[str, str]]
     workers: list[WorkerStatus]
 
     @property
     def trials_done(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in runs.COUNTED)
+        return sum(self.outcomes[outcome] for outcome in COUNTED)
 
 
 def require_success(study: StoredStudy) -> None:
-    if study.state == "halted":
-        raise TuneError(f"{study.name} halted: {study.reason}")
-    if study.reason:
-        raise TuneError(study.reason)
-
-
-def read_trials(db: Database, study: StoredStudy) -> list[Trial]:
-    with db.reading():
-        frozen = db.optuna.get_all_trials(study.optuna_id, deepcopy=False)
-    return [_record(trial, study.space.settings.evaluation) for trial in frozen]
-
-
-def _record(trial: FrozenTrial, evaluation: Evaluation) -> Trial:
-    attributes = trial.user_attrs
-    copied = (
-        "outcome",
-        "reason",
-        "config",
-        "seed",
-        "timesteps",
-        "cpu_seconds",
-        "worker",
-        "engine_reason",
-        "retry_of",
-    )
-    return Trial(
-        number=trial.number,
-        state=trial.state.name,
-        cost=trial.value if trial.state == TrialState.COMPLETE else None,
-        rewards=[as_reward(cost, evaluation) for _, cost in sorted(trial.intermediate_values.items())],
-        params=trial.params,
-        metrics=attributes.get("metrics", {}),
-        resumed=attributes.get("resumed", False),
-        **{name: attributes.get(name) for name in copied},
-    )
+    if study.life.pause == "halted":
+        raise TuneError(f"{study.name} halted: {study.life.reason}")
+    if study.life.reason:
+        raise TuneError(study.life.reason)
 
 
 def read_status(db: Database, study: StoredStudy) -> Status:
-    settings = study.space.settings
+    space, life = study.space, study.life
+    settings = space.settings
     with db.reading():
-        search = runs.tally(db, of_phase(study.id, "search"))
-        extra_runs, extra_runs_done = _extra_runs(db, study, search)
+        counts, handed_back = trials.count_outcomes(db, study.id), attempts.count_handed_back(db, study.id)
+        later = runs.after_search(db, study.id)
+        extra_runs, extra_runs_done = _extra_runs(study, counts, later)
         workers = workers_of(db, study.id, study.name)
-        if study.state != "running":
+        if life.state != "running":
             workers = [worker for worker in workers if worker.trial is not None]
         return Status(
             name=study.name,
-            finished=study.state != "running",
-            state=study.state,
-            reason=study.reason,
+            finished=life.state != "running",
+            state=life.state,
+            stage=life.stage,
+            reason=life.reason,
             metric=settings.evaluation.metric.name,
+            goal=settings.evaluation.metric.goal,
+            measure=space.tasks.measure(settings.evaluation.metric.name),
             budget=settings.budget.total_trials,
-            outcomes={outcome: search.outcomes[outcome] for outcome in runs.OPTUNA_STATES},
-            running=search.open,
+            runs_per_trial=space.tasks.runs_per_trial,
+            outcomes={
+                name: handed_back[name] if name in HANDED_BACK else counts[name] for name in OPTUNA_STATES
+            },
+            running=counts[None],
             extra_runs=extra_runs,
             extra_runs_done=extra_runs_done,
-            seconds_left=_seconds_left(db, study, search, extra_runs - extra_runs_done, workers),
+            seconds_left=_seconds_left(db, study, counts, extra_runs - extra_runs_done, workers),
             best=_best(db, study),
-            confirmed=read_confirmed(db, study),
+            confirmed=confirmed_of(study, later),
+            warnings=study.warnings,
             workers=workers,
         )
 
 
 def _best(db: Database, study: StoredStudy) -> Best | None:
-    for run in runs.best_runs(db, study.id, 1):
-        assert run.cost is not None
-        return Best(run.number, run.cost, as_reward(run.cost, study.space.settings.evaluation))
+    for trial in trials.best(db, study.id, 1):
+        assert trial.cost is not None
+        return Best(trial.number, trial.cost, as_reward(trial.cost, study.space.settings.evaluation))
     return None
 
 
-def _extra_runs(db: Database, study: StoredStudy, search: runs.Tally) -> tuple[int, int]:
-    done = runs.tally(db, of_phase(study.id, "confirm")).settled
-    if study.winner is not None or study.space.settings.confirm is None:
-        total = done
-    elif study.confirm_runs is None:
-        trials = study.space.settings.budget.total_trials or search.settled
-        total = done + planning.planned_confirm_runs(study, trials)
-    else:
-        total = study.confirm_runs
-    for phase, planned in planning.holdout_phases(study).items():
-        settled = (
-            0 if study.winner is None else runs.tally(db, of_phase(study.id, phase, study.winner)).settled
-        )
-        total, done = total + max(planned, settled), done + settled
-    return total, done
+def _extra_runs(study: StoredStudy, counts: Counter[str | None], later: Sequence[Run]) -> tuple[int, int]:
+    """In all, and done. An earlier winner's runs are in neither."""
+    settings, life, per_round = study.space.settings, study.life, len(study.space.tasks.names)
+    own = [
+        run
+        for run in later
+        if run.phase == "confirm" or (life.winner is not None and run.trial == life.winner)
+    ]
+    done = Counter(run.phase for run in own if run.outcome)
+    rounds = plan.holdout_rounds(settings)
+    if settings.confirm and life.winner is None:
+        rounds["confirm"] = life.confirm_rounds
+        if life.stage != "confirm":
+            total_trials = settings.budget.total_trials or sum(counts[outcome] for outcome in COUNTED)
+            planned = len(rounds_of(later, "confirm")) + plan.planned_rounds(settings, total_trials)
+            rounds["confirm"] = max(planned, life.confirm_rounds)
+    planned_runs = Counter({phase: count * per_round for phase, count in rounds.items()})
+    planned_runs["agent"] = sum(run.phase == "agent" for run in own)
+    return (planned_runs | done).total(), done.total()
 
 
 def _seconds_left(
-    db: Database, study: StoredStudy, search: runs.Tally, extra_runs: int, workers: list[WorkerStatus]
+    db: Database,
+    study: StoredStudy,
+    counts: Counter[str | None],
+    extra_runs: int,
+    workers: list[WorkerStatus],
 ) -> float | None:
     """From the mean length of the runs so far. Runs after the search are never pruned, so they take longer."""
     able = sum(not worker.silent and not worker.refusal for worker in workers)
-    if study.state != "running" or not able or not search.outcomes["completed"]:
+    if study.life.state != "running" or not able or not counts["completed"]:
         return None
-    length = select(func.avg(column.ended_at - column.started_at)).where(of_phase(study.id, "search"))
-    with db.reading() as connection:
-        per_trial = connection.scalar(length.where(column.outcome.in_(runs.COUNTED))) or 0.0
-        per_whole_run = connection.scalar(length.where(column.outcome == "completed")) or 0.0
-    budget = study.space.settings.budget
-    limits = [0.0] if study.search_closed else []
+    spent, per_whole_run = attempts.search_lengths(db, study.id)
+    budget, done = study.space.settings.budget, sum(counts[outcome] for outcome in COUNTED)
+    limits = [] if study.life.stage == "search" else [0.0]
     if budget.total_trials:
-        limits.append(max(budget.total_trials - search.settled - search.open / 2, 0) * per_trial / able)
+        limits.append(max(budget.total_trials - done - counts[None] / 2, 0) * spent / done / able)
     if budget.hours:
-        limits.append(max(budget.hours * 3600 - planning.searched_seconds(db, study), 0.0))
+        limits.append(max(budget.hours * 3600 - attempts.searched_seconds(db, study.id), 0.0))
     return float(min(limits) + extra_runs * per_whole_run / able)
-
-
-def read_confirmed(db: Database, study: StoredStudy) -> Confirmed | None:
-    """None until the winner is chosen and its holdout runs have all ended."""
-    if study.winner is None:
-        return None
-    planned = planning.holdout_phases(study)
-    winner, baseline = (_holdout(db, study, phase) for phase in ("holdout", "baseline"))
-    if len(winner.scores) + winner.failed < planned.get("holdout", 0):
-        return None
-    if len(baseline.scores) + baseline.failed < planned.get("baseline", 1):
-        return Confirmed(**vars(winner), trial=study.winner, baseline=None, verdict=None)
-    sign = study.space.settings.evaluation.metric.sign
-    verdict = intervals.compare(*([sign * score for score in side.scores] for side in (winner, baseline)))
-    return Confirmed(**vars(winner), trial=study.winner, baseline=baseline, verdict=verdict)
-
-
-def _holdout(db: Database, study: StoredStudy, phase: Phase) -> Holdout:
-    ended = runs.find_runs(
-        db, of_phase(study.id, phase, study.winner), column.outcome.in_(runs.COUNTED), order=(column.slot,)
-    )
-    scores = [run.holdout_score for run in ended if run.holdout_score is not None]
-    mean, interval = intervals.mean_interval(scores) if scores else (None, None)
-    return Holdout(mean, interval, scores, len(ended) - len(scores))

@@ -1,18 +1,16 @@
 """A study's result in words, for the terminal, the dashboard's note, the export and the report."""
 
 from tune.search.methods.finalists import TRIALS_PER_RUN
-from tune.search.results.status import Confirmed, Holdout, Status
+from tune.search.results.confirmed import Confirmed, Holdout, Kept, Scores
+from tune.search.results.status import Status
 from tune.storage.studies import StoredStudy
+from tune.text import number
 
 _VERDICTS = {
     "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
     "worse": "Tuning did not help: the baseline beats the winner by more than seed noise explains.",
     "unclear": "The data cannot tell whether tuning helped: the difference is within seed noise.",
 }
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 10_000 else f"{value:.4g}"
 
 
 def outcome_counts(status: Status) -> str:
@@ -27,8 +25,9 @@ def plan_line(status: Status, study: StoredStudy) -> str:
     """What a study that is about to run will cost."""
     confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done
     budget = f"{status.budget} trials" if status.budget else "as many trials as its hours allow"
+    budget += f" of up to {status.runs_per_trial} runs each" if status.runs_per_trial > 1 else ""
     done = f" ({status.trials_done} done)" if status.trials_done else ""
-    growing = not status.budget and confirm and confirm.runs is None and study.confirm_runs is None
+    growing = not status.budget and confirm and confirm.runs is None and status.stage == "search"
     confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
     confirmation += f", and one more for every {TRIALS_PER_RUN} new trials" if growing else ""
     return f"{status.name}: {budget}{done}{confirmation}."
@@ -38,21 +37,42 @@ def result_lines(status: Status) -> list[str]:
     lines = []
     if best := status.best:
         lines.append(
-            f"Best trial: {best.trial}, with {status.metric} {number(best.reward)} (cost {number(best.cost)})."
+            f"Best trial: {best.trial}, with {status.measure} {number(best.reward)} (cost {number(best.cost)})."
         )
     if status.confirmed:
-        lines += confirmation_lines(status.confirmed, status.metric)
+        lines += confirmation_lines(status.confirmed, status.metric, status.measure)
     return lines
 
 
-def confirmation_lines(confirmed: Confirmed, metric: str) -> list[str]:
-    lines = [f"Confirmed winner: trial {confirmed.trial}, {_holdout_text(confirmed, metric)}"]
+def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[str]:
+    lines = _holdout_lines(f"Confirmed winner: trial {confirmed.trial},", confirmed, metric, measure)
     if confirmed.baseline and confirmed.verdict:
-        lines += [f"Baseline: {_holdout_text(confirmed.baseline, metric)}", _VERDICTS[confirmed.verdict]]
+        lines += [
+            *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
+            _VERDICTS[confirmed.verdict],
+        ]
     return lines
 
 
-def _holdout_text(holdout: Holdout, metric: str) -> str:
+def _holdout_lines(opening: str, holdout: Holdout, metric: str, measure: str) -> list[str]:
+    return [
+        f"{opening} {_holdout_text(holdout, measure)}",
+        *(f"  {name}: {_holdout_text(scores, metric)}" for name, scores in holdout.tasks.items()),
+        *(f"  {_constraint_text(kept)}" for kept in holdout.constraints if kept.runs),
+    ]
+
+
+def _constraint_text(kept: Kept) -> str:
+    bounds = " and ".join(
+        f"at {side} {number(bound)}"
+        for side, bound in (("least", kept.min), ("most", kept.max))
+        if bound is not None
+    )
+    measured = "" if kept.mean is None else f" Its mean was {number(kept.mean)}."
+    return f"{kept.within} of {kept.runs} runs kept {kept.metric} {bounds}.{measured}"
+
+
+def _holdout_text(holdout: Scores, metric: str) -> str:
     failed = f" {holdout.failed} further runs failed and have no score." if holdout.failed else ""
     if holdout.mean is None:
         return f"with no score on new seeds.{failed}"

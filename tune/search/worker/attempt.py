@@ -1,32 +1,44 @@
-"""Carry out one claimed run: draw its config, train it in a child, report, prune and record its end."""
+"""Carry out one attempt: draw its config, train it in a child, report, prune and record its end."""
 
+import dataclasses
 import logging
 import math
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from statistics import fmean
 from typing import Any, TypeVar
 
 from tune.config.resolved import to_document
 from tune.config.schema import Config
-from tune.config.scores import as_cost, cost_of, reaches_target
-from tune.config.seeds import training_seed
-from tune.config.space import read_config
+from tune.config.scores import as_cost, as_reward, cost_of, feasible, reaches_target, violation_of
 from tune.errors import SpecError
 from tune.machine import library_versions
 from tune.protocol.launcher import Child, Launcher
-from tune.protocol.messages import Checkpoint, Ended, Evaluated, Message, Notice, Progress, Resolved, TrainJob
+from tune.protocol.messages import (
+    Checkpoint,
+    Ended,
+    Evaluated,
+    Message,
+    Notice,
+    Overhead,
+    Progress,
+    Resolved,
+    TrainJob,
+)
+from tune.search.lifecycle import retention
+from tune.search.lifecycle.claim import Claim
+from tune.search.lifecycle.endings import Ending, end_attempt
 from tune.search.methods.samplers import stored_distribution
-from tune.search.worker.heartbeat import Activity
-from tune.search.worker.retention import Keeper
-from tune.search.worker.served_study import Workplace
-from tune.storage import runs
-from tune.storage.artifacts import kept as artifacts
-from tune.storage.optuna import trial_rows
+from tune.search.worker import drawing
+from tune.search.worker.heartbeat import InHand
+from tune.search.worker.served_study import ServedStudy
+from tune.search.worker.uploads import upload
+from tune.storage import attempts, runs, trials
+from tune.storage.artifacts import kept
+from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outages import patiently
-from tune.storage.studies import StoredStudy
+from tune.text import as_file_name
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
@@ -34,95 +46,94 @@ POLL_SECONDS = 0.1
 
 
 class _CalledOff(Exception):
-    """The run is no longer ours to write to."""
+    """The attempt is no longer ours to write to."""
 
 
-class Attempt:
-    def __init__(
-        self, study: StoredStudy, place: Workplace, activity: Activity, shutdown: threading.Event
-    ) -> None:
-        self.db = place.db
-        self.study = study
-        self.settings = study.space.settings
-        self.place = place
-        self.activity = activity
-        self.run = activity.run
+class RunningAttempt:
+    def __init__(self, claim: Claim, served: ServedStudy, in_hand: InHand, shutdown: threading.Event) -> None:
+        self.db = served.db
+        self.claim = claim
+        self.settings = claim.study.space.settings
+        self.served = served
+        self.in_hand = in_hand
         self.shutdown = shutdown
-        self.keeper = Keeper(self.db, study, self.run)
-        self.rewards: list[float] = []
-        self.attributes: dict[str, Any] = {}
+        self.evaluations: list[Evaluated] = []
+        self.usage: dict[str, Any] = {}
+        self.attributes: dict[str, Any] = {}  # for Optuna's trial
+        self.job: TrainJob
         self.config: Config
         self._first_progress: tuple[float, int] | None = None
 
     def carry_out(self, launcher: Launcher) -> Ended:
         budget = self.settings.budget
         try:
-            job = self._prepare()
+            self.job = self._prepare()
         except _CalledOff:
             ended = self._interruption()
         except SpecError as error:  # a combination of values that validation did not try
             ended = Ended("crashed", str(error))
         else:
-            ended = self._follow(launcher.launch(job, budget.trial_seconds, budget.memory_mb))
+            ended = self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
         self._close(ended)
         return ended
 
     def _write(self, change: Callable[[], Result]) -> Result:
-        """Make a change in one transaction, if the run is still open, however long the database is away."""
+        """Make a change in one transaction, if the attempt is still open, however long the database is away."""
+        attempt = self.claim.attempt
 
-        def attempt() -> Result:
+        def write() -> Result:
             with self.db.transaction():
-                if not (runs.lock_if_open(self.db, self.run) and runs.trial_is_running(self.db, self.run)):
+                if not (
+                    attempts.lock_if_open(self.db, attempt)
+                    and optuna_trials.lock_if_running(self.db, attempt.optuna_id)
+                ):
                     raise _CalledOff
                 return change()
 
-        return patiently(attempt)
+        return patiently(write)
+
+    def _show(self, attributes: dict[str, Any]) -> None:
+        """In Optuna, unless other runs share the trial there. Inside `_write`."""
+        if self.claim.is_whole_trial:
+            optuna_trials.set_attributes(self.db, self.claim.attempt.optuna_id, attributes)
 
     def _prepare(self) -> TrainJob:
-        run = self.run
-        if run.config is None:
-            params, self.config = patiently(self._draw)
-        else:
-            params, self.config = run.params or {}, read_config(run.config)
-        self._write(lambda: self._store_draw(params))
-        checkpoint = (
-            None if run.retry_of is None else patiently(lambda: artifacts.load(self.db, run, "checkpoint"))
-        )
-        if checkpoint:
-            self._write(lambda: trial_rows.set_attributes(self.db, run.trial_id, {"resumed": True}))
-        keep, folder = self.settings.keep, f"{run.phase}_{run.number}"
+        db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
+        params = claim.trial.params
+        if params is None:
+            params = patiently(lambda: drawing.draw_params(claim, self.served))
+        self._write(lambda: self._store_params(params))
+        self.config = patiently(lambda: drawing.config_of(db, claim, params))
+        checkpoint = patiently(lambda: kept.load(db, run.id, "checkpoint")) if claim.earlier else None
+        cost_to_keep = self._write(lambda: self._begin(resumed=bool(checkpoint)))
         return TrainJob(
             self.config,
-            self.place.workdir,
+            self.served.workdir,
             checkpoint,
             self.settings.budget.checkpoint_seconds,
-            keep_below_cost=patiently(self.keeper.cost_to_beat),
+            keep_below_cost=cost_to_keep,
             video=keep.video,
             holdout=run.phase in ("holdout", "baseline"),
-            tensorboard=Path(keep.tensorboard, folder).resolve() if keep.tensorboard else None,
+            tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
         )
 
-    def _draw(self) -> tuple[dict[str, Any], Config]:
-        slot, queue = self.run.slot, self.study.queue
-        trials = self.place.history.trials()
-        # Ours is missing if the study has just been deleted, which the next write finds out.
-        notes = next(
-            (trial.system_attrs for trial in reversed(trials) if trial.number == self.run.number), {}
-        )
-        enqueued = notes.get("fixed_params", {})
-        seed = training_seed(self.settings.seed, "search", slot, self.settings.evaluation)
-        fixed = self.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
-        return self.place.drawer.draw(trials, slot, fixed, seed)
+    def _store_params(self, params: dict[str, Any]) -> None:
+        claim, known = self.claim, self.claim.study.space.distributions
+        if claim.trial.params is None:
+            trials.update(self.db, claim.trial, params=params)
+        if claim.run.phase != "baseline":
+            described = {name: (stored_distribution(known[name]), value) for name, value in params.items()}
+            optuna_trials.set_params(self.db, claim.attempt.optuna_id, described)
 
-    def _store_draw(self, params: dict[str, Any]) -> None:
-        run, known = self.run, self.study.space.distributions
-        described = {name: (stored_distribution(known[name]), value) for name, value in params.items()}
-        trial_rows.set_params(self.db, run.trial_id, described)
-        runs.update_run(self.db, run, params=params, config=to_document(self.config))
-        attributes = {"seed": self.config.seed, "worker": run.worker_id, "retry_of": run.retry_of}
-        if run.phase != "search":
-            attributes |= {"phase": run.phase, "of_trial": run.subject}
-        trial_rows.set_attributes(self.db, run.trial_id, attributes)
+    def _begin(self, resumed: bool) -> float | None:
+        claim, run = self.claim, self.claim.run
+        runs.update(self.db, run.id, config=to_document(self.config), versions=library_versions())
+        if resumed:
+            attempts.update(self.db, claim.attempt, resumed=True)
+        later = {} if run.phase == "search" else {"phase": run.phase, "of_trial": run.trial, "task": run.task}
+        attributes = {"seed": self.config.seed, "worker": claim.attempt.worker_id, "resumed": resumed or None}
+        self._show(attributes | later | {"retry_of": claim.earlier and claim.earlier.number})
+        return retention.cost_to_keep(self.db, claim.study, run)
 
     def _follow(self, child: Child) -> Ended:
         """Relay the child's messages until it ends, or until there is a reason to end it."""
@@ -133,28 +144,33 @@ class Attempt:
             try:
                 decided = self._handle(message)
             except _CalledOff:
-                self.activity.called_off.set()
+                self.in_hand.called_off.set()
+            except Exception:
+                _stop_and_wait(child)
+                raise
             # With every evaluation in, the result is moments away and worth the wait.
-            if self.activity.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
+            if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
                 decided = decided or self._interruption()
             if decided:
                 child.stop()
-        self.attributes["cpu_seconds"] = round(child.cpu_seconds, 3)
-        if self._has_result() and not decided and message.outcome in ("crashed", "timed_out", "lost"):
-            self._handle(Notice(f"Its agent was not saved: {message.reason}"))
+        self.usage["cpu_seconds"] = round(child.cpu_seconds, 3)
+        return decided or self._as_it_counts(message)
+
+    def _as_it_counts(self, ended: Ended) -> Ended:
+        if self._has_result() and ended.outcome in ("crashed", "timed_out", "lost"):
+            self._handle(Notice(f"Its agent was not saved: {ended.reason}"))
             return Ended("completed")
+        if ended.outcome == "crashed" and not self.served.has_its_files():
+            return Ended("interrupted", "the study's files vanished from its worker's machine")
         # Service managers signal every process at once, and that is no fault of the config.
-        if (
-            message.outcome in ("crashed", "lost")
-            and not message.traceback
-            and self.shutdown.wait(POLL_SECONDS)
-        ):
-            return decided or self._interruption()
-        return decided or message
+        if ended.outcome in ("crashed", "lost") and not ended.traceback and self.shutdown.wait(POLL_SECONDS):
+            return self._interruption()
+        return ended
 
     def _has_result(self) -> bool:
         """A holdout run has yet to be scored after its last evaluation."""
-        return len(self.rewards) == self.settings.evaluation.count and self.run.phase in ("search", "confirm")
+        evaluated = len(self.evaluations) == self.settings.evaluation.count
+        return evaluated and self.claim.run.phase in ("search", "confirm")
 
     def _interruption(self) -> Ended:
         return Ended(
@@ -164,50 +180,65 @@ class Attempt:
     def _handle(self, message: Message | None) -> Ended | None:
         match message:
             case Resolved():
-                self.config = message.config
-                attributes = {
-                    "config": to_document(self.config),
-                    "engine": self.config.engine,
-                    "engine_reason": message.engine_reason,
-                    "adjustments": message.adjustments or None,
-                }
-                self._write(lambda: trial_rows.set_attributes(self.db, self.run.trial_id, attributes))
+                self._write(lambda: self._store_resolved(message))
             case Progress():
                 self._note_progress(message.timesteps)
+            case Overhead():
+                self.usage |= vars(message)
             case Evaluated():
                 return self._report(message)
             case Checkpoint():
-                self.keeper.store("checkpoint", message.data)
+                upload(self.db, self.claim, "checkpoint", message.data)
             case Notice():
                 self.attributes["warning"] = message.text
-                log.warning("Warning in %s: %s", self.run.label, message.text)
+                log.warning("Warning in %s: %s", self.claim.label, message.text)
         return None
+
+    def _store_resolved(self, resolved: Resolved) -> None:
+        self.config = resolved.config
+        facts = {"config": to_document(self.config), "engine_reason": resolved.engine_reason}
+        runs.update(self.db, self.claim.run.id, **facts)
+        self._show(facts | {"engine": self.config.engine, "adjustments": resolved.adjustments or None})
 
     def _note_progress(self, timesteps: int) -> None:
         now = time.monotonic()
         since, from_step = self._first_progress = self._first_progress or (now, timesteps)
-        self.activity.timesteps = timesteps
+        self.in_hand.timesteps = timesteps
         if now > since:
-            self.activity.steps_per_second = (timesteps - from_step) / (now - since)
+            self.in_hand.steps_per_second = (timesteps - from_step) / (now - since)
+
+    def _curves(self) -> dict[str, Any]:
+        """As the ledger holds them."""
+        evaluation, done = self.settings.evaluation, self.evaluations
+        violations = [violation_of(each.reward, each.metrics, evaluation) for each in done]
+        return {
+            "rewards": [each.reward for each in done],
+            "steps": [each.timesteps for each in done],
+            "metrics": {
+                name: [_finite(each.metrics[name]) for each in done]
+                for name in (done[0].metrics if done else ())
+            },
+            "violations": violations if evaluation.constraints else None,
+        }
 
     def _report(self, evaluated: Evaluated) -> Ended | None:
-        evaluation = self.settings.evaluation
-        self.rewards.append(evaluated.reward)
-        self.activity.reward = evaluated.reward
-        self.activity.timesteps = max(self.activity.timesteps, evaluated.timesteps)
-        for name, value in evaluated.metrics.items():
-            self.attributes.setdefault("metrics", {}).setdefault(name, []).append(
-                value if math.isfinite(value) else None
-            )
-        costs = [as_cost(reward, evaluation) for reward in self.rewards]
+        claim, evaluation = self.claim, self.settings.evaluation
+        self.evaluations.append(evaluated)
+        self.in_hand.reward = evaluated.reward
+        self.in_hand.timesteps = max(self.in_hand.timesteps, evaluated.timesteps)
         # Once training is over there is nothing to save, however many marks this evaluation stands for.
         over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
         over = over or reaches_target(evaluated.reward, self.config)
-        prunable = self.run.phase == "search" and not over and not evaluated.replayed
+        prunable = claim.run.phase == "search" and not over and not evaluated.replayed
+        curves = self._curves()
+        so_far = dataclasses.replace(claim.run, rewards=curves["rewards"], violations=curves["violations"])
 
         def report() -> bool:
-            trial_rows.set_intermediate_value(self.db, self.run.trial_id, evaluated.number, costs[-1])
-            return prunable and self.place.should_prune(self.run, costs)
+            runs.update(self.db, claim.run.id, **curves)
+            if claim.is_whole_trial:
+                cost = as_cost(evaluated.reward, evaluation)
+                optuna_trials.set_curve(self.db, claim.attempt.optuna_id, [cost], first_step=evaluated.number)
+            return prunable and self.served.pruner.should_prune(claim, so_far)
 
         if self._write(report):
             return Ended(
@@ -216,29 +247,49 @@ class Attempt:
         return None
 
     def _close(self, ended: Ended) -> None:
-        evaluation = self.settings.evaluation
-        values: dict[str, Any] = {"rewards": self.rewards}
-        attributes = self.attributes | {"timesteps": self.activity.timesteps, "traceback": ended.traceback}
-        if hasattr(self, "config"):
-            attributes["config"] = to_document(self.config)
+        claim, curves = self.claim, self._curves()
+        usage, results = self.usage | {"timesteps": self.in_hand.timesteps}, {}
         if ended.outcome == "completed":
-            self.keeper.store("agent", ended.agent)
-            self.keeper.store("video", ended.video)
-            attributes["holdout_score"] = values["holdout_score"] = ended.holdout_score
-            attributes["versions"] = library_versions()
-            values["config"] = attributes["config"]
-            values["cost"] = cost_of(self.rewards, evaluation)
-            values["mean_cost"] = as_cost(fmean(self.rewards), evaluation)
-
-        def close() -> str | None:
-            standing = runs.close_run(self.db, self.run, ended.outcome, ended.reason, attributes, **values)
-            self.keeper.tidy()
-            return standing
-
-        standing = patiently(close)
-        if standing == ended.outcome:
-            score = f"{evaluation.metric.name} {as_cost(values.get('cost', 0.0), evaluation):.6g}"
-            score += "" if ended.holdout_score is None else f", and {ended.holdout_score:.6g} on new episodes"
-            log.info("%s: %s %s: %s", self.study.name, self.run.label, standing, ended.reason or score)
+            stored = upload(self.db, claim, "agent", ended.agent)
+            upload(self.db, claim, "video", ended.video)
+            failed = not stored and (ended.agent is not None or self.job.keep_below_cost == math.inf)
+            results = {"holdout_score": ended.holdout_score, "agent_failed": failed}
+        attributes = self.attributes | {"traceback": ended.traceback}
+        if claim.is_whole_trial:
+            attributes |= {name: usage.get(name) for name in ("timesteps", "cpu_seconds")}
+            attributes |= {"metrics": curves["metrics"] or None, "holdout_score": ended.holdout_score}
+            attributes["versions"] = library_versions() if ended.outcome == "completed" else None
+        ending = Ending(ended.outcome, ended.reason, usage, results, attributes)
+        standing = patiently(lambda: end_attempt(self.db, claim.attempt, ending))
+        if standing == ended.outcome or standing == "infeasible":
+            log.info("%s: %s %s: %s", claim.study.name, claim.label, standing, self._in_words(ended, curves))
         else:
-            log.info("%s: %s is dropped: it is %s.", self.study.name, self.run.label, standing or "deleted")
+            log.info("%s: %s is dropped: it is %s.", claim.study.name, claim.label, standing or "gone")
+
+    def _in_words(self, ended: Ended, curves: dict[str, Any]) -> str:
+        evaluation, rewards = self.settings.evaluation, feasible(curves["rewards"], curves["violations"])
+        if ended.reason or not rewards:
+            return ended.reason or "no evaluation kept within the constraints"
+        score = f"{evaluation.metric.name} {as_reward(cost_of(rewards, evaluation), evaluation):.6g}"
+        return (
+            score
+            if ended.holdout_score is None
+            else f"{score}, and {ended.holdout_score:.6g} on new episodes"
+        )
+
+
+def _stop_and_wait(child: Child) -> None:
+    child.stop()
+    while not isinstance(child.receive(POLL_SECONDS), Ended):
+        pass
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _log_folder(claim: Claim) -> Path:
+    """The token tells apart studies of one name, in two databases or one after the other."""
+    study, run = claim.study, claim.run
+    parts = [run.phase, claim.attempt.number, *filter(None, [run.task, run.repeat])]
+    return Path(f"{as_file_name(study.name)}-{study.token[:6]}", as_file_name("_".join(map(str, parts))))

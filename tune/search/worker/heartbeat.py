@@ -10,7 +10,9 @@ import time
 from dataclasses import dataclass, field
 
 from tune.errors import TuneError
-from tune.storage import runs, workers
+from tune.search.lifecycle.endings import sweep
+from tune.storage import attempts, workers
+from tune.storage.attempts import Attempt
 from tune.storage.database import MISSED_BEATS, Database, heartbeat_seconds
 
 log = logging.getLogger("tune")
@@ -18,10 +20,10 @@ WATCHED_SECONDS = 1.0  # progress travels with the beat, so a worker that someon
 
 
 @dataclass
-class Activity:
-    """The run in hand. The worker writes its progress here, and the heartbeat whether to give it up."""
+class InHand:
+    """The attempt in hand. The worker writes its progress here, and the heartbeat whether to give it up."""
 
-    run: runs.Run
+    attempt: Attempt
     timesteps: int = 0
     steps_per_second: float | None = None
     reward: float | None = None
@@ -32,7 +34,7 @@ class Heartbeat:
     def __init__(self, db: Database, only_study: str | None, watched: bool) -> None:
         self.db = db
         self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-        self.activity: Activity | None = None
+        self.in_hand: InHand | None = None
         self.refusals: dict[str, str] = {}
         self._only_study = only_study
         self._interval = heartbeat_seconds()
@@ -47,12 +49,12 @@ class Heartbeat:
         self._stopping.set()
         self._thread.join()
         with contextlib.suppress(TuneError):
-            # A worker that fails with a run open must stay listed, so that the run is swept in due course.
-            if not self.refusals and not self.activity:
+            # A worker that fails with an attempt open must stay listed, so that it is swept in due course.
+            if not self.refusals and not self.in_hand:
                 workers.leave(self.db, self.worker_id)
 
     def beat(self) -> None:
-        activity = self.activity
+        in_hand = self.in_hand
         workers.beat(
             self.db,
             self.worker_id,
@@ -60,9 +62,9 @@ class Heartbeat:
             pid=os.getpid(),
             only_study=self._only_study,
             grace_seconds=MISSED_BEATS * self._interval,
-            timesteps=activity and activity.timesteps,
-            steps_per_second=activity and activity.steps_per_second,
-            reward=activity and activity.reward,
+            timesteps=in_hand and in_hand.timesteps,
+            steps_per_second=in_hand and in_hand.steps_per_second,
+            reward=in_hand and in_hand.reward,
             refusals=dict(self.refusals),
         )
 
@@ -75,16 +77,16 @@ class Heartbeat:
                 if now - last_success > MISSED_BEATS * self._interval / 2:  # we, or the database, stood still
                     connected_since = now
                 last_success = now
-                self._check_run()
+                self._check_attempt()
                 if now - last_sweep >= self._interval:
                     last_sweep = now
-                    for run in workers.sweep(self.db, now - connected_since):
-                        log.info("Worker %s is silent, and its %s is lost.", run.worker_id, run.label)
+                    for lost in sweep(self.db, now - connected_since):
+                        log.info("Worker %s is silent, and its attempt is lost.", lost.worker_id)
             except Exception as error:  # whatever went wrong, the next beat must still be tried
                 log.debug("A heartbeat failed: %s", error)
                 last_success = -float("inf")
 
-    def _check_run(self) -> None:
-        activity = self.activity
-        if activity and not runs.is_wanted(self.db, activity.run):
-            activity.called_off.set()
+    def _check_attempt(self) -> None:
+        in_hand = self.in_hand
+        if in_hand and not attempts.is_wanted(self.db, in_hand.attempt):
+            in_hand.called_off.set()

@@ -1,5 +1,6 @@
 """The worker processes that `tune start` runs on this machine."""
 
+import io
 import logging
 import os
 import subprocess
@@ -8,18 +9,18 @@ import threading
 import time
 from typing import IO, Self
 
-from sqlalchemy import URL
-
 from tune.machine import single_threaded
 from tune.search.worker.service import SHUTDOWN_SECONDS
-from tune.storage.url import with_password
+from tune.storage.url import URL, with_password
 
 log = logging.getLogger("tune")
 QUICK_DEATH_SECONDS = 30
 MAX_QUICK_DEATHS = 5
+MAX_LINE_LENGTH = 10_000
+REDRAW_SECONDS = 5
 
 
-class LocalWorkers:
+class LocalPool:
     def __init__(self, url: URL, study_name: str, count: int) -> None:
         self._command = [sys.executable, "-P", "-m", "tune", "worker", f"--study={study_name}", "--managed"]
         if log.isEnabledFor(logging.DEBUG):
@@ -84,6 +85,12 @@ def _close_stdin(process: subprocess.Popen[bytes]) -> None:
 
 
 def _relay(output: IO[bytes]) -> None:
-    with output:
-        for line in output:
-            log.warning("%s", line.decode(errors="replace").rstrip())
+    """A line that an env draws again and again, as a progress bar is, is shown now and then."""
+    next_redraw = 0.0
+    with io.TextIOWrapper(output, errors="replace", newline="") as lines:
+        while line := lines.readline(MAX_LINE_LENGTH):
+            if not line.endswith("\n"):
+                if time.monotonic() < next_redraw or not line.strip():
+                    continue
+                next_redraw = time.monotonic() + REDRAW_SECONDS
+            log.warning("%s", line.rstrip())

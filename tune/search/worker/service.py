@@ -9,14 +9,13 @@ import sys
 import threading
 from collections.abc import Callable
 
-from sqlalchemy import URL
-
 from tune.protocol.launcher import ForkServer, Launcher
 from tune.search.results.status import require_success
 from tune.search.worker.loop import Worker
 from tune.storage import studies
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway, patiently
+from tune.storage.url import URL
 
 log = logging.getLogger("tune")
 SHUTDOWN_SECONDS = 8  # Compose and Docker kill a container ten seconds after asking it to stop
@@ -35,8 +34,9 @@ def run_worker(
     """
     shutdown = threading.Event()
     signalled: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda received, _: signalled.append(received))
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: signalled.append(received))
     if managed:
         threading.Thread(target=_wait_for_stdin, args=(signalled,), daemon=True).start()
     done: concurrent.futures.Future[None] = concurrent.futures.Future()
@@ -73,6 +73,6 @@ def _wait_for_stdin(signalled: list[int]) -> None:
 
 def _report_end(db: Database, name: str) -> None:
     study = studies.find_study(db, name)
-    log.info("%s is %s.", name, study.state if study else "deleted")
+    log.info("%s is %s.", name, study.life.state if study else "deleted")
     if study:
         require_success(study)

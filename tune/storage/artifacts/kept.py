@@ -1,97 +1,73 @@
-"""Agents, videos and checkpoints, stored in the database so that workers need no shared disk."""
+"""What each run keeps, in the database so that workers need no shared disk."""
 
-import io
-import json
 import uuid
-from typing import BinaryIO, Literal
+from collections.abc import Collection
+from typing import Literal
 
-from optuna.artifacts.exceptions import ArtifactNotFound
 from sqlalchemy import ColumnElement, select
 
 from tune.errors import TuneError
-from tune.storage import runs, tables
+from tune.storage import attempts, tables
+from tune.storage.attempts import Attempt
 from tune.storage.database import Database
+from tune.storage.optuna import trials as optuna_trials
 
 MAX_BYTES = 256 * 1024 * 1024
 Kind = Literal["agent", "video", "checkpoint"]
-# Kinds that are Optuna artifacts too, with their file name and type.
-_SHOWN = {"agent": ("agent.zip", "application/zip"), "video": ("agent.mp4", "video/mp4")}
-_ATTRIBUTE_PREFIX = "artifacts:"
+# Kinds that are Optuna artifacts too, with their file's suffix and type.
+_SHOWN = {"agent": ("zip", "application/zip"), "video": ("mp4", "video/mp4")}
 column = tables.artifacts.c
+_is_shown = column.kind.in_(_SHOWN)
 
 
-class ArtifactStore:
-    """The reading side of Optuna's artifact store, for the dashboard and `optuna.artifacts`."""
-
-    def __init__(self, db: Database) -> None:
-        self.db = db
-
-    def open_reader(self, artifact_id: str) -> BinaryIO:
-        content = _content(self.db, column.id == artifact_id, column.kind.in_(_SHOWN))
-        if content is None:
-            raise ArtifactNotFound(artifact_id)
-        return io.BytesIO(content)
-
-    def write(self, artifact_id: str, content_body: BinaryIO) -> None:
-        raise TuneError("Only workers add artifacts, so that their total size stays bounded.")
-
-    def remove(self, artifact_id: str) -> None:
-        _remove(self.db, column.id == artifact_id)
-
-
-def save(db: Database, run: runs.Run, kind: Kind, content: bytes) -> None:
-    """Replaces the slot's earlier one. Does nothing once the run has ended."""
+def save(db: Database, attempt: Attempt, kind: Kind, content: bytes, stem: str = "agent") -> None:
+    """Replaces the run's earlier one. Does nothing once the attempt has ended. `stem` names it in the dashboard."""
     if len(content) > MAX_BYTES:
         raise TuneError(f"it takes {len(content) >> 20} MB, past the limit of {MAX_BYTES >> 20} MB")
-    artifact_id = str(uuid.uuid4())
+    values = {"id": str(uuid.uuid4()), "study_id": attempt.study_id, "run_id": attempt.run_id, "kind": kind}
     with db.transaction() as connection:
-        if not runs.lock_if_open(db, run):
+        if not attempts.lock_if_open(db, attempt):
             return
-        _remove(db, _of_slot(run), column.kind == kind)
-        connection.execute(
-            tables.artifacts.insert(),
-            {"id": artifact_id, "study_id": run.study_id, "run_id": run.id, "kind": kind, "content": content},
-        )
-        if kind in _SHOWN:
-            filename, mimetype = _SHOWN[kind]
-            meta = {"artifact_id": artifact_id, "filename": filename, "mimetype": mimetype, "encoding": None}
-            db.optuna.set_trial_system_attr(run.trial_id, _ATTRIBUTE_PREFIX + artifact_id, json.dumps(meta))
+        _remove(db, column.run_id == attempt.run_id, column.kind == kind)
+        connection.execute(tables.artifacts.insert(), values | {"content": content})
+        if kind in _SHOWN and optuna_trials.lock_if_running(db, attempt.optuna_id):
+            suffix, mimetype = _SHOWN[kind]
+            optuna_trials.show_artifact(
+                db, attempt.optuna_id, str(values["id"]), f"{stem}.{suffix}", mimetype
+            )
 
 
-def load(db: Database, run: runs.Run, kind: Kind) -> bytes | None:
-    """A checkpoint may come from an earlier run of the same slot."""
-    owner = _of_slot(run) if kind == "checkpoint" else column.run_id == run.id
-    return _content(db, owner, column.kind == kind)
+def load(db: Database, run_id: int, kind: Kind) -> bytes | None:
+    return _content(db, column.run_id == run_id, column.kind == kind)
 
 
-def ended_holders(db: Database, study_id: int) -> set[int]:
-    """The ids of the ended runs that have an agent or a video."""
-    query = select(column.run_id).join(tables.runs, runs.column.id == column.run_id)
+def load_shown(db: Database, artifact_id: str) -> bytes | None:
+    return _content(db, column.id == artifact_id, _is_shown)
+
+
+def shown_ids(db: Database) -> set[str]:
     with db.reading() as connection:
-        conditions = (column.study_id == study_id, column.kind.in_(_SHOWN), runs.column.outcome.is_not(None))
-        return set(connection.scalars(query.where(*conditions)))
+        return set(connection.scalars(select(column.id).where(_is_shown)))
 
 
-def remove_agents(db: Database, run_ids: set[int]) -> None:
+def holders(db: Database, study_id: int) -> dict[Kind, set[int]]:
+    """The ids of the runs that have an artifact of each kind."""
+    found: dict[Kind, set[int]] = {"agent": set(), "video": set(), "checkpoint": set()}
+    with db.reading() as connection:
+        for kind, run_id in connection.execute(
+            select(column.kind, column.run_id).where(column.study_id == study_id)
+        ):
+            found[kind].add(run_id)
+    return found
+
+
+def remove(db: Database, kind: Kind, run_ids: Collection[int]) -> None:
     if run_ids:
-        _remove(db, column.run_id.in_(run_ids), column.kind.in_(_SHOWN))
+        _remove(db, column.run_id.in_(run_ids), column.kind == kind)
 
 
-def remove_spent_checkpoints(db: Database, study_id: int) -> None:
-    run, other = runs.column, tables.runs.alias().c
-    settled = select(run.id).where(
-        run.id == column.run_id,
-        (other.study_id == run.study_id) & (other.phase == run.phase) & (other.slot == run.slot),
-        other.outcome.in_(runs.COUNTED),
-    )
-    _remove(db, column.study_id == study_id, column.kind == "checkpoint", settled.exists())
-
-
-def _of_slot(run: runs.Run) -> ColumnElement[bool]:
-    same_slot = select(runs.column.id).where(
-        runs.of_phase(run.study_id, run.phase), runs.column.slot == run.slot
-    )
-    return column.run_id.in_(same_slot)
+def remove_by_id(db: Database, artifact_id: str) -> None:
+    _remove(db, column.id == artifact_id)
 
 
 def _content(db: Database, *conditions: ColumnElement[bool]) -> bytes | None:
@@ -101,14 +77,9 @@ def _content(db: Database, *conditions: ColumnElement[bool]) -> bytes | None:
 
 
 def _remove(db: Database, *conditions: ColumnElement[bool]) -> None:
-    attributes = tables.optuna_system_attributes
+    removal = tables.artifacts.delete().where(*conditions).returning(column.id, column.run_id, column.kind)
     with db.transaction() as connection:
-        removal = tables.artifacts.delete().where(*conditions).returning(column.id, column.run_id)
-        for artifact_id, run_id in connection.execute(removal).all():
-            # Optuna has no call that takes an artifact off a finished trial.
-            trial_id = select(runs.column.trial_id).where(runs.column.id == run_id).scalar_subquery()
-            connection.execute(
-                attributes.delete().where(
-                    attributes.c.trial_id == trial_id, attributes.c.key == _ATTRIBUTE_PREFIX + artifact_id
-                )
-            )
+        for artifact_id, run_id, kind in connection.execute(removal).all():
+            if kind in _SHOWN:
+                showing = select(attempts.column.optuna_id).where(attempts.column.run_id == run_id)
+                optuna_trials.hide_artifact(connection, showing, artifact_id)

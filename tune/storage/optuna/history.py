@@ -14,13 +14,12 @@ from optuna.distributions import json_to_distribution
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import ColumnElement, Connection, TableClause, select
 
-from tune.storage import tables
 from tune.storage.database import Database
-from tune.storage.runs import Run
+from tune.storage.optuna import tables
 
 _NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
 _distribution = functools.lru_cache(maxsize=4096)(json_to_distribution)
-column = tables.optuna_trials.c
+column = tables.trials.c
 
 
 class TrialHistory:
@@ -40,14 +39,12 @@ class TrialHistory:
         self._unfinished = [key for key, trial in changed.items() if not trial.state.is_finished()]
         return list(self._known.values())
 
-    def running_trial(self, run: Run, costs: list[float]) -> FrozenTrial:
+    def running_trial(self, trial_id: int, number: int, costs: list[float]) -> FrozenTrial:
         """Enough of a worker's own trial to judge it: its values so far, and the pruner's notes on it."""
-        trial, notes = _bare_trial(run.trial_id, run.number, "RUNNING"), tables.optuna_system_attributes.c
+        trial, notes = bare_trial(trial_id, number, "RUNNING"), tables.system_attributes.c
         trial.intermediate_values = dict(enumerate(costs, 1))
         with self.db.reading() as connection:
-            rows = connection.execute(
-                select(notes.key, notes.value_json).where(notes.trial_id == run.trial_id)
-            )
+            rows = connection.execute(select(notes.key, notes.value_json).where(notes.trial_id == trial_id))
             trial.system_attrs = {key: json.loads(text) for key, text in rows}
         return trial
 
@@ -58,13 +55,13 @@ class TrialHistory:
             heads = connection.execute(
                 select(column.trial_id, column.number, column.state).where(chosen).order_by(column.trial_id)
             )
-            found = {trial_id: _bare_trial(trial_id, number, state) for trial_id, number, state in heads}
+            found = {trial_id: bare_trial(trial_id, number, state) for trial_id, number, state in heads}
             if found:
                 _fill_in(found, connection, chosen & (column.trial_id <= max(found)))
         return found
 
 
-def _bare_trial(trial_id: int, number: int, state: str) -> FrozenTrial:
+def bare_trial(trial_id: int, number: int, state: str) -> FrozenTrial:
     return FrozenTrial(
         number=number,
         state=TrialState[state],
@@ -84,12 +81,12 @@ def _fill_in(trials: dict[int, FrozenTrial], connection: Connection, chosen: Col
     def rows(table: TableClause) -> Iterable[Any]:
         return connection.execute(select(table).where(table.c.trial_id == column.trial_id, chosen))
 
-    for trial_id, name, value, described in rows(tables.optuna_params):
+    for trial_id, name, value, described in rows(tables.params):
         distribution = trials[trial_id].distributions[name] = _distribution(described)
         trials[trial_id].params[name] = distribution.to_external_repr(value)
-    for trial_id, value, kind in rows(tables.optuna_values):
+    for trial_id, value, kind in rows(tables.values):
         trials[trial_id].value = _NOT_FINITE.get(kind, value)
-    for trial_id, step, value, kind in rows(tables.optuna_intermediate_values):
+    for trial_id, step, value, kind in rows(tables.intermediate_values):
         trials[trial_id].intermediate_values[step] = _NOT_FINITE.get(kind, value)
-    for trial_id, key, text in rows(tables.optuna_system_attributes):
+    for trial_id, key, text in rows(tables.system_attributes):
         trials[trial_id].system_attrs[key] = json.loads(text)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tune.search.results.summary import number
-from tune.storage.runs import Run
+from tune.storage.trials import Trial
+from tune.text import number
 from tune.web.report import plotting
 from tune.web.report.findings import Findings
 from tune.web.report.plotting import Figure, Trace, as_text, axis, dots, figure, rows, thinned
@@ -23,7 +23,7 @@ def _spread(scores: Sequence[float], row: int) -> list[tuple[float, float, str]]
 
 def _by_row(findings: Findings, traces: Sequence[Trace], labels: Sequence[str], row_height: int) -> Figure:
     all_equal = len({score for trace in traces for score in trace["x"]}) == 1  # as at a reward ceiling
-    x = axis(as_text(findings.status.metric), rangemode="tozero" if all_equal else "normal")
+    x = axis(as_text(findings.status.measure), rangemode="tozero" if all_equal else "normal")
     return figure(traces, x, rows(labels), 90 + row_height * len(labels))
 
 
@@ -71,29 +71,29 @@ def finalists(findings: Findings) -> Figure | None:
 
 
 def learning_curves(findings: Findings) -> Figure | None:
-    with_curve = [run for run in findings.trials if run.rewards]
+    with_curve = [trial for trial in findings.trials if trial.rewards]
     if not with_curve:
         return None
     count = findings.evaluation.count
     steps = findings.study.space.settings.budget.timesteps / count
 
-    def lines(name: str, some: Sequence[Run], color: str, width: float, opacity: float) -> Trace:
-        """One trace with gaps, which plotly draws far faster than a trace for each run."""
+    def lines(name: str, some: Sequence[Trial], color: str, width: float, opacity: float) -> Trace:
+        """One trace with gaps, which plotly draws far faster than a trace for each trial."""
         points: list[tuple[float | None, float | None, str]] = []
-        for run in thinned(some, MAX_CURVES):
-            for k, reward in enumerate(run.rewards or [], 1):
-                points.append((k * steps, reward, f"{run.label}: {number(reward)}"))
+        for trial in thinned(some, MAX_CURVES):
+            for k, reward in enumerate(trial.rewards or [], 1):
+                points.append((k * steps, reward, f"{trial.label}: {number(reward)}"))
             points.append((None, None, ""))
         # With markers, since a trial that ended after one evaluation has no line.
         trace = dots(name, points, color, size=2 * width if count <= 50 else 0, opacity=1, line={"width": 0})
         return trace | {"mode": "lines+markers", "opacity": opacity, "line": {"color": color, "width": width}}
 
-    def ended(*outcomes: str | None) -> list[Run]:
-        return [run for run in with_curve if run.outcome in outcomes]
+    def ended(*outcomes: str | None) -> list[Trial]:
+        return [trial for trial in with_curve if trial.outcome in outcomes]
 
     traces = [
         lines("pruned", ended("pruned"), plotting.MUTED, 1.5, 0.8),
-        lines("failed", ended("diverged", "timed_out", "crashed"), plotting.FAILED, 1.5, 0.8),
+        lines("failed", ended("diverged", "timed_out", "infeasible", "crashed"), plotting.FAILED, 1.5, 0.8),
         lines("interrupted", ended("interrupted"), plotting.INK, 1, 0.4),
         lines("completed", findings.best_first, plotting.COMPLETED, 1.5, 0.45),
         lines("running", ended(None), plotting.RUNNING, 2, 1),
@@ -101,7 +101,7 @@ def learning_curves(findings: Findings) -> Figure | None:
     if winner := findings.winner:
         traces.append(lines(winner.label, [winner], plotting.WINNER, 3.5, 1))
     x = axis("training steps", rangemode="tozero")
-    return figure(traces, x, axis(as_text(findings.status.metric)), 380)
+    return figure(traces, x, axis(as_text(findings.status.measure)), 380)
 
 
 def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
@@ -111,11 +111,13 @@ def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
     sign, spent = findings.evaluation.metric.sign, 0.0
     completed: list[tuple[float, float, str]] = []
     records: list[tuple[float, float, str]] = []
-    for run in sorted((run for run in findings.trials if run.ended_at), key=lambda run: run.ended_at or 0):
-        spent += findings.cpu(run) / unit_seconds
-        if run.outcome == "completed":
-            score = findings.score(run)
-            completed.append((spent, score, f"{run.label}: {number(score)}"))
+    for trial in sorted(
+        (trial for trial in findings.trials if trial.ended_at), key=lambda trial: trial.ended_at or 0
+    ):
+        spent += findings.cpu(trial) / unit_seconds
+        if trial.outcome == "completed":
+            score = findings.score(trial)
+            completed.append((spent, score, f"{trial.label}: {number(score)}"))
             if not records or sign * score > sign * records[-1][1]:
                 records.append(completed[-1])
     line = {"mode": "lines", "line": {"shape": "hv", "color": plotting.INK, "width": 2}}
@@ -123,4 +125,6 @@ def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
         dots("a completed trial", thinned(completed, MAX_POINTS), plotting.COMPLETED),
         dots("best so far", [*records, (spent, *records[-1][1:])], plotting.INK) | line,
     ]
-    return figure(traces, axis(f"CPU {unit}", rangemode="tozero"), axis(as_text(findings.status.metric)), 300)
+    return figure(
+        traces, axis(f"CPU {unit}", rangemode="tozero"), axis(as_text(findings.status.measure)), 300
+    )

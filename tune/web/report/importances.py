@@ -21,11 +21,13 @@ MIN_LEADERS = 10  # where there are enough trials: a few leaders are often close
 
 def importances(findings: Findings) -> dict[str, float]:
     """Shares that add up to 1, the largest first. Empty if the trials cannot tell."""
-    costs = sorted({(run.cost, run.mean_cost) for run in findings.best_first})
+    costs = sorted({(trial.cost, trial.mean_cost) for trial in findings.best_first})
     rank_of = {cost: rank for rank, cost in enumerate(costs)}
-    ranked = [(rank_of[run.cost, run.mean_cost], run) for run in findings.best_first]
+    ranked = [(rank_of[trial.cost, trial.mean_cost], trial) for trial in findings.best_first]
     ranked += [
-        (len(costs), run) for run in findings.trials if run.outcome in ("pruned", "diverged", "timed_out")
+        (len(costs), trial)
+        for trial in findings.trials
+        if trial.outcome in ("pruned", "diverged", "timed_out", "infeasible")
     ]
     leaders = min(max(len(ranked) // 10, MIN_LEADERS), len(ranked) // 3, len(findings.best_first))
     if len(ranked) < MIN_TRIALS or not leaders or ranked[leaders - 1][0] == ranked[-1][0]:
@@ -44,10 +46,10 @@ def importances(findings: Findings) -> dict[str, float]:
     for name, found in rescaled.items():
         scales[name] = FloatDistribution(on_scale(found, found.low), on_scale(found, found.high))
     study = optuna.create_study()
-    for rank, run in ranked:
+    for rank, trial in ranked:
         params = {
             name: on_scale(rescaled[name], value) if name in rescaled else value
-            for name, value in (run.params or {}).items()
+            for name, value in (trial.params or {}).items()
         }
         distributions = {name: scales[name] for name in params}
         study.add_trial(optuna.trial.create_trial(value=rank, params=params, distributions=distributions))

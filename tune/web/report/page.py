@@ -8,13 +8,12 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from tune.config.files.writing import versions_comment
-from tune.errors import InputError
 from tune.protocol.run_folder import write_atomically
 from tune.search.results import summary
 from tune.search.results.advice import advise
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
-from tune.text import printable
+from tune.text import number, printable
 from tune.web.report import figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
@@ -23,15 +22,13 @@ _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def write_report(db: Database, study: StoredStudy, path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     # A label may hold a lone surrogate, which UTF-8 cannot.
     write_atomically(path, render(read_findings(db, study)).encode(errors="replace"))
 
 
 def render(findings: Findings) -> str:
     study, status = findings.study, findings.status
-    total_cpu = findings.cpu(*findings.all_runs)
+    total_cpu = findings.total_cpu
     unit, unit_seconds = next((unit for unit in _UNITS if total_cpu >= 2 * unit[1]), _UNITS[-1])
     shares = importances(findings)
     searched = sorted(study.space.distributions.values(), key=lambda found: -shares.get(found.name, 0))
@@ -45,7 +42,7 @@ def render(findings: Findings) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": summary.number,
+        "number": number,
         "value": parameters.shown_value,
         "printable": printable,
         "shell": shlex.quote,
@@ -57,7 +54,8 @@ def render(findings: Findings) -> str:
         status=status,
         envs=sorted({config.env.id for config in study.space.probes()}),
         outcomes=summary.outcome_counts(status),
-        verdict=status.confirmed and summary.confirmation_lines(status.confirmed, status.metric),
+        verdict=status.confirmed
+        and summary.confirmation_lines(status.confirmed, status.metric, status.measure),
         advice=advise(study.space, status.outcomes, findings.best_first),
         holdout=figures.holdout(findings),
         finalists=figures.finalists(findings),

@@ -6,8 +6,8 @@ from typing import Any
 
 from tune.config.distributions import INTEGER_KINDS, Choice, Distribution, Range
 from tune.search.results.advice import on_scale
-from tune.search.results.summary import number
-from tune.storage.runs import Run
+from tune.storage.trials import Trial
+from tune.text import number
 from tune.web.report import plotting
 from tune.web.report.findings import Findings
 from tune.web.report.plotting import Figure, as_text, axis, dots, figure, thinned
@@ -27,29 +27,34 @@ def shown_value(value: Any) -> str:
 def score_against(findings: Findings, distribution: Distribution) -> Figure | None:
     """None if no trial that drew this parameter has a score or has failed."""
     name = distribution.name
-    scored = [*findings.best_first, *findings.pruned]
+    pruned = [trial for trial in findings.pruned if trial.rewards]
+    scored = [*findings.best_first, *pruned]
     sign = findings.evaluation.metric.sign
     worst = min(map(findings.score, scored), key=lambda score: sign * score, default=0.0)
 
-    def points(some: Sequence[Run], failed: bool = False) -> list[tuple[float, float, str]]:
+    def points(some: Sequence[Trial], failed: bool = False) -> list[tuple[float, float, str]]:
         found = []
-        for run in thinned([run for run in some if name in (run.params or {})], MAX_POINTS):
-            value = (run.params or {})[name]
-            score = worst if failed else findings.score(run)
-            result = str(run.outcome).replace("_", " ") if failed else number(score)
-            hint = f"{run.label}: {result}, at {as_text(shown_value(value))}"
-            found.append((_place(distribution, value, run.number), score, hint))
+        for trial in thinned([trial for trial in some if name in (trial.params or {})], MAX_POINTS):
+            value = (trial.params or {})[name]
+            score = worst if failed else findings.score(trial)
+            result = str(trial.outcome).replace("_", " ") if failed else number(score)
+            hint = f"{trial.label}: {result}, at {as_text(shown_value(value))}"
+            found.append((_place(distribution, value, trial.number), score, hint))
         return found
 
-    failures = [run for run in findings.trials if run.outcome in ("diverged", "timed_out", "crashed")]
+    failures = [
+        trial
+        for trial in findings.trials
+        if trial.outcome in ("diverged", "timed_out", "infeasible", "crashed")
+    ]
     winner = [findings.winner] if findings.winner else []
     traces = [
-        dots("pruned", points(findings.pruned), plotting.MUTED, size=7),
+        dots("pruned", points(pruned), plotting.MUTED, size=7),
         dots("failed", points(failures, failed=True), plotting.FAILED, symbol="x"),
         dots("completed", points(findings.best_first), plotting.COMPLETED, size=7),
         dots("winner", points(winner), plotting.WINNER, symbol="star", size=15, opacity=1),
     ]
-    y = axis(as_text(findings.status.metric), showticklabels=bool(scored))
+    y = axis(as_text(findings.status.measure), showticklabels=bool(scored))
     drawn = figure(traces, _axis_of(distribution), y, 220, legend=False)
     return drawn if drawn["data"] else None
 

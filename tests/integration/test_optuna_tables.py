@@ -6,7 +6,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tune.storage.optuna import trial_rows
+from tune.storage.optuna import trials as optuna_trials
 from tune.storage.optuna.history import TrialHistory
 
 PARAMS = {
@@ -56,10 +56,10 @@ def test_optuna_reads_what_we_write_and_a_repeated_write_replaces_it(db):
     study = optuna.create_study(storage=db.optuna)
     trial_id = study.ask()._trial_id
     for cost, note in ((1.0, "first"), (-0.1234567890123456, {"text": "it's: 100%"})):
-        trial_rows.set_params(db, trial_id, PARAMS)
-        trial_rows.set_intermediate_value(db, trial_id, 1, cost)
-        trial_rows.set_attributes(db, trial_id, {"note": note, "kept": 7 if cost > 0 else None})
-    trial_rows.set_params(db, trial_id, {})
+        optuna_trials.set_params(db, trial_id, PARAMS)
+        optuna_trials.set_curve(db, trial_id, [cost])
+        optuna_trials.set_attributes(db, trial_id, {"note": note, "kept": 7 if cost > 0 else None})
+    optuna_trials.set_params(db, trial_id, {})
     trial = db.optuna.get_trial(trial_id)
     assert {name: (trial.distributions[name], value) for name, value in trial.params.items()} == PARAMS
     assert trial.intermediate_values == {1: cost}

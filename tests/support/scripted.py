@@ -1,0 +1,83 @@
+"""A launcher that trains nothing, for tests of the life cycle. The worker, the ledger and Optuna are real."""
+
+import json
+
+from tests.support.studies import tiny
+from tune.config.scores import as_cost
+from tune.protocol.messages import CheckJob, Checkpoint, Ended, Evaluated, Overhead, Resolved
+from tune.protocol.run_folder import pack
+
+
+def paying(*pays, **changes):
+    """A study whose trials score these values, in this order."""
+    return tiny(
+        **{
+            "env": {"id": "Scripted", "kwargs": {"pay": {"uniform": [-1000, 1000]}}},
+            "enqueue": [{"env.kwargs.pay": pay} for pay in pays],
+        }
+        | changes
+        | {"budget": {"trials": len(pays) or 3} | changes.get("budget", {})}
+    )
+
+
+def pay_of(config, evaluation):
+    return config.env.kwargs.get("pay", 0)
+
+
+class ScriptedLauncher:
+    """`script(config, evaluation)` gives each reward, a (reward, metrics) pair, or the run's `Ended`.
+
+    A holdout score is asked for as evaluation 0.
+    """
+
+    def __init__(self, script=pay_of):
+        self.script = script
+        self.jobs = []
+
+    def launch(self, job, seconds=None, memory_mb=None):
+        if isinstance(job, CheckJob):
+            return _Child(iter([Ended("completed")]))
+        self.jobs.append(job)
+        return _Child(self._messages(job))
+
+    def _ask(self, config, evaluation):
+        answer = self.script(config, evaluation)
+        return answer if isinstance(answer, tuple | Ended) else (answer, {})
+
+    def _messages(self, job):
+        config, costs = job.config, []
+        yield Resolved(config, "scripted", [])
+        for number in range(1, config.evaluation.count + 1):
+            if isinstance(answer := self._ask(config, number), Ended):
+                yield answer
+            costs.append(as_cost(float(answer[0]), config.evaluation))
+            yield Overhead(0.25, 0.125 * number)
+            steps = config.budget.timesteps * number // config.evaluation.count
+            yield Evaluated(number, steps, float(answer[0]), 0.0, answer[1])
+            yield Checkpoint(b"a checkpoint")
+        keeps = job.keep_below_cost is not None and min(costs) <= job.keep_below_cost
+        note = json.dumps({"seed": config.seed, "kwargs": config.env.kwargs})
+        holdout = self._ask(config, 0) if job.holdout else (None, None)
+        if isinstance(holdout, Ended):
+            yield holdout
+        yield Ended(
+            "completed",
+            agent=pack({"model.zip": note.encode()}) if keeps else None,
+            holdout_score=holdout[0],
+        )
+
+    def close(self):
+        pass
+
+
+class _Child:
+    cpu_seconds = 2.0
+
+    def __init__(self, messages):
+        self._messages = messages
+
+    def receive(self, timeout):
+        return next(self._messages)
+
+    def stop(self):
+        self._messages = iter([Ended("crashed", "it was told to end")])

@@ -1,0 +1,60 @@
+"""Write, convert and check study files."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tune.api import PathLike
+from tune.config.catalogue import shipped_studies
+from tune.config.files.loading import load_study
+from tune.config.files.template import study_template
+from tune.errors import InputError
+from tune.protocol.run_folder import write_atomically
+
+log = logging.getLogger("tune")
+
+
+@dataclass(frozen=True)
+class Checked:
+    warnings: list[dict[str, str]]
+    searched: dict[str, str]  # each parameter's distribution, in words
+    files: list[str]  # those that travel with the study
+
+
+def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
+    """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
+    from tune.search.lifecycle.check import bundle_of, check_file  # imports Optuna
+
+    file = load_study(study if isinstance(study, dict) else os.fspath(study), overrides)
+    bundle = bundle_of(file)
+    log.info("Checking %s.", file.name)
+    searched = {name: found.describe() for name, found in file.space.distributions.items()}
+    return Checked(check_file(file, bundle), searched, list(bundle.manifest.hashes))
+
+
+def init(file: PathLike = "study.yaml", env: str | None = None, algo: str = "ppo") -> Path:
+    """Write a commented study file for an env and an algorithm."""
+    path = Path(file)
+    text = study_template(algo, env, path.parent)
+    if path.exists():
+        raise InputError(f"{path} already exists. Give another name.")
+    write_atomically(path, text.encode())
+    return path
+
+
+def spaces() -> dict[str, str]:
+    """The text of each study that ships with tune, by its name."""
+    return {name: path.read_text() for name, path in shipped_studies().items()}
+
+
+def import_zoo(file: PathLike, env: str, algo: str, search: bool = False) -> str:
+    """The text of a study file made from an entry of RL Zoo's."""
+    from tune.config.compat.zoo.from_zoo import import_entry
+
+    imported = import_entry(Path(file), env, algo, search)
+    for note in imported.notes:
+        log.warning("%s", note)
+    return imported.as_yaml()

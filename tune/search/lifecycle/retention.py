@@ -1,0 +1,60 @@
+"""Which agents and checkpoints a study keeps."""
+
+import math
+
+from tune.storage import runs, trials
+from tune.storage.artifacts import kept
+from tune.storage.database import Database
+from tune.storage.runs import Run
+from tune.storage.studies import StoredStudy
+
+
+def cost_to_keep(db: Database, study: StoredStudy, run: Run) -> float | None:
+    """The cost up to which a run's agent is worth storing. None if it is not wanted, whatever it costs."""
+    count = study.space.settings.keep.agents
+    if not count or run.repeat or run.phase not in runs.PHASES_WITH_AGENTS:
+        return None
+    if run.phase != "search":
+        holders = kept.holders(db, study.id)["agent"]
+        others = runs.of_trials(db, [run.trial_id or 0], ("holdout", "agent"))
+        return None if any(other.task == run.task and other.id in holders for other in others) else math.inf
+    best = trials.best(db, study.id, count)
+    # One run of several says too little about where its trial will end.
+    return best[-1].cost if len(best) == count and study.space.tasks.runs_per_trial == 1 else math.inf
+
+
+def tidy(db: Database, study: StoredStudy) -> None:
+    """Under the study's lock."""
+    holders = kept.holders(db, study.id)
+    holding = runs.with_ids(db, set().union(*holders.values()))
+    unfinished = (
+        {trial.id for trial in trials.unfinished(db, study.id)} if study.life.stage != "ended" else set()
+    )
+
+    def may_go_on(run: Run) -> bool:
+        belongs = run.trial_id in unfinished if run.phase == "search" else run.trial_id is not None
+        return run.running or (run.outcome is None and belongs and study.life.stage != "ended")
+
+    with_agent = [run for run in holding if run.id in holders["agent"]]
+    wanted = {run.id for run in holding if run.running} | _wanted_agents(db, study, with_agent, unfinished)
+    kept.remove(db, "agent", holders["agent"] - wanted)
+    kept.remove(db, "video", holders["video"] - wanted)
+    kept.remove(db, "checkpoint", holders["checkpoint"] - {run.id for run in holding if may_go_on(run)})
+
+
+def _wanted_agents(db: Database, study: StoredStudy, with_agent: list[Run], unfinished: set[int]) -> set[int]:
+    """Those of the best and the unfinished trials, and the winner's. Earlier winners' go once it has its own."""
+    leading = trials.best(db, study.id, study.space.settings.keep.agents)
+    winners = {trial.id for trial in trials.winners(db, study.id)}
+    of_winner = [run for run in with_agent if run.trial == study.life.winner and run.outcome == "completed"]
+    if {run.task for run in of_winner} >= set(study.space.tasks.names):
+        winners = {of_winner[0].trial_id or 0}
+    searched = winners | unfinished | {trial.id for trial in leading}
+    first_later = {
+        (run.trial_id, run.task): run.id
+        for run in reversed(with_agent)
+        if run.phase != "search" and run.trial_id in winners and run.outcome == "completed"
+    }
+    return {run.id for run in with_agent if run.phase == "search" and run.trial_id in searched} | {
+        *first_later.values()
+    }

@@ -1,0 +1,66 @@
+"""What the planner needs to know of a study, read from the ledger under the study's lock."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tune.config.schema import Settings
+from tune.config.tasks import TaskName, Tasks
+from tune.storage import attempts, runs, trials
+from tune.storage.artifacts import kept
+from tune.storage.database import Database
+from tune.storage.outcomes import COUNTED
+from tune.storage.runs import Run
+from tune.storage.studies import LifeCycle, StoredStudy
+from tune.storage.trials import Trial
+
+CRASHES_TO_HALT = 3
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    settings: Settings
+    tasks: Tasks
+    life: LifeCycle
+    outcomes: Counter[str | None] = field(default_factory=Counter)  # of trials. None counts the open ones
+    searched_seconds: float = 0.0
+    unfinished: Sequence[Trial] = ()  # open, or handed back
+    runs: Sequence[Run] = ()  # of those trials, any that is running, and all that came after the search
+    last_ended: Sequence[Trial] = ()  # the latest first, while no trial has completed
+    nearest_to_feasible: Trial | None = None  # likewise
+    completed_runs: Sequence[Run] = ()  # the completed trials', in the confirm stage
+    winner_id: int | None = None
+    lacking_agent: Sequence[TaskName] = ()  # the tasks for which the winner has none
+
+    @property
+    def trials_done(self) -> int:
+        return sum(self.outcomes[outcome] for outcome in COUNTED)
+
+
+def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
+    """It reads only what the present stage needs, so that a claim stays quick among thousands of trials."""
+    space, life = study.space, study.life
+    outcomes, unfinished = trials.count_outcomes(db, study.id), trials.unfinished(db, study.id)
+    winner = None if life.winner is None else trials.numbered(db, study.id, life.winner)
+    return Snapshot(
+        space.settings,
+        space.tasks,
+        life,
+        outcomes,
+        attempts.searched_seconds(db, study.id) if space.settings.budget.hours else 0.0,
+        unfinished,
+        runs.in_play(db, study.id, [trial.id for trial in unfinished]),
+        () if outcomes["completed"] else trials.last_ended(db, study.id, CRASHES_TO_HALT),
+        None if outcomes["completed"] else trials.nearest_to_feasible(db, study.id),
+        runs.of_completed_trials(db, study.id) if life.stage == "confirm" else (),
+        winner.id if winner else None,
+        _lacking_agent(db, study, winner) if winner else (),
+    )
+
+
+def _lacking_agent(db: Database, study: StoredStudy, winner: Trial) -> list[TaskName]:
+    """An agent that could not be stored once would not be the next time."""
+    holders = kept.holders(db, study.id)["agent"]
+    own = runs.of_trials(db, [winner.id], runs.PHASES_WITH_AGENTS)
+    settled = {run.task for run in own if run.id in holders or run.agent_failed}
+    return [task for task in study.space.tasks.names if task not in settled]

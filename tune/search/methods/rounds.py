@@ -1,0 +1,60 @@
+"""A round trains one config with one seed on every task. Confirmation and holdout count in rounds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tune.config.scores import feasible
+from tune.config.tasks import Tasks
+from tune.search.methods import finalists
+from tune.search.methods.finalists import Curve
+from tune.storage.runs import Phase, Run
+
+
+@dataclass(frozen=True)
+class Round:
+    phase: Phase
+    slot: int
+    trial_id: int | None
+    trial: int | None
+    runs: list[Run]
+
+    def is_over(self, tasks: Tasks) -> bool:
+        return sum(run.outcome is not None for run in self.runs) == len(tasks.names)
+
+    def is_completed(self, tasks: Tasks) -> bool:
+        return sum(run.outcome == "completed" for run in self.runs) == len(tasks.names)
+
+    def curve(self, tasks: Tasks) -> Curve:
+        """As finalists.py takes it: higher is better, and empty if a run failed."""
+        if not self.is_completed(tasks):
+            return []
+        curves = {run.task: feasible(run.rewards or [], run.violations) for run in self.runs}
+        if len(curves) == 1:
+            return [tasks.sign * reward for curve in curves.values() for reward in curve]
+        return [tasks.sign * tasks.combined({task: finalists.score(curve) for task, curve in curves.items()})]
+
+
+def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
+    """In the order of their slots, and of the seeds within a trial."""
+    rounds: dict[tuple[int, int], Round] = {}
+    for run in runs:
+        if run.phase == phase:
+            rounds.setdefault(
+                (run.slot, run.repeat), Round(phase, run.slot, run.trial_id, run.trial, [])
+            ).runs.append(run)
+    return [rounds[place] for place in sorted(rounds)]
+
+
+def evidence(
+    completed_runs: Iterable[Run], confirmation: Sequence[Round], tasks: Tasks
+) -> tuple[dict[int, Curve], dict[int, list[Curve]]]:
+    """Each completed trial's first curve, and its further ones, by its number."""
+    first: dict[int, Curve] = {}
+    further: dict[int, list[Curve]] = {}
+    for round_ in [*rounds_of(completed_runs, "search"), *confirmation]:
+        number = round_.trial or 0
+        if number not in first:
+            first[number] = round_.curve(tasks)
+        elif round_.is_over(tasks):
+            further.setdefault(number, []).append(round_.curve(tasks))
+    return first, further

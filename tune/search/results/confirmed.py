@@ -1,0 +1,124 @@
+"""The winner's scores on new seeds, beside the baseline's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tune.config.schema import Constraint
+from tune.config.scores import excess, mean
+from tune.config.space import SearchSpace
+from tune.config.tasks import Tasks
+from tune.search.lifecycle.plan import holdout_rounds
+from tune.search.methods import intervals
+from tune.search.methods.rounds import Round, rounds_of
+from tune.storage.runs import Phase, Run
+from tune.storage.studies import StoredStudy
+
+
+@dataclass(frozen=True)
+class Scores:
+    mean: float | None
+    interval: tuple[float, float] | None
+    scores: list[float]
+    failed: int  # seeds that gave no score
+
+
+@dataclass(frozen=True)
+class Kept:
+    """How the holdout runs kept within one constraint."""
+
+    metric: str
+    min: float | None
+    max: float | None
+    mean: float | None
+    values: list[float | None]  # of each run that gave a score
+    within: int
+    runs: int
+
+
+@dataclass(frozen=True)
+class Holdout(Scores):
+    tasks: dict[str, Scores]  # each in its own units
+    constraints: list[Kept]
+
+
+@dataclass(frozen=True)
+class Confirmed(Holdout):
+    trial: int
+    baseline: Holdout | None
+    verdict: intervals.Verdict | None
+
+
+def confirmed_of(study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | None:
+    """None until the winner is chosen and its holdout runs have all ended."""
+    winner, space = study.life.winner, study.space
+    if winner is None:
+        return None
+
+    def over(phase: Phase) -> list[Round]:
+        return [
+            each
+            for each in rounds_of(later_runs, phase)
+            if each.trial == winner and each.is_over(space.tasks)
+        ]
+
+    planned, own, baseline = holdout_rounds(space.settings), over("holdout"), over("baseline")
+    if len(own) < planned.get("holdout", 0):
+        return None
+    if len(baseline) < planned.get("baseline", 1):
+        return Confirmed(**vars(_holdout(own, space)), trial=winner, baseline=None, verdict=None)
+    sides = (
+        [space.tasks.sign * value for value in _spread(rounds, space.tasks)] for rounds in (own, baseline)
+    )
+    return Confirmed(
+        **vars(_holdout(own, space)),
+        trial=winner,
+        baseline=_holdout(baseline, space),
+        verdict=intervals.compare(*sides),
+    )
+
+
+def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:
+    tasks, runs = space.tasks, [run for each in rounds for run in each.runs]
+    scored = [each for each in rounds if each.is_completed(tasks)]
+    centre, interval = intervals.mean_interval(_spread(rounds, tasks)) if scored else (None, None)
+    return Holdout(
+        centre,
+        interval,
+        [_aggregate([each], tasks) for each in scored],
+        len(rounds) - len(scored),
+        {
+            name: _scores([run for run in runs if run.task == name])
+            for name in tasks.names
+            if name is not None
+        },
+        [_kept(constraint, runs, space) for constraint in space.settings.evaluation.constraints],
+    )
+
+
+def _aggregate(rounds: Sequence[Round], tasks: Tasks) -> float:
+    return tasks.combined((run.task, run.holdout_score or 0.0) for each in rounds for run in each.runs)
+
+
+def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
+    """A value for each whole round, whose mean is the aggregate and whose spread gives its standard error."""
+    scored = [each for each in rounds if each.is_completed(tasks)]
+    if tasks.aggregate == "mean" or len(tasks.names) == 1:
+        return [_aggregate([each], tasks) for each in scored]
+    return intervals.jackknife_values(scored, lambda some: _aggregate(some, tasks))
+
+
+def _scores(runs: Sequence[Run]) -> Scores:
+    scores = [run.holdout_score for run in runs if run.holdout_score is not None]
+    centre, interval = intervals.mean_interval(scores) if scores else (None, None)
+    return Scores(centre, interval, scores, len(runs) - len(scores))
+
+
+def _kept(constraint: Constraint, runs: Sequence[Run], space: SearchSpace) -> Kept:
+    name, metric = constraint.metric.name, space.settings.evaluation.metric.name
+    scored = [run for run in runs if run.outcome == "completed"]
+    values = [({metric: run.holdout_score} | (run.holdout_metrics or {})).get(name) for run in scored]
+    measured = [value for value in values if value is not None]
+    within = sum(not excess(constraint, value) for value in values)
+    return Kept(
+        name, constraint.min, constraint.max, mean(measured) if measured else None, values, within, len(runs)
+    )

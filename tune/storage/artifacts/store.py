@@ -1,0 +1,27 @@
+"""The reading side of Optuna's artifact store, for the dashboard and `optuna.artifacts`."""
+
+import io
+from typing import BinaryIO
+
+from optuna.artifacts.exceptions import ArtifactNotFound
+
+from tune.errors import TuneError
+from tune.storage.artifacts import kept
+from tune.storage.database import Database
+
+
+class ArtifactStore:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    def open_reader(self, artifact_id: str) -> BinaryIO:
+        content = kept.load_shown(self.db, artifact_id)
+        if content is None:
+            raise ArtifactNotFound(artifact_id)
+        return io.BytesIO(content)
+
+    def write(self, artifact_id: str, content_body: BinaryIO) -> None:
+        raise TuneError("Only workers add artifacts, so that their total size stays bounded.")
+
+    def remove(self, artifact_id: str) -> None:
+        kept.remove_by_id(self.db, artifact_id)

@@ -1,0 +1,147 @@
+"""The ledger's attempts: each is one worker's try at a run."""
+
+import dataclasses
+import uuid
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, select
+
+from tune.storage import tables
+from tune.storage.database import Database
+from tune.storage.optuna import trials as optuna_trials
+from tune.storage.outcomes import COUNTED, HANDED_BACK
+
+column, _run = tables.attempts.c, tables.runs.c
+_is_open = column.outcome.is_(None)
+_in_search = (_run.id == column.run_id) & (_run.phase == "search")
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+    id: str
+    study_id: int
+    run_id: int
+    worker_id: str
+    optuna_id: int
+    number: int
+    resumed: bool
+    outcome: str | None
+    reason: str | None
+    timesteps: int | None
+    cpu_seconds: float | None
+    startup_seconds: float | None
+    evaluation_seconds: float | None
+    left_off: dict[str, Any] | None
+    started_at: float
+    ended_at: float | None
+
+
+def _find(db: Database, *conditions: ColumnElement[bool]) -> list[Attempt]:
+    query = select(tables.attempts).where(*conditions).order_by(column.started_at, column.number)
+    with db.reading() as connection:
+        return [Attempt(**row) for row in connection.execute(query).mappings()]
+
+
+def get(db: Database, attempt_id: str) -> Attempt | None:
+    """None once its study is deleted, or the database has been restored to a time before it."""
+    return next(iter(_find(db, column.id == attempt_id)), None)
+
+
+def all_of(db: Database, study_id: int) -> list[Attempt]:
+    return _find(db, column.study_id == study_id)
+
+
+def of_runs(db: Database, run_ids: list[int]) -> list[Attempt]:
+    return _find(db, column.run_id.in_(run_ids))
+
+
+def held_by(db: Database, worker_id: str) -> list[Attempt]:
+    return _find(db, _is_open, column.worker_id == worker_id)
+
+
+def of_silent_workers(db: Database, connected_seconds: float) -> list[Attempt]:
+    """After an outage every worker looks silent. So the caller must have been in touch for their grace period."""
+    worker = tables.workers.c
+    excused = (worker.beat_at + worker.grace_seconds > db.now()) | (worker.grace_seconds > connected_seconds)
+    return _find(db, _is_open, ~select(worker.id).where(worker.id == column.worker_id, excused).exists())
+
+
+def count_open(db: Database) -> Counter[int]:
+    """By the study's id."""
+    with db.reading() as connection:
+        return Counter(connection.scalars(select(column.study_id).where(_is_open)))
+
+
+def count_handed_back(db: Database, study_id: int) -> Counter[str]:
+    """In the search, by outcome."""
+    query = select(column.outcome).where(
+        column.study_id == study_id, column.outcome.in_(HANDED_BACK), _in_search
+    )
+    with db.reading() as connection:
+        return Counter(connection.scalars(query))
+
+
+def searched_seconds(db: Database, study_id: int) -> float:
+    """The time during which at least one trial was running, so that pauses do not use up `hours`."""
+    # A lost attempt ends only when it is swept, which may be days after its fleet died.
+    counted = (column.study_id == study_id, _in_search, column.outcome.is_distinct_from("lost"))
+    query = select(column.started_at, func.coalesce(column.ended_at, db.now())).where(*counted)
+    total, covered_to = 0.0, 0.0
+    with db.reading() as connection:
+        for start, end in connection.execute(query.order_by(column.started_at)):
+            total += max(end - max(start, covered_to), 0.0)
+            covered_to = max(covered_to, end)
+    return total
+
+
+def search_lengths(db: Database, study_id: int) -> tuple[float, float]:
+    """In seconds: the sum over the attempts that settled a run, and the mean of those that completed one."""
+    length = column.ended_at - column.started_at
+    query = select(func.sum(length), func.avg(length).filter(column.outcome == "completed"))
+    with db.reading() as connection:
+        total, whole = connection.execute(
+            query.where(column.study_id == study_id, _in_search, column.outcome.in_(COUNTED))
+        ).one()
+    return total or 0.0, whole or 0.0
+
+
+def add(db: Database, study_id: int, run_id: int, worker_id: str, optuna_id: int, number: int) -> Attempt:
+    values = {"id": uuid.uuid4().hex, "study_id": study_id, "run_id": run_id, "worker_id": worker_id}
+    insert = tables.attempts.insert().values(started_at=db.now()).returning(tables.attempts)
+    with db.transaction() as connection:
+        return Attempt(
+            **connection.execute(insert, values | {"optuna_id": optuna_id, "number": number}).mappings().one()
+        )
+
+
+def update(db: Database, attempt: Attempt, **values: Any) -> None:
+    with db.transaction() as connection:
+        connection.execute(tables.attempts.update().where(column.id == attempt.id), values)
+
+
+def close(db: Database, attempt: Attempt, outcome: str, reason: str | None, **values: Any) -> float:
+    """Returns the time."""
+    closing = tables.attempts.update().where(column.id == attempt.id).values(ended_at=db.now())
+    with db.transaction() as connection:
+        values |= {"outcome": outcome, "reason": reason}
+        return float(connection.execute(closing.returning(column.ended_at), values).scalar_one())
+
+
+def lock_if_open(db: Database, attempt: Attempt, wait: bool = True) -> bool:
+    """Inside a transaction. False if it has ended or is gone, or without `wait` if another holds its lock."""
+    query = select(column.id).where(column.id == attempt.id, _is_open).with_for_update(skip_locked=not wait)
+    with db.reading() as connection:
+        return connection.scalar(query) is not None
+
+
+def is_wanted(db: Database, attempt: Attempt) -> bool:
+    """False once it has been swept, its trial has ended, or its study has been stopped, halted or deleted."""
+    study = tables.studies.c
+    query = select(column.id).where(
+        (column.id == attempt.id) & _is_open,
+        (study.id == column.study_id) & study.pause.is_(None),
+        optuna_trials.is_running(column.optuna_id),
+    )
+    with db.reading() as connection:
+        return connection.scalar(query) is not None

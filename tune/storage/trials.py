@@ -1,0 +1,112 @@
+"""The ledger's trials: one for each drawn config."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, select
+
+from tune.storage import tables
+from tune.storage.database import Database
+from tune.storage.outcomes import COUNTED, HANDED_BACK
+
+column = tables.trials.c
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Its outcome is None while it is open, and one of HANDED_BACK while it waits to be opened again."""
+
+    id: int
+    study_id: int
+    slot: int
+    optuna_id: int
+    number: int
+    params: dict[str, Any] | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    rewards: list[float] | None = None
+    cost: float | None = None
+    mean_cost: float | None = None
+    violation: float | None = None
+    was_winner: bool = False
+    ended_at: float | None = None
+
+    @property
+    def label(self) -> str:
+        return f"trial {self.number}"
+
+
+def _find(
+    db: Database, *conditions: ColumnElement[bool], order: Any = (column.slot,), limit: int | None = None
+) -> list[Trial]:
+    query = select(tables.trials).where(*conditions).order_by(*order).limit(limit)
+    with db.reading() as connection:
+        return [Trial(**row) for row in connection.execute(query).mappings()]
+
+
+def get(db: Database, trial_id: int) -> Trial:
+    return _find(db, column.id == trial_id)[0]
+
+
+def all_of(db: Database, study_id: int) -> list[Trial]:
+    return _find(db, column.study_id == study_id)
+
+
+def numbered(db: Database, study_id: int, number: int) -> Trial | None:
+    """Also by a number that it had before it was handed back."""
+    runs, attempts = tables.runs.c, tables.attempts.c
+    holders = select(runs.trial_id).where(
+        runs.id == attempts.run_id,
+        runs.phase == "search",
+        attempts.study_id == study_id,
+        attempts.number == min(number, 2**31 - 1),
+    )
+    return next(iter(_find(db, column.id.in_(holders))), None)
+
+
+def unfinished(db: Database, study_id: int) -> list[Trial]:
+    return _find(db, column.study_id == study_id, column.outcome.is_(None) | column.outcome.in_(HANDED_BACK))
+
+
+def best(db: Database, study_id: int, limit: int | None) -> list[Trial]:
+    """Completed trials by cost. Ties go to the higher mean reward, then the lower number."""
+    order = (column.cost, column.mean_cost, column.number)
+    return _find(db, column.study_id == study_id, column.outcome == "completed", order=order, limit=limit)
+
+
+def nearest_to_feasible(db: Database, study_id: int) -> Trial | None:
+    order = (column.violation, column.number)
+    return next(
+        iter(_find(db, column.study_id == study_id, column.outcome == "infeasible", order=order, limit=1)),
+        None,
+    )
+
+
+def last_ended(db: Database, study_id: int, limit: int) -> list[Trial]:
+    """The latest first."""
+    order = (column.ended_at.desc(), column.slot.desc())
+    return _find(db, column.study_id == study_id, column.outcome.in_(COUNTED), order=order, limit=limit)
+
+
+def winners(db: Database, study_id: int) -> list[Trial]:
+    """The present one, and earlier ones."""
+    return _find(db, column.study_id == study_id, column.was_winner)
+
+
+def count_outcomes(db: Database, study_id: int) -> Counter[str | None]:
+    query = select(column.outcome, func.count()).where(column.study_id == study_id).group_by(column.outcome)
+    with db.reading() as connection:
+        return Counter(dict(connection.execute(query).all()))
+
+
+def add(db: Database, study_id: int, slot: int, optuna_id: int, number: int) -> Trial:
+    insert = tables.trials.insert().values(study_id=study_id, slot=slot, optuna_id=optuna_id, number=number)
+    with db.transaction() as connection:
+        return Trial(**connection.execute(insert.returning(tables.trials)).mappings().one())
+
+
+def update(db: Database, trial: Trial, **values: Any) -> Trial:
+    with db.transaction() as connection:
+        connection.execute(tables.trials.update().where(column.id == trial.id), values)
+    return dataclasses.replace(trial, **values)
