@@ -16,14 +16,24 @@ SHORT, FLAT, LONG = range(3)
 
 
 class Market(gym.Env):
-    """Each day, see the last `window` returns and the position, then go short, flat or long for a year."""
+    """Each day, see the last `window` returns and the position, then go short, flat or long for a year.
 
-    def __init__(self, prices: str, split: str = "train", window: int = 8, fee: float = 0.001) -> None:
+    `days` is a first and a last day, in place of a named split.
+    """
+
+    def __init__(
+        self,
+        prices: str,
+        split: str = "train",
+        window: int = 8,
+        fee: float = 0.001,
+        days: list[int] | None = None,
+    ) -> None:
         if not 1 <= window <= MAX_WINDOW:
             raise ValueError(f"window must be 1 to {MAX_WINDOW}, not {window}")
         with Path(prices).open(newline="", encoding="utf-8-sig") as file:
             returns = np.diff(np.log([float(row["close"]) for row in csv.DictReader(file)]))
-        start, end = (int(share * len(returns)) for share in SPLITS[split])
+        start, end = days or (int(share * len(returns)) for share in SPLITS[split])
         self.returns = returns[start:end]
         self.window = window
         self.fee = fee
@@ -50,6 +60,11 @@ class Market(gym.Env):
         """The episode's, after fees, scaled to a year. Staying out of the market scores 0."""
         spread = np.std(self.gains)
         return float(np.mean(self.gains) / spread * np.sqrt(DAYS_PER_YEAR)) if spread else 0.0
+
+    def drawdown(self) -> float:
+        """The episode's largest fall from an earlier peak, as a share of that peak."""
+        wealth = np.exp(np.cumsum([0.0, *self.gains]))
+        return float(np.max(1 - wealth / np.maximum.accumulate(wealth)))
 
     def _observation(self) -> np.ndarray:
         return np.append(100 * self.returns[self.day - self.window : self.day], self.position).astype(

@@ -16,6 +16,7 @@ from tune.protocol.run_folder import unpack
 
 SHORT = ["budget.trials=1", "budget.timesteps=64", "evaluation={count: 2, episodes: 2}", "confirm=false"]
 QUICK = ("ppo", "ppo-lstm", "acktr", "dqn", "ars")
+ON_ONE_ENV = [name for name in shipped_studies() if name != "ppo-suite"]
 NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
 
 
@@ -41,7 +42,7 @@ def test_every_algorithm_has_a_shipped_study():
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in shipped_studies()],
+    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in ON_ONE_ENV],
 )
 def test_a_trial_exports_and_retrains_to_the_same_weights(search, fork_server, name):
     study = search(name, overrides=SHORT)
@@ -53,6 +54,20 @@ def test_a_trial_exports_and_retrains_to_the_same_weights(search, fork_server, n
     assert rewards == trial.rewards
     assert torch.equal(weights_in(io.BytesIO(files["final.zip"])), weights_in("agent/final.zip"))
     assert study.load_agent().model._n_updates > 0
+
+
+def test_each_task_of_the_suite_retrains_to_the_same_weights(search, fork_server):
+    lengths = [f"tasks.{task}.budget.timesteps=128" for task in ("cartpole", "pendulum")]
+    study = search("ppo-suite", overrides=[*SHORT, *lengths])
+    study.export_model("agents")
+    for run in study.runs():
+        study.export("best.yaml", task=run.task)
+        rewards, files = retrain(fork_server, "best.yaml")
+        assert rewards == run.rewards
+        assert torch.equal(
+            weights_in(io.BytesIO(files["final.zip"])), weights_in(f"agents/{run.task}/final.zip")
+        )
+    assert list(study.trials()[0].tasks) == ["cartpole", "acrobot", "pendulum"]
 
 
 def test_the_algorithm_is_searched_with_its_own_space(search):

@@ -108,6 +108,30 @@ class Gated(Toy):
             time.sleep(0.02)
 
 
+class Escalating(Toy):
+    """An instance's n-th episode pays n a step, at a risk of n."""
+
+    episodes = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = self.episodes = self.episodes + 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"risk": self.episodes}
+
+
+class Averages(Toy):
+    def __init__(self, short, long):
+        if short >= long:
+            raise ValueError("short must be below long")
+        super().__init__()
+
+
+def cosine(progress):
+    return (1 + np.cos(np.pi * progress)) / 2
+
+
 class Pixels(gym.Env):
     """Pays for naming which half of the picture is lit. With `as_dict`, a vector comes with the picture."""
 

@@ -57,13 +57,14 @@ class ScriptedLauncher:
             yield Checkpoint(b"a checkpoint")
         keeps = job.keep_below_cost is not None and min(costs) <= job.keep_below_cost
         note = json.dumps({"seed": config.seed, "kwargs": config.env.kwargs})
-        holdout = self._ask(config, 0) if job.holdout else (None, None)
+        holdout = self._ask(config, 0) if job.holdout else (None, {})
         if isinstance(holdout, Ended):
             yield holdout
         yield Ended(
             "completed",
             agent=pack({"model.zip": note.encode()}) if keeps else None,
             holdout_score=holdout[0],
+            holdout_metrics=holdout[1],
         )
 
     def close(self):

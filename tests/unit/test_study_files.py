@@ -67,7 +67,7 @@ def test_files_as_people_save_them_read_as_the_clean_one(saved):
         ("seed:\u00a01\ndevice: cpu", "Line 3 has a no-break space"),
         ("seed: [" + "1, " * 200_000 + "]", "over 20,000 values"),
         ("params: {rewards: {0: -1, 1: 5}}", "the key 0 is not text"),
-        ("params: {w: {int: [1, 9], step: 2}}", "int takes no other key"),
+        ("params: {w: {int: [1, 9], log: true}}", "int takes no other key"),
         ("stages: [{at: 0, call: f, args: [{int: [1, 2]}]}]", "cannot be searched"),
         ("test_env: {kwargs: {n: {value: null}}}", "null always deletes here"),
         ("params_by_algo: 5", "must map each algorithm"),

@@ -28,4 +28,7 @@ class Schedule:
     def __call__(self, progress_remaining: float) -> float:
         # SB3 finishes its last rollout even past the budget, where the progress remaining is negative.
         progress = min(max(1 - progress_remaining, 0.0), 1.0)
-        return self.initial * FACTORS[self.name](progress)
+        return self.initial * self.factor(progress)
+
+    def factor(self, progress: float) -> float:
+        return FACTORS[self.name](progress)

@@ -1,6 +1,7 @@
 """Use a trained agent: load it into this process, or score, film and export it in a child."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import logging
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tune.api import PathLike
 from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
 from tune.errors import InputError, TuneError, missing_extra
+from tune.protocol import tasks_folder
 from tune.protocol.folder_plan import folder_of
 from tune.protocol.launcher import ForkServer
 from tune.protocol.messages import AgentJob, AgentUse, Ended
@@ -27,7 +29,7 @@ def load_agent(folder: PathLike) -> "Agent":
     """The best agent of a run folder."""
     from tune.agents.agent import load_agent as load  # imports torch
 
-    return load(Path(folder))
+    return load(_source(folder))
 
 
 def evaluate(
@@ -38,19 +40,32 @@ def evaluate(
     overrides: Sequence[str] = (),
     trajectories: PathLike | None = None,
 ) -> Score | list[Score]:
-    """Score a run folder's best agent, or a .zip in one. A list of them gives a list of scores."""
-    sources, several = as_list(folder)
+    """Score a run folder's best agent, or a .zip in one. A list of them, or a folder of tasks, gives a list."""
+    given, several = as_list(folder)
+    tasks, sources = (
+        zip(*(run for path in given for run in _runs_in(Path(path))), strict=True) if given else ((), ())
+    )
     if trajectories is not None and len(sources) > 1:
         raise InputError("--trajectories takes one run folder at a time.")
     output = None if trajectories is None else _output_path(trajectories, ".npz")
     jobs = [_job("evaluate", _source(source), output, episodes, seed, overrides) for source in sources]
-    scores = _results(jobs)
+    scores = [
+        dataclasses.replace(score, task=task) for score, task in zip(_results(jobs), tasks, strict=True)
+    ]
     for score in scores:
         if score.capped:
             log.warning(
                 "%s: %d of the episodes did not end, and were cut at the step cap.", score.run, score.capped
             )
-    return scores if several else scores[0]
+    return scores if several or any(tasks) else scores[0]
+
+
+def _runs_in(path: Path) -> list[tuple[str | None, Path]]:
+    return (
+        list(tasks_folder.run_folders_in(path).items())
+        if tasks_folder.is_tasks_folder(path)
+        else [(None, path)]
+    )
 
 
 def record(
@@ -118,6 +133,10 @@ def _source(folder: PathLike) -> Path:
     source = Path(folder)
     if not source.exists():
         raise InputError(f"{source} does not exist.")
+    if tasks_folder.is_tasks_folder(source):
+        raise InputError(
+            f"{source} holds an agent for each task. Give one of them, such as {_runs_in(source)[0][1]}."
+        )
     require_run_folder(folder_of(source))
     return source
 

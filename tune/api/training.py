@@ -39,7 +39,7 @@ def train(
     overrides: Sequence[str] = (),
     stop: threading.Event | None = None,
 ) -> TrainResult | list[TrainResult]:
-    """Train a config file, a run folder or a dict. A list of seeds gives a list of results.
+    """Train a config file, a run folder or a dict. Tasks, or a list of seeds, give a list of results.
 
     An interrupt, or setting `stop`, saves a checkpoint that `resume` goes on from.
     """
@@ -48,7 +48,7 @@ def train(
         training.run(_log_progress, stop or threading.Event())
     training.require_success()
     results = [result_of(plan) for plan in training.plans]
-    return results if several else results[0]
+    return results if several or results[0].task else results[0]
 
 
 @contextlib.contextmanager
@@ -104,6 +104,12 @@ class Training:
                     from tune.training.curve_picture import learning_curve
 
                     run_folder.write_atomically(plan.folder / CURVE, learning_curve(plan.config, evaluations))
+        for plan, ended in self.endings.items():
+            if ended.outcome == "completed" and not _feasible_rewards(plan):
+                problem = (
+                    f"no evaluation kept within the constraints, so it has only {run_folder.FINAL_MODEL}"
+                )
+                self.endings[plan] = Ended("infeasible", problem)
 
     def _see_through(self, launcher: ForkServer, follow: Follow, stop: threading.Event) -> None:
         while self._running or self._waiting:
@@ -153,7 +159,10 @@ class Training:
         failures = []
         for plan, ended in self.endings.items():
             if ended.fault_path is not None:
-                with plan.study.places.locating():
+                with (
+                    plan.study.places.locating(),
+                    plan.study.space.tasks.blaming(None if plan.resuming else plan.task),
+                ):
                     raise SpecError(ended.fault_path, ended.reason or "")
             if ended.outcome == "interrupted":
                 failures.append(describe_stop(plan))
@@ -201,14 +210,19 @@ def _evaluations(plan: PlannedRun) -> list[Evaluated]:
     return [Evaluated(**row) for row in run_folder.read_summary(plan.folder).get("evaluations", [])]
 
 
+def _feasible_rewards(plan: PlannedRun) -> list[float]:
+    return [each.reward for each in _evaluations(plan) if each.is_feasible(plan.config.evaluation)]
+
+
 def result_of(plan: PlannedRun) -> TrainResult:
     evaluations = _evaluations(plan)
     rewards = [evaluation.reward for evaluation in evaluations]
     return TrainResult(
         rewards,
-        cost_of(rewards, plan.config.evaluation),
+        cost_of(_feasible_rewards(plan), plan.config.evaluation),
         evaluations[-1].timesteps,
         load_study(plan.folder / run_folder.CONFIG).space.fixed_config().engine,
         run_folder.read_summary(plan.folder)["train_cpu_seconds"],
         str(plan.folder),
+        plan.task,
     )

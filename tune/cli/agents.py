@@ -48,6 +48,8 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score trained agents. By default, on their runs' own test episodes."""
+    from tune.protocol.tasks_folder import aggregate_line
+
     if as_json and table_format:
         raise InputError("Give either --json or --format, not both.")
     scores = tune.evaluate(
@@ -57,10 +59,17 @@ def evaluate(
     if trajectories:
         say(f"Wrote {trajectories}.")
     if as_json:
-        results = [{key: getattr(score, key) for key in _JSON_KEYS} for score in scores]
-        show_json(results if len(sources) > 1 else results[0])
-    elif table_format or len(sources) > 1:
+        results = [
+            {key: getattr(score, key) for key in _JSON_KEYS} | ({"task": score.task} if score.task else {})
+            for score in scores
+        ]
+        show_json(results if len(scores) > 1 or scores[0].task else results[0])
+    elif table_format or len(scores) > 1:
         _show_table(scores, as_csv=table_format == "csv")
+        for source in sources if table_format is None else ():
+            own = {score.task: score.mean_reward for score in scores if Path(score.run).parent == source}
+            if line := aggregate_line(source, own):
+                show(f"\n{line}")
     else:
         _show_score(scores[0])
 

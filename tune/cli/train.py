@@ -1,7 +1,6 @@
 """The command that trains one config into a run folder."""
 
 import contextlib
-import dataclasses
 import shlex
 import signal
 import threading
@@ -71,8 +70,11 @@ def train(
         raise typer.Exit(128 + signals.first)
     results = {plan: result_of(plan) for plan, outcome in outcomes.items() if outcome == "completed"}
     if results and as_json:
-        documents = list(map(dataclasses.asdict, results.values()))
-        show_json(documents if len(outcomes) > 1 else documents[0])
+        documents = [
+            {key: value for key, value in vars(result).items() if value is not None}
+            for result in results.values()
+        ]
+        show_json(documents if len(outcomes) > 1 or "task" in documents[0] else documents[0])
     elif results:
         _show_results(results)
     training.require_success()
@@ -104,6 +106,7 @@ class _StopSignals:
 
 def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
     from tune.config.scores import as_reward
+    from tune.protocol.tasks_folder import aggregate_line
 
     settings = next(iter(results)).config.evaluation
     rows = []
@@ -111,8 +114,17 @@ def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
         score, cost = f"{as_reward(result.cost, settings):.6g}", f"{result.cost:.6g}"
         rows.append([result.out, plan.config.seed, f"{result.timesteps:,}", score, cost])
     show(table(["run", "seed", "steps", f"{settings.score} {settings.metric.name}", "cost"], rows))
-    folders = [shlex.quote(result.out) for result in results.values()]
-    say(f"\nNext:\n  tune evaluate {' '.join(folders)}\n  tune record {folders[0]}")
+    whole = list(dict.fromkeys(plan.folder.parent if plan.task else plan.folder for plan in results))
+    for folder in whole:
+        scores = {
+            plan.task: as_reward(result.cost, settings)
+            for plan, result in results.items()
+            if plan.folder.parent == folder
+        }
+        if line := aggregate_line(folder, scores):
+            show(line)
+    first = shlex.quote(next(iter(results.values())).out)
+    say(f"\nNext:\n  tune evaluate {shlex.join(map(str, whole))}\n  tune record {first}")
 
 
 def _explain_stop(training: "Training", several_into: Path | None) -> None:
@@ -122,7 +134,7 @@ def _explain_stop(training: "Training", several_into: Path | None) -> None:
         stopped = ended.outcome == "interrupted"
         say(describe_stop(plan) if stopped else f"{plan.folder}: {ended.reason or ended.outcome}")
     if several_into:
-        say("To go on with every seed, repeat this command with --resume.")
+        say("To go on with every run, repeat this command with --resume.")
 
 
 COMMANDS: list[Command] = [train, evaluate, record, onnx]

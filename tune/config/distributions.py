@@ -6,13 +6,15 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 from tune.errors import KeyPath, SpecError, dotted
 
 INTEGER_KINDS = ("int", "log_int", "pow2")
 RANGE_KINDS = ("uniform", "log_uniform", "near_one", *INTEGER_KINDS)
+STEPPED_KINDS = ("uniform", "int")
 KINDS = (*RANGE_KINDS, "choice", "value")
 MAX_NAME_LENGTH = 400  # Postgres gives Optuna 512 characters for a name
 
@@ -25,22 +27,40 @@ class Range:
     kind: str
     low: float
     high: float
+    step: float | None = None  # then `high` is a whole number of them above `low`
+
+    @property
+    def steps(self) -> int:
+        return round((self.high - self.low) / (self.step or 1))
+
+    def at_step(self, index: int) -> float:
+        """In decimals, so that three steps of 0.1 are 0.3."""
+        value = Decimal(str(self.low)) + index * Decimal(str(self.step))
+        return int(value) if self.kind == "int" else float(value)
 
     def holds(self, value: Any) -> bool:
         if not is_number(value) or not self.low <= value <= self.high:
             return False
+        if self.step:
+            return math.isclose(
+                value, self.at_step(round((value - self.low) / self.step)), abs_tol=1e-9 * self.step
+            )
         if self.kind == "pow2":
             return math.log2(value).is_integer()
         return self.kind not in INTEGER_KINDS or float(value).is_integer()
 
     def samples(self) -> list[Any]:
         """Values that stand for the whole range when it is validated."""
+        if self.step:
+            return [self.low, self.high, self.at_step(min(1, self.steps))]
         if self.kind in INTEGER_KINDS:
             return [self.low, self.high]
         return [self.low, self.high, self.low + (self.high - self.low) / math.pi]
 
     def describe(self) -> str:
-        return f"{self.kind} [{self.low:g}, {self.high:g}]"
+        return f"{self.kind} [{self.low:g}, {self.high:g}]" + (
+            f" in steps of {self.step:g}" if self.step else ""
+        )
 
 
 @dataclass(frozen=True)
@@ -72,20 +92,24 @@ def is_number(value: Any) -> bool:
 
 
 def is_distribution(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and next(iter(value)) in KINDS
+    if not isinstance(value, dict) or len(value) != 1 + ("step" in value):
+        return False
+    (kind,) = value.keys() - {"step"}
+    return kind in KINDS and ("step" not in value or (kind in RANGE_KINDS and isinstance(value[kind], list)))
 
 
 def parse_tree(value: Any, path: KeyPath, name: KeyPath) -> Any:
     """Replace each distribution under `value`, which is at `path` in the file and `name` in Optuna."""
     if is_distribution(value):
-        ((kind, argument),) = value.items()
+        ((kind, argument),) = (item for item in value.items() if item[0] != "step")
         if len(dotted(name)) > MAX_NAME_LENGTH:
             raise SpecError(path, f"a searched value's name may have at most {MAX_NAME_LENGTH} characters.")
         if kind == "value":
             return Verbatim(argument)
         if kind == "choice":
             return _parse_choice(argument, path, name)
-        return _parse_range(kind, argument, path, dotted(name))
+        found = _parse_range(kind, argument, path, dotted(name))
+        return _stepped(found, value["step"], path) if "step" in value else found
     if isinstance(value, dict):
         if problem := _botched_distribution(value):
             raise SpecError(path, f"{problem} For a plain mapping, wrap it in {{value: ...}}.")
@@ -115,8 +139,10 @@ def _botched_distribution(mapping: dict[str, Any]) -> str | None:
     """What is wrong with a mapping that was probably meant as a distribution."""
     for key in (key for key, argument in mapping.items() if isinstance(argument, list)):
         if len(mapping) > 1 and key in KINDS[:-1]:
-            return f"{key} takes no other key."
-        if len(mapping) == 1 and (close := difflib.get_close_matches(key.lower(), KINDS[:-1], 1, 0.82)):
+            return f"{key} takes no other key{' than step' if key in STEPPED_KINDS else ''}."
+        if len(mapping.keys() - {"step"}) == 1 and (
+            close := difflib.get_close_matches(key.lower(), KINDS[:-1], 1, 0.82)
+        ):
             return f"unknown distribution {key!r}. Did you mean {close[0]!r}?"
     return None
 
@@ -161,6 +187,24 @@ def _parse_range(kind: str, bounds: Any, path: KeyPath, name: str) -> Range:
         if low > high:
             raise SpecError(path, f"there is no power of two in {bounds}.")
     return Range(name, kind, int(low), int(high))
+
+
+def _stepped(found: Range, step: Any, path: KeyPath) -> Range:
+    if found.kind not in STEPPED_KINDS:
+        raise SpecError(
+            path, f"step goes with uniform or int. For chosen values of {found.kind}, use choice."
+        )
+    if not is_number(step) or step <= 0 or (found.kind == "int" and step != int(step)):
+        raise SpecError(
+            path, f"step must be a {'whole ' * (found.kind == 'int')}number above 0, not {step!r}."
+        )
+    low, high, size = (Decimal(str(number)) for number in (found.low, found.high, step))
+    if size > high - low > 0 or (high - low) / size > 2**53:
+        raise SpecError(
+            path, f"a step of {step:g} does not suit a range from {found.low:g} to {found.high:g}."
+        )
+    found = replace(found, step=int(step) if found.kind == "int" else float(step))
+    return replace(found, high=found.at_step(int((high - low) / size)))
 
 
 def draw_tree(tree: Any, pick: Picker) -> Any:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from tune.config.files.references import FILE_REFERENCE, MODULE_REFERENCE
 from tune.config.schema import Count, NotBool, Positive
 from tune.config.validation import coerced
 from tune.errors import KeyPath, SpecError
@@ -52,11 +53,20 @@ def _adapter(rule: Any) -> TypeAdapter[Any]:
     return TypeAdapter(rule)
 
 
+def is_own_schedule(value: Any) -> bool:
+    """The import path of a function from the progress of training, 0 to 1, to a factor."""
+    return isinstance(value, str) and bool(
+        FILE_REFERENCE.fullmatch(value) or MODULE_REFERENCE.fullmatch(value)
+    )
+
+
 def checked_params(params: dict[str, Any], path: KeyPath = ("params",)) -> dict[str, Any]:
     """The same parameters with their proper types. Names are checked against the class, later."""
     checked = dict(params)
     for name, value in params.items():
         if name == "ent_coef" and isinstance(value, str) and value.startswith("auto"):
+            continue
+        if name in SCHEDULED and is_own_schedule(value):
             continue
         if name in _RULES:
             checked[name] = coerced(_adapter(_RULES[name]), value, (*path, name))

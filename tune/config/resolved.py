@@ -63,6 +63,11 @@ def to_document(config: Config) -> dict[str, Any]:
         "budget": config.budget.model_dump(exclude_none=True),
         "evaluation": evaluation | values.get("evaluation", {}),
     }
+    return as_document(values)
+
+
+def as_document(values: dict[str, Any]) -> dict[str, Any]:
+    """Plain values in the order of a study file, written so that reading it gives them back."""
     return {
         key: escape_tree(values[key], keep_nulls=key in OVERLAYS)
         if key in (*SEARCHABLE, *OVERLAYS)

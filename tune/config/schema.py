@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from tune.errors import nearest
+from tune.errors import KeyPath, nearest
 
 FORMAT_VERSION = 1
 
@@ -166,9 +166,15 @@ class Evaluation(Section):
     max_steps: Count | None = None
 
     @property
-    def metrics(self) -> list[Metric]:
-        """All that each episode is measured by, the score's first."""
-        return [self.metric, *self.record, *(constraint.metric for constraint in self.constraints)]
+    def metrics(self) -> dict[KeyPath, Metric]:
+        """All that each episode is measured by, each at the key that names it."""
+        further = {
+            "record": self.record,
+            "constraints": [constraint.metric for constraint in self.constraints],
+        }
+        return {("evaluation", "metric"): self.metric} | {
+            ("evaluation", key, index): metric for key in further for index, metric in enumerate(further[key])
+        }
 
 
 class RunBudget(Section):
@@ -277,4 +283,6 @@ class Settings(Section):
     seed: Seed = 0
 
 
-STUDY_KEYS = sorted({*Config.model_fields, *Settings.model_fields, "params_by_algo", "extends", "workdir"})
+STUDY_KEYS = sorted(
+    {*Config.model_fields, *Settings.model_fields, "params_by_algo", "tasks", "require", "extends", "workdir"}
+)

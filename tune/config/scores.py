@@ -56,8 +56,7 @@ def as_reward(cost: float, evaluation: Evaluation) -> float:
     return as_cost(cost, evaluation)  # the mapping is its own inverse
 
 
-def reaches_target(reward: float, config: Config) -> bool:
-    target = config.budget.stop_at_reward
-    return isinstance(target, float) and as_cost(reward, config.evaluation) <= as_cost(
-        target, config.evaluation
-    )
+def reaches_target(reward: float, further: Mapping[str, float], config: Config) -> bool:
+    target, evaluation = config.budget.stop_at_reward, config.evaluation
+    reached = isinstance(target, float) and as_cost(reward, evaluation) <= as_cost(target, evaluation)
+    return reached and not violation_of(reward, further, evaluation)

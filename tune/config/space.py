@@ -1,5 +1,6 @@
 """A validated study file: its settings, and the space from which configs are drawn."""
 
+import itertools
 from collections import Counter
 from functools import cached_property
 from typing import Any
@@ -12,11 +13,11 @@ from tune.config.distributions import (
     Picker,
     distributions_in,
     draw_tree,
-    escape_tree,
     parse_tree,
 )
-from tune.config.files.merging import OVERLAYS, merge_values
-from tune.config.resolved import SEARCHABLE, build_config, to_document
+from tune.config.files.merging import merge_values
+from tune.config.region import Params, Region
+from tune.config.resolved import SEARCHABLE, as_document, build_config, evaluation_env_of, to_document
 from tune.config.schema import FORMAT_VERSION, STUDY_KEYS, Config, Evaluation, RunBudget, Settings
 from tune.config.tasks import TaskName, read_tasks
 from tune.config.validation import validated
@@ -80,43 +81,43 @@ class SearchSpace:
             for task in self.tasks.by_name.values()
         ]
 
-    def draw(self, pick: Picker) -> dict[str, Any]:
-        """Optuna's parameters: a value for each distribution that the choices lead to."""
-        params: dict[str, Any] = {}
-        self._draw_values(lambda found: params.setdefault(found.name, pick(found)))
+    @cached_property
+    def region(self) -> Region:
+        return Region(self)
+
+    def draw(self, pick: Picker) -> Params:
+        """Optuna's parameters: a value for each distribution that the choices lead to. `require` is not applied."""
+        params: Params = {}
+
+        def recorded(found: Distribution) -> Any:
+            params[found.name] = pick(found)
+            return params[found.name]
+
+        self._drawn(recorded)
         return params
 
-    def config_of(self, params: dict[str, Any], task: TaskName, seed: int) -> Config:
-        return self._config_of(self._draw_values(lambda found: params[found.name]) | {"seed": seed}, task)
-
-    def document_of(self, params: dict[str, Any], seed: int) -> dict[str, Any]:
-        """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did."""
-        values: dict[str, Any] = self._draw_values(lambda found: params[found.name]) | {"seed": seed}
-        values["budget"] = {key: value for key, value in values["budget"].items() if value is not None}
-        own = {
-            key: escape_tree(values[key], keep_nulls=key in OVERLAYS)
-            if key in (*SEARCHABLE, *OVERLAYS)
-            else values[key]
-            for key in Config.model_fields
-            if key in values
-        }
-        return (
-            {"format": FORMAT_VERSION}
-            | own
-            | {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
-        )
-
-    def _config_of(self, values: dict[str, Any], task: TaskName) -> Config:
-        return build_config(self.tasks.by_name[task].applied_to(values))
-
-    def _draw_values(self, pick: Picker) -> dict[str, Any]:
+    def _drawn(self, pick: Picker) -> dict[str, Any]:
         values = _only(self.document, Config) | draw_tree(self._trees, pick)
-        values["params"] = draw_tree(self._params_by_algo[canonical_name(values["algo"])], pick)
-        values["budget"] = self.settings.budget.model_dump(include=set(RunBudget.model_fields))
-        return values
+        return values | {"params": draw_tree(self._params_by_algo[canonical_name(values["algo"])], pick)}
+
+    def values_of(self, params: Params) -> dict[str, Any]:
+        """The plain values that these parameters give, before any task's changes."""
+        budget = self.settings.budget.model_dump(include=set(RunBudget.model_fields), exclude_none=True)
+        return self._drawn(lambda found: params[found.name]) | {"budget": budget}
+
+    def config_of(self, params: Params, task: TaskName, seed: int | None = None) -> Config:
+        values = self.values_of(params) | ({} if seed is None else {"seed": seed})
+        with self.tasks.blaming(task):
+            return build_config(self.tasks.by_name[task].applied_to(values))
+
+    def document_of(self, params: Params, seed: int) -> dict[str, Any]:
+        """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did."""
+        own = as_document(self.values_of(params) | {"format": FORMAT_VERSION, "seed": seed})
+        return own | {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
 
     @cached_property
-    def _probe_values(self) -> list[dict[str, Any]]:
+    def corners(self) -> list[Params]:
+        """A few draws that between them hold every choice and both ends of every range."""
         visits: Counter[str] = Counter()
 
         def pick_in_turn(distribution: Distribution) -> Any:
@@ -124,21 +125,30 @@ class SearchSpace:
             visits[distribution.name] += 1
             return samples[(visits[distribution.name] - 1) % len(samples)]
 
-        drawn = [self._draw_values(pick_in_turn)]
+        drawn = [self.draw(pick_in_turn)]
         while len(drawn) < MAX_PROBES and any(
             count < len(self.distributions[name].samples()) for name, count in visits.items()
         ):
-            drawn.append(self._draw_values(pick_in_turn))
+            drawn.append(self.draw(pick_in_turn))
         return drawn
 
-    def probes(self) -> list[Config]:
-        """A few configs that between them hold every choice and both ends of every range."""
-        return [self._config_of(values, self.tasks.names[0]) for values in self._probe_values]
+    @cached_property
+    def _allowed_corners(self) -> list[Params]:
+        return [self.region.mended(params, seed) for seed, params in enumerate(self.corners)]
+
+    def probes(self, task: TaskName = None) -> list[Config]:
+        """The corners' configs, moved inwards where `require` says so. By default they are the first task's."""
+        return [self.config_of(params, task or self.tasks.names[0]) for params in self._allowed_corners]
+
+    def probes_by_algo(self, task: TaskName) -> list[Config]:
+        """One of those for each algorithm, which is enough to try what a task changes."""
+        firsts = {params.get("algo"): params for params in reversed(self._allowed_corners)}
+        return [self.config_of(params, task) for params in reversed(firsts.values())]
 
     def warnings(self) -> list[str]:
         obsolete = {
             name
-            for values in self._probe_values
+            for values in map(self.values_of, self.corners)
             if canonical_name(values["algo"]) in ("ppo2", "acktr")
             for name in sb2.obsolete_arguments(values["params"])
         }
@@ -150,8 +160,13 @@ class SearchSpace:
         )
 
     def validate(self) -> None:
-        for config in self.probes():
+        self.region.validate()
+        by_task = {task: self.probes_by_algo(task) for task in self.tasks.names}
+        for config in itertools.chain(self.probes(), *by_task.values()):
             self.baseline_for(config)
+        self.tasks.require_one_scale(
+            {task: evaluation_env_of(configs[0]).id for task, configs in by_task.items()}
+        )
         for index, queued in enumerate(self.settings.enqueue):
             for name, value in queued.items():
                 path = ("enqueue", index, name)
@@ -159,6 +174,8 @@ class SearchSpace:
                     raise SpecError(path, f"not a searched parameter. {nearest(name, self.distributions)}")
                 if not self.distributions[name].holds(value):
                     raise SpecError(path, f"{value!r} is outside {self.distributions[name].describe()}.")
+            if self.region.rules and next(self.region.draws(0, self.completed(queued)), None) is None:
+                raise SpecError(("enqueue", index), "no draw with these values meets `require`.")
 
     def completed(self, queued: dict[str, Any]) -> dict[str, Any]:
         """A queued value such as `ppo.n_epochs` implies the choices that lead to it."""
@@ -175,13 +192,19 @@ class SearchSpace:
         return implied | queued
 
     def fixed_config(self) -> Config:
-        """The one config of a file that searches nothing."""
+        """The one config of a file that searches nothing and has no tasks."""
+        if self.tasks.named:
+            raise InputError("This file has tasks, so it is not one config. Export one of them with --task.")
+        return self.fixed_configs()[None]
+
+    def fixed_configs(self) -> dict[TaskName, Config]:
+        """Each task's, in a file that searches nothing."""
         if self.distributions:
             raise InputError(
                 f"This file still searches {', '.join(list(self.distributions)[:4])}, so it is not one config. "
                 "Search it with `tune start`, or train an export. For the library's defaults, write `params: {}`."
             )
-        return self.probes()[0]
+        return {task: self.config_of({}, task) for task in self.tasks.names}
 
     def baseline_for(self, winner: Config) -> Config | None:
         """The config that the winner is compared with: the same task, other hyperparameters."""
@@ -235,5 +258,5 @@ def _check_top_level(document: dict[str, Any]) -> None:
         if key not in STUDY_KEYS:
             raise SpecError((key,), f"unknown key. {nearest(key, STUDY_KEYS)}")
     for key, example in (("algo", "ppo"), ("env", "CartPole-v1")):
-        if key not in document:
+        if key not in document and not (key == "env" and "tasks" in document):
             raise SpecError((key,), f"this key is required, for example `{key}: {example}`.")

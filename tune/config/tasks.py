@@ -1,11 +1,12 @@
 """A study's tasks: what each changes in a drawn config, and how their scores become one."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from tune.config.distributions import distributions_in, draw_tree, parse_tree
 from tune.config.files.merging import merge_values
@@ -20,9 +21,6 @@ MAX_TASKS = 100
 MAX_NAME_LENGTH = 100
 TaskName = str | None  # None is the one task of a study that names none
 _AGGREGATE_NAMES = {"mean": "mean", "min": "worst", "iqm": "IQM"}
-_EnvChanges = Annotated[
-    dict[str, Any], BeforeValidator(lambda value: {"id": value} if isinstance(value, str) else value)
-]
 
 
 class _TaskBudget(Section):
@@ -35,9 +33,9 @@ class _TaskEpisodes(Section):
 
 
 class Task(Section):
-    env: _EnvChanges = Field(default_factory=dict)
-    test_env: _EnvChanges = Field(default_factory=dict)
-    holdout_env: _EnvChanges = Field(default_factory=dict)
+    env: dict[str, Any] = Field(default_factory=dict)
+    test_env: dict[str, Any] = Field(default_factory=dict)
+    holdout_env: dict[str, Any] = Field(default_factory=dict)
     budget: _TaskBudget = _TaskBudget()
     evaluation: _TaskEpisodes = _TaskEpisodes()
     range: tuple[Number, Number] | None = None
@@ -117,6 +115,30 @@ class Tasks:
     def folders_in(self, parent: Path) -> dict[TaskName, Path]:
         """A run folder for each task."""
         return {name: parent / as_file_name(name) if name else parent for name in self.by_name}
+
+    def require_one_scale(self, env_ids: Mapping[TaskName, str]) -> None:
+        if len(set(env_ids.values())) > 1:
+            for name in (name for name, task in self.by_name.items() if task.range is None):
+                raise SpecError(
+                    ("tasks", str(name)),
+                    f"it needs a range, since the tasks' envs differ and the largest scores would outweigh the rest. "
+                    f"Write `range: [LOW, HIGH]` with a poor and a good score on {env_ids[name]}, the lower first.",
+                )
+
+    @contextlib.contextmanager
+    def blaming(self, name: TaskName) -> Iterator[None]:
+        """Put a fault of a task's config at that task's key, or at the part of it that the task wrote."""
+        try:
+            yield
+        except SpecError as error:
+            if name is None:
+                raise
+            written = self.by_name[name].model_dump(exclude_unset=True)
+            if len(error.path) > 1 and error.path[1] in written.get(str(error.path[0]), ()):
+                raise SpecError(("tasks", name, *error.path), error.problem) from error
+            if error.path[:1] in (("params",), ("callbacks",), ("evaluation",)):  # the same in every task
+                raise SpecError(error.path, f"on the task {name}, {error.problem}") from error
+            raise SpecError(("tasks", name), str(error)) from error
 
     def require_known(self, name: str) -> None:
         if name not in self.by_name:

@@ -8,16 +8,20 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tune.config.files.bundling import collect_bundle
 from tune.config.files.loading import StudyFile, load_study
+from tune.config.files.writing import write_document
 from tune.config.resolved import to_document
 from tune.config.schema import Config
+from tune.config.tasks import TaskName
 from tune.errors import InputError, TuneError
-from tune.protocol import run_folder
+from tune.protocol import run_folder, tasks_folder
 
 DEFAULT_PARENT = Path("runs")
 CHECKPOINT = "checkpoint.bin"  # not .zip: every .zip in a run folder is a model
@@ -33,6 +37,7 @@ class PlannedRun:
     checkpoint_seconds: float
     lock: int  # a handle that holds the folder
     resuming: bool = False
+    task: TaskName = None
 
 
 def fingerprint(config: Config) -> str:
@@ -56,10 +61,13 @@ def planned_runs(
     overrides: Sequence[str],
     resume: bool,
 ) -> Iterator[list[PlannedRun]]:
-    """One for each seed, or one with the config's own."""
+    """One for each seed and task."""
     if len(set(seeds)) < len(seeds):
         raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
-    if isinstance(source, Path) and source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):
+    if isinstance(source, Path) and tasks_folder.is_tasks_folder(source):
+        out = out or (source if resume and len(seeds) < 2 else None)
+        source = source / tasks_folder.CONFIG
+    elif isinstance(source, Path) and source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):
         run_folder.require_run_folder(source)
         out = out or (source if resume and len(seeds) < 2 else None)
         source = source / run_folder.CONFIG
@@ -71,8 +79,41 @@ def planned_runs(
         for seed in each:
             study = load_study(source, overrides if seed is None else [*overrides, f"seed={seed}"])
             folder = out / f"seed_{seed}" if out and len(seeds) > 1 else out
-            plans.append(held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume)))
+            if study.space.tasks.named:
+                plans += held.enter_context(_planned_tasks(study, folder, resume))
+            else:
+                plans.append(
+                    held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume))
+                )
         yield plans
+
+
+@contextlib.contextmanager
+def _planned_tasks(study: StudyFile, out: Path | None, resume: bool) -> Iterator[list[PlannedRun]]:
+    configs, is_new = study.space.fixed_configs(), out is None or not out.exists()
+    parent = _make_folder(next(iter(configs.values())), out)
+    if not (resume and tasks_folder.is_tasks_folder(parent)):
+        run_folder.require_unused(parent)
+    folders, before = study.space.tasks.folders_in(parent), set(parent.iterdir())
+    try:
+        with contextlib.ExitStack() as held:
+            plans = [
+                replace(held.enter_context(planned_run(study, config, folders[task], resume)), task=task)
+                for task, config in configs.items()
+            ]
+            if not before:
+                bundle = collect_bundle(study.space.document, study.workdir)
+                comments = ["The config of the runs in this folder."]
+                write_document(parent / tasks_folder.CONFIG, study.space.document, comments, bundle)
+            yield plans
+    finally:
+        if not before and not any(folder.exists() for folder in folders.values()):
+            # Nothing was learnt, and the same --out should work once the fault is mended.
+            (parent / tasks_folder.CONFIG).unlink(missing_ok=True)
+            for copy in parent.glob("tasks_files-*"):
+                shutil.rmtree(copy)
+            if is_new:
+                parent.rmdir()
 
 
 @contextlib.contextmanager

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tune.config.schema import Config, Keep
+from tune.config.schema import Config, Evaluation, Keep
+from tune.config.scores import violation_of
 from tune.errors import KeyPath
 
 
@@ -93,6 +94,9 @@ class Evaluated:
     metrics: dict[str, float] = field(default_factory=dict)
     replayed: bool = False  # read from a checkpoint
 
+    def is_feasible(self, settings: Evaluation) -> bool:
+        return not violation_of(self.reward, self.metrics, settings)
+
 
 @dataclass(frozen=True)
 class Overhead:
@@ -121,6 +125,7 @@ class Ended:
     agent: bytes | None = None  # a zipped run folder
     video: bytes | None = None
     holdout_score: float | None = None
+    holdout_metrics: dict[str, float] = field(default_factory=dict)  # the further ones
     result: Any = None  # of an AgentJob
 
 

@@ -11,6 +11,7 @@ class TrainResult:
     engine: str
     train_cpu_seconds: float
     out: str
+    task: str | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Score:
     metric: str
     metrics: dict[str, float]  # the means of the further ones
     capped: int  # episodes that were cut at the step cap
+    task: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,15 @@ from tune.text import printable
 def learning_curve(config: Config, evaluations: list[Evaluated]) -> bytes:
     """A PNG of the mean test score, one standard deviation either side, and the best evaluation."""
     steps, means, spreads = np.array([(row.timesteps, row.reward, row.std) for row in evaluations]).T
-    best = min(reversed(evaluations), key=lambda row: as_cost(row.reward, config.evaluation))
+    feasible = [row for row in reversed(evaluations) if row.is_feasible(config.evaluation)]
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
     axes.plot(steps, means, marker="o", markersize=3, label="mean of the test episodes")
     axes.fill_between(steps, means - spreads, means + spreads, alpha=0.2, label="± one standard deviation")
-    axes.plot(best.timesteps, best.reward, "*", markersize=12, label=f"best: {best.reward:.6g} (model.zip)")
+    if best := min(feasible, key=lambda row: as_cost(row.reward, config.evaluation), default=None):
+        axes.plot(
+            best.timesteps, best.reward, "*", markersize=12, label=f"best: {best.reward:.6g} (model.zip)"
+        )
     # Without parse_math=False, a $ in the user's names would be read as a formula.
     axes.set_title(printable(f"{config.algo} on {config.env.id}, seed {config.seed}"), parse_math=False)
     axes.set_ylabel(printable(config.evaluation.metric.name), parse_math=False)

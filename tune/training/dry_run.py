@@ -69,9 +69,7 @@ def _shortened(config: Config) -> Config:
     short = family_of(config).dry_run_params(values, ROLLOUT_STEPS)
     params = config.params | {name: value for name, value in short.items() if name in values}
     # A metric of the env's own may exist only at an episode's real end.
-    whole_episode = any(
-        metric.info or metric.method for metric in [config.evaluation.metric, *config.evaluation.record]
-    )
+    whole_episode = any(metric.info or metric.method for metric in config.evaluation.metrics.values())
     evaluation = config.evaluation.model_copy(update={} if whole_episode else {"max_steps": ROLLOUT_STEPS})
     return config.model_copy(
         update={

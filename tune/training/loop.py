@@ -197,7 +197,8 @@ class TrainingRun:
         if due > len(self.record.evaluations):
             with self._not_training():
                 self._evaluate_up_to(due)
-            if due == evaluation.count or reaches_target(self.record.rewards[-1], self.config):
+            latest = self.record.evaluations[-1]
+            if due == evaluation.count or reaches_target(latest.reward, latest.metrics, self.config):
                 raise _Finished
         if time.monotonic() >= self._next_checkpoint:
             with self._not_training():
@@ -244,16 +245,17 @@ class TrainingRun:
                 )
             )
         reward = float(scores.mean())
-        if self.record.would_be_best(reward):
+        evaluated = Evaluated(
+            0, model.num_timesteps, reward, float(scores.std()), further_metrics(results, settings)
+        )
+        if self.record.would_be_best(evaluated):
             names = run_folder.BEST_MODEL, run_folder.BEST_STATISTICS
             self.record.best_agent = saving.save_agent(model, self.config, *names)
         self._evaluated_update = self._updates()
         if self._tensorboard:
             model.logger.record(f"eval/mean_{settings.metric.name}", reward)
             model.logger.dump(model.num_timesteps)
-        return Evaluated(
-            0, model.num_timesteps, reward, float(scores.std()), further_metrics(results, settings)
-        )
+        return evaluated
 
     def files(self) -> Files:
         """The run folder as it stands, without config.yaml."""

@@ -25,16 +25,18 @@ class RunRecord:
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # further keys for the summary
 
     @property
-    def rewards(self) -> list[float]:
-        return [evaluation.reward for evaluation in self.evaluations]
+    def feasible_rewards(self) -> list[float]:
+        return [each.reward for each in self.evaluations if each.is_feasible(self.settings)]
 
     @property
     def cost(self) -> float:
-        return cost_of(self.rewards, self.settings)
+        return cost_of(self.feasible_rewards, self.settings)
 
-    def would_be_best(self, reward: float) -> bool:
+    def would_be_best(self, evaluated: Evaluated) -> bool:
         """A tie goes to the later agent, which has trained for longer."""
-        return all(as_cost(reward, self.settings) <= as_cost(other, self.settings) for other in self.rewards)
+        cost = as_cost(evaluated.reward, self.settings)
+        leads = all(cost <= as_cost(other, self.settings) for other in self.feasible_rewards)
+        return leads and evaluated.is_feasible(self.settings)
 
     def files(self, resolved: Resolved) -> Files:
         summary = {

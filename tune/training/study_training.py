@@ -9,7 +9,7 @@ from tune.agents.agent import Agent, evaluate_agent
 from tune.config.seeds import holdout_episodes
 from tune.protocol import run_folder
 from tune.protocol.messages import Ended, Message, Notice, TrainJob
-from tune.training.evaluation import scores_of
+from tune.training.evaluation import further_metrics, scores_of
 from tune.training.loop import TrainingRun
 from tune.training.user_code import describe_error
 
@@ -23,7 +23,8 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # let the envs close
     signal.signal(signal.SIGTERM, on_stop)
     ended = Ended("completed")
-    best = run.record.best_agent
+    if not (best := run.record.best_agent):  # no evaluation kept within the constraints
+        return ended
 
     def best_agent() -> Agent:
         return Agent(
@@ -38,7 +39,9 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
         score = float(scores_of(results, settings).mean())
         if not math.isfinite(score):
             raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
-        ended = dataclasses.replace(ended, holdout_score=score)
+        ended = dataclasses.replace(
+            ended, holdout_score=score, holdout_metrics=further_metrics(results, settings)
+        )
     if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
         # An artifact must never cost the result.
         try:

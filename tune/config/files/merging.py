@@ -6,7 +6,7 @@ from typing import Any
 from tune.config.distributions import is_distribution
 
 # These sections are themselves merged over another later, so their nulls have work left to do.
-OVERLAYS = ("test_env", "holdout_env", "params_by_algo")
+OVERLAYS = ("test_env", "holdout_env", "params_by_algo", "tasks")
 
 
 def merge(
@@ -50,8 +50,14 @@ def _is_section(value: Any) -> bool:
 def merge_documents(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
-        if key in ("env", "test_env", "holdout_env") and isinstance(value, str):
-            value = {"id": value}
+        value = _spelt_out(key, value)
+        if key == "tasks" and isinstance(value, dict):
+            value = {
+                name: {part: _spelt_out(part, item) for part, item in task.items()}
+                if isinstance(task, dict)
+                else task
+                for name, task in value.items()
+            }
         if key in ("sampler", "pruner"):
             value = {"name": value} if isinstance(value, str) else value
             # One sampler's options mean nothing to another.
@@ -62,6 +68,10 @@ def merge_documents(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any
         else:
             merged[key] = merge(merged.get(key), value, keep_nulls=key in OVERLAYS)
     return merged
+
+
+def _spelt_out(key: str, value: Any) -> Any:
+    return {"id": value} if key in ("env", "test_env", "holdout_env") and isinstance(value, str) else value
 
 
 def _name(section: Any) -> Any:

@@ -82,7 +82,11 @@ def _leaves(space: SearchSpace) -> dict[KeyPath, Any]:
     """Every value by its path, with the settings' defaults filled in, so that spelling one out is no change."""
 
     def leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-        if isinstance(value, dict) and not is_distribution(value) and (value or path[:1] != ("tasks",)):
+        if (
+            isinstance(value, dict)
+            and not is_distribution(value)
+            and (value or len(path) != 2 or path[0] != "tasks")
+        ):
             for key, item in value.items():
                 yield from leaves(item, (*path, key))
         else:

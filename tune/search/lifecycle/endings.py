@@ -9,6 +9,7 @@ from tune.config import scores
 from tune.config.space import SearchSpace
 from tune.search.lifecycle import retention
 from tune.search.methods import racing
+from tune.search.methods.rounds import task_scores
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import MISSED_BEATS, Database
@@ -114,7 +115,13 @@ def _as_it_counts(
         if losses >= MAX_LOSSES:
             outcome, reason = "crashed", f"this config was lost {MAX_LOSSES} times; the last time, {reason}"
     elif outcome == "completed" and run.violations and all(run.violations):
-        outcome, reason = "infeasible", _nearest_miss(run, runs.details(db, run.id), space)
+        return Ending(
+            "infeasible",
+            _nearest_miss(run, runs.details(db, run.id), space),
+            ending.usage,
+            {},
+            ending.attributes,
+        )
     return dataclasses.replace(ending, outcome=outcome, reason=reason)
 
 
@@ -163,6 +170,7 @@ def _settle_trial(
         return
     own = [run] if alone else runs.of_trials(db, [trial.id])
     done = [other for other in own if other.outcome == "completed"]
+    optuna_trials.set_attributes(db, trial.optuna_id, {"tasks": task_scores(done, space) or None})
     if len(done) == tasks.runs_per_trial:
         _end_trial(db, trial, outcome, None, now, space, **_aggregated(done, space))
     elif len(own) < tasks.runs_per_trial and racing.is_behind(done, leaders_runs(db, study), space):

@@ -129,7 +129,9 @@ def _head_start(db: Database, old_name: str, space: SearchSpace) -> list[dict[st
     for trial in sorted(trials.best(db, old.id, None), key=lambda trial: trial.number != old.life.winner):
         shared = {name: value for name, value in (trial.params or {}).items() if name in space.distributions}
         fits = all(space.distributions[name].holds(value) for name, value in shared.items())
-        if shared and fits and shared not in queue and len(queue) < HEAD_START_CONFIGS:
+        if len(queue) == HEAD_START_CONFIGS:
+            break
+        if shared and fits and shared not in queue and next(space.region.draws(0, shared), None):
             queue.append(shared)
     report = log.info if queue else log.warning
     report("%d of the best configs of %s fit this study, and run first.", len(queue), old_name)

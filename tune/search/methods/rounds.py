@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.config.scores import feasible
+from tune.config.scores import as_reward, feasible
+from tune.config.space import SearchSpace
 from tune.config.tasks import Tasks
 from tune.search.methods import finalists
 from tune.search.methods.finalists import Curve
@@ -43,6 +44,15 @@ def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
                 (run.slot, run.repeat), Round(phase, run.slot, run.trial_id, run.trial, [])
             ).runs.append(run)
     return [rounds[place] for place in sorted(rounds)]
+
+
+def task_scores(own_runs: Iterable[Run], space: SearchSpace) -> dict[str, float]:
+    """Each task's mean score over a trial's completed runs, in its own units."""
+    evaluation = space.settings.evaluation
+    means = space.tasks.means(
+        (run.task, as_reward(run.cost, evaluation)) for run in own_runs if run.cost is not None
+    )
+    return {name: score for name, score in means.items() if name is not None}
 
 
 def evidence(

@@ -22,6 +22,8 @@ from tune.search.methods.options import with_options
 from tune.storage.optuna.qmc import SlotQMCSampler
 from tune.storage.optuna.study_view import study_view
 
+MAX_PROPOSALS = 8  # after which a draw that breaks `require` is mended at random
+
 
 def stored_distribution(distribution: Distribution) -> BaseDistribution:
     if isinstance(distribution, Choice):
@@ -32,8 +34,8 @@ def stored_distribution(distribution: Distribution) -> BaseDistribution:
         distribution.kind in ("log_uniform", "log_int", "pow2"),
     )
     if distribution.kind in INTEGER_KINDS:
-        return IntDistribution(int(low), int(high), log=log)
-    return FloatDistribution(low, high, log=log)
+        return IntDistribution(int(low), int(high), log=log, step=int(distribution.step or 1))
+    return FloatDistribution(low, high, log=log, step=distribution.step)
 
 
 def _sampler_distribution(distribution: Distribution) -> BaseDistribution:
@@ -66,6 +68,8 @@ def _from_sampler(distribution: Distribution, value: Any) -> Any:
 def _typed(distribution: Distribution, value: Any) -> Any:
     if isinstance(distribution, Choice):
         return next(label for label in distribution.options if label == value)
+    if distribution.step:
+        return distribution.at_step(round((value - distribution.low) / distribution.step))
     return int(value) if distribution.kind in INTEGER_KINDS else float(value)
 
 
@@ -77,9 +81,12 @@ class StudySampler:
         self._scales = {name: _sampler_distribution(found) for name, found in space.distributions.items()}
         self._finished: dict[int, FrozenTrial] = {}
 
-    def _make_sampler(self, slot: int) -> BaseSampler:
+    def _make_sampler(self, slot: int, again: int) -> BaseSampler:
         settings = self.space.settings
-        name, seed = settings.sampler.name, derived_seed(settings.seed, "sampler", slot)
+        name, seed = (
+            settings.sampler.name,
+            derived_seed(settings.seed, "sampler", (slot, again) if again else slot),
+        )
         if name != "qmc":
             sampler_class = {"tpe": TPESampler, "random": RandomSampler, "gp": GPSampler}[name]
             return with_options(sampler_class, {"seed": seed}, settings.sampler, "sampler")
@@ -89,10 +96,20 @@ class StudySampler:
         return sampler
 
     def draw(self, trials: Sequence[FrozenTrial], slot: int, fixed: dict[str, Any]) -> dict[str, Any]:
-        """Optuna's parameters. Values in `fixed` are taken as they are."""
+        """Optuna's parameters, within `require`. Values in `fixed` are taken as they are, where they can be."""
+        for again in range(MAX_PROPOSALS):
+            params = self._proposal(trials, slot, again, fixed)
+            if self.space.region.broken_rule(params) is None:
+                return params
+        kept = {name: value for name, value in params.items() if name in fixed}
+        return self.space.region.mended(params, derived_seed(self.space.settings.seed, "require", slot), kept)
+
+    def _proposal(
+        self, trials: Sequence[FrozenTrial], slot: int, again: int, fixed: dict[str, Any]
+    ) -> dict[str, Any]:
         trial = create_trial(state=TrialState.RUNNING)
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-            sampler = self._make_sampler(slot)
+            sampler = self._make_sampler(slot, again)
             # A trial that has drawn nothing yet would shrink the space that the sampler models jointly.
             history = [self._translated(past) for past in trials if past.params]
             # Samplers leave notes on parameters not yet stored. Ours are stored at once, so none is kept.

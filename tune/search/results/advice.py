@@ -15,6 +15,7 @@ RISE = 0.05  # of a curve's span
 _REMEDIES = {
     "diverged": "diverged. Lower the top of the learning rate's range, and try env.normalize.",
     "timed_out": "timed out. Raise budget.trial_seconds, or take the slowest settings out of the space.",
+    "infeasible": "never kept within the constraints. Loosen them, or make the reward pay for keeping them.",
     "crashed": "crashed. Mend the cause that their reasons name before you search on.",
 }
 
@@ -66,7 +67,7 @@ def _crowded_edges(distribution: Range, leaders: Sequence[Trial]) -> Iterator[st
 
 def _share_at_edge(distribution: Range, side: str) -> float:
     """How many random draws land at an edge. With few whole numbers to draw from, more than EDGE do."""
-    if distribution.kind not in INTEGER_KINDS:
+    if distribution.kind not in INTEGER_KINDS and not distribution.step:
         return EDGE
     low, high = distribution.low, distribution.high
     if distribution.kind == "log_int":  # each number is drawn for the values that round to it
@@ -74,7 +75,7 @@ def _share_at_edge(distribution: Range, side: str) -> float:
         inner = math.floor(low * reach) + 0.5 if side == "low" else math.ceil(high / reach) - 0.5
         outer = low - 0.5 if side == "low" else high + 0.5
         return abs(math.log(inner / outer)) / math.log((high + 0.5) / (low - 0.5))
-    steps = on_scale(distribution, high) - on_scale(distribution, low)
+    steps = (on_scale(distribution, high) - on_scale(distribution, low)) / (distribution.step or 1)
     return (math.floor(EDGE * steps) + 1) / (steps + 1)
 
 

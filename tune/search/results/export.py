@@ -8,9 +8,9 @@ from tune.config.files.writing import versions_comment, write_document
 from tune.config.scores import as_reward
 from tune.config.tasks import TaskName
 from tune.errors import InputError, TuneError
-from tune.protocol import run_folder
+from tune.protocol import run_folder, tasks_folder
+from tune.search.methods.rounds import task_scores
 from tune.search.results.confirmed import confirmed_of
-from tune.search.results.listing import task_scores
 from tune.search.results.summary import confirmation_lines
 from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
@@ -149,11 +149,11 @@ def write_agents(
         write_document(
             target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, stored_bundle(db, study)
         )
-    return (
-        exports[0].description
-        if len(exports) == 1
-        else f"{choice.trial.label}{choice.role}, for each of its tasks"
-    )
+    if folders.keys() == {task}:
+        return exports[0].description
+    whole = export_config(db, study, choice)
+    write_document(folder / tasks_folder.CONFIG, whole.document, whole.comments, stored_bundle(db, study))
+    return f"{whole.description}, for each of its tasks"
 
 
 def _not_stored(study: StoredStudy, choice: Choice) -> TuneError:

@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tune.config.scores import as_reward
 from tune.config.space import SearchSpace
+from tune.search.methods.rounds import task_scores
 from tune.storage import attempts, runs, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
@@ -124,15 +125,6 @@ def _run(run: runs.Run, details: Details, tries: Sequence[Attempt], space: Searc
         attempts=len(tries),
         worker=tries[-1].worker_id,
     )
-
-
-def task_scores(own_runs: Iterable[runs.Run], space: SearchSpace) -> dict[str, float]:
-    """Each task's mean score over a trial's completed runs, in its own units."""
-    evaluation = space.settings.evaluation
-    means = space.tasks.means(
-        (run.task, as_reward(run.cost, evaluation)) for run in own_runs if run.cost is not None
-    )
-    return {name: score for name, score in means.items() if name is not None}
 
 
 def list_trials(db: Database, study: StoredStudy) -> list[Trial]:

@@ -228,7 +228,7 @@ class RunningAttempt:
         self.in_hand.timesteps = max(self.in_hand.timesteps, evaluated.timesteps)
         # Once training is over there is nothing to save, however many marks this evaluation stands for.
         over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
-        over = over or reaches_target(evaluated.reward, self.config)
+        over = over or reaches_target(evaluated.reward, evaluated.metrics, self.config)
         prunable = claim.run.phase == "search" and not over and not evaluated.replayed
         curves = self._curves()
         so_far = dataclasses.replace(claim.run, rewards=curves["rewards"], violations=curves["violations"])
@@ -253,7 +253,12 @@ class RunningAttempt:
             stored = upload(self.db, claim, "agent", ended.agent)
             upload(self.db, claim, "video", ended.video)
             failed = not stored and (ended.agent is not None or self.job.keep_below_cost == math.inf)
-            results = {"holdout_score": ended.holdout_score, "agent_failed": failed}
+            further = {name: _finite(value) for name, value in ended.holdout_metrics.items()}
+            results = {
+                "holdout_score": ended.holdout_score,
+                "holdout_metrics": further or None,
+                "agent_failed": failed,
+            }
         attributes = self.attributes | {"traceback": ended.traceback}
         if claim.is_whole_trial:
             attributes |= {name: usage.get(name) for name in ("timesteps", "cpu_seconds")}

@@ -58,8 +58,9 @@ class RunPruner:
         notes = dict(shown[own.id].system_attrs)
 
         def keep_note(run_id: int, key: str, value: Any) -> None:
-            notes[key] = value
-            runs.update(self._db, run_id, pruner_notes=notes)
+            if not (own.violations and own.violations[-1]):  # else its rung would count against others
+                notes[key] = value
+                runs.update(self._db, run_id, pruner_notes=notes)
 
         view = study_view(lambda: list(shown.values()), claim.study.name, keep_note=keep_note)
         return self._pruner.prune(view, shown[own.id])

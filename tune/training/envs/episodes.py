@@ -8,7 +8,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 
 from tune.config.schema import Metric, Scenario
-from tune.errors import SpecError, nearest
+from tune.errors import KeyPath, SpecError, nearest
 from tune.training.envs.single_env import time_limit_of
 from tune.training.user_code import OLD_GYM_ADVICE
 
@@ -49,7 +49,9 @@ class RawReward(gym.Wrapper):
 class EpisodeQueue(gym.Wrapper):
     """Each reset starts the next queued episode. With none left, the env is left alone and idles."""
 
-    def __init__(self, env: gym.Env, raw: RawReward, metrics: list[Metric], step_cap: int | None) -> None:
+    def __init__(
+        self, env: gym.Env, raw: RawReward, metrics: dict[KeyPath, Metric], step_cap: int | None
+    ) -> None:
         super().__init__(env)
         self.raw = raw
         self.metrics = metrics
@@ -78,12 +80,13 @@ class EpisodeQueue(gym.Wrapper):
         capped = self.length >= self.step_cap and not (terminated or truncated)
         if not (terminated or truncated or capped):
             return self.observation, reward, False, False, {}
-        metrics = {metric.name: self.measure(metric, info, capped) for metric in self.metrics}
+        metrics = {
+            metric.name: self.measure(path, metric, info, capped) for path, metric in self.metrics.items()
+        }
         result = EpisodeResult(self.playing, self.raw.total, self.length, metrics, capped)
         return self.observation, reward, terminated, truncated or capped, {RESULT_KEY: result}
 
-    def measure(self, metric: Metric, info: dict[str, Any], capped: bool) -> float:
-        path = ("evaluation", "metric" if metric is self.metrics[0] else "record")
+    def measure(self, path: KeyPath, metric: Metric, info: dict[str, Any], capped: bool) -> float:
         if metric.method:
             if not self.env.has_wrapper_attr(metric.method):
                 methods = [name for name in dir(self.unwrapped) if not name.startswith("_")]

@@ -41,9 +41,7 @@ def make_test_envs(config: Config, holdout: bool = False, **env_kwargs: Any) -> 
 
     def make() -> gym.Env:
         raw = RawReward(make_bare_env(env, section, **env_kwargs))
-        return EpisodeQueue(
-            apply_wrappers(raw, env, section), raw, [evaluation.metric, *evaluation.record], step_cap
-        )
+        return EpisodeQueue(apply_wrappers(raw, env, section), raw, evaluation.metrics, step_cap)
 
     n_envs = min(env.n_envs, len(evaluation_episodes(evaluation)))
     normalize = config.env.normalize.model_copy(update={"reward": False})

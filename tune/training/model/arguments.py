@@ -16,10 +16,11 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from tune.algorithms.schedules import Schedule
 from tune.config.catalogue import ALGORITHMS, find_algorithm
 from tune.config.compat.sb2 import PPO2_NAMES
-from tune.config.param_rules import SCHEDULED
+from tune.config.param_rules import SCHEDULED, is_own_schedule
 from tune.config.schema import Config
 from tune.errors import KeyPath, SpecError, nearest
 from tune.training.envs.single_env import check_argument_names
+from tune.training.model.own_schedule import own_schedule
 from tune.training.user_code import load_reference
 
 DEFAULT_NOISE_STD = 0.1
@@ -88,9 +89,10 @@ def constructor_arguments(config: Config, action_space: spaces.Space | None = No
     defaults = constructor_defaults(algorithm)
     _check_names(config, defaults)
     arguments = _with_classes(copy.deepcopy(config.params), ("params",))
-    arguments.update(schedules_of(config))
-    for key in SCHEDULED.keys() - defaults.keys():
-        arguments.pop(key, None)
+    arguments.update(schedules := schedules_of(config))
+    for key, name in SCHEDULED.items():
+        if key not in defaults or name in schedules:
+            arguments.pop(key, None)
     if "noise_type" not in defaults:
         noise = _action_noise(
             arguments.pop("noise_type", None), arguments.pop("noise_std", None), action_space
@@ -117,11 +119,14 @@ def schedules_of(config: Config) -> dict[str, Schedule]:
     """The scheduled parameters, except where the algorithm takes the schedule's name itself."""
     defaults = constructor_defaults(algorithm_class(config))
     values = defaults | config.params
-    return {
-        name: Schedule(config.params[key], values[name])
-        for key, name in SCHEDULED.items()
-        if key not in defaults and config.params.get(key, "constant") != "constant" and values.get(name)
-    }
+    schedules: dict[str, Schedule] = {}
+    for key, name in SCHEDULED.items():
+        written = config.params.get(key, "constant")
+        if is_own_schedule(written) and (key not in defaults or config.algo in ALGORITHMS):
+            schedules |= {name: own_schedule(key, written, values[name])} if values.get(name) else {}
+        elif key not in defaults and written != "constant" and values.get(name):
+            schedules[name] = Schedule(written, values[name])
+    return schedules
 
 
 def _check_names(config: Config, defaults: dict[str, Any]) -> None:

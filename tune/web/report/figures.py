@@ -75,7 +75,9 @@ def learning_curves(findings: Findings) -> Figure | None:
     if not with_curve:
         return None
     count = findings.evaluation.count
-    steps = findings.study.space.settings.budget.timesteps / count
+    # Tasks may train for different lengths, so their aggregate has no one count of steps.
+    by_share = findings.study.space.tasks.named
+    steps = (100 if by_share else findings.study.space.settings.budget.timesteps) / count
 
     def lines(name: str, some: Sequence[Trial], color: str, width: float, opacity: float) -> Trace:
         """One trace with gaps, which plotly draws far faster than a trace for each trial."""
@@ -100,7 +102,7 @@ def learning_curves(findings: Findings) -> Figure | None:
     ]
     if winner := findings.winner:
         traces.append(lines(winner.label, [winner], plotting.WINNER, 3.5, 1))
-    x = axis("training steps", rangemode="tozero")
+    x = axis("% of training" if by_share else "training steps", rangemode="tozero")
     return figure(traces, x, axis(as_text(findings.status.measure)), 380)
 
 

@@ -34,6 +34,9 @@ def render(findings: Findings) -> str:
     searched = sorted(study.space.distributions.values(), key=lambda found: -shares.get(found.name, 0))
     by_parameter = {found.name: parameters.score_against(findings, found) for found in searched}
 
+    configs = [config for task in study.space.tasks.names for config in study.space.probes_by_algo(task)]
+    configs += study.space.probes()
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tune.web.report", "."),
         autoescape=True,
@@ -52,7 +55,8 @@ def render(findings: Findings) -> str:
         findings=findings,
         study=study,
         status=status,
-        envs=sorted({config.env.id for config in study.space.probes()}),
+        envs=sorted({config.env.id for config in configs}),
+        timesteps=sorted({config.budget.timesteps for config in configs}),
         outcomes=summary.outcome_counts(status),
         verdict=status.confirmed
         and summary.confirmation_lines(status.confirmed, status.metric, status.measure),
