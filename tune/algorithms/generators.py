@@ -70,3 +70,20 @@ class OwnGenerators(BaseAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "generators"]
+
+
+@contextmanager
+def drawing_afresh(model: BaseAlgorithm, seed: int) -> Iterator[None]:
+    """Let a model sample from new generators for a while, and then go on with its own as if it had not.
+
+    As with `set_random_seed`, the global generators change.
+    """
+    if not isinstance(model, OwnGenerators):
+        yield
+        return
+    own, model.generators = model.generators, Generators(seed, model.device)
+    model.generators.take_over_torch()
+    try:
+        yield
+    finally:
+        model.generators = own

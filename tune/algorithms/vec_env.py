@@ -126,11 +126,11 @@ class FastVecNormalize(VecNormalize):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        load_kernels(running_moments.__name__)
+        load_kernels(running_moments)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        load_kernels(running_moments.__name__)
+        load_kernels(running_moments)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations: Any

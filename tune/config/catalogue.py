@@ -34,12 +34,18 @@ ALGORITHMS = {
     "a2c": Algorithm("stable_baselines3:A2C", "a2c", compiled=f"{_COMPILED}:CompiledA2C"),
     "acktr": Algorithm("tune.algorithms.acktr:ACKTR", "acktr", compiled="tune.algorithms.acktr:ACKTR"),
     "trpo": Algorithm("sb3_contrib:TRPO", "trpo"),
-    "dqn": Algorithm("stable_baselines3:DQN", "dqn", ("Discrete",), n_envs=1),
-    "qrdqn": Algorithm("sb3_contrib:QRDQN", "qrdqn", ("Discrete",), n_envs=1),
-    "sac": Algorithm("stable_baselines3:SAC", "sac", ("Box",), n_envs=1),
-    "tqc": Algorithm("sb3_contrib:TQC", "tqc", ("Box",), n_envs=1),
-    "td3": Algorithm("stable_baselines3:TD3", "td3", ("Box",), n_envs=1),
-    "ddpg": Algorithm("stable_baselines3:DDPG", "ddpg", ("Box",), n_envs=1),
+    "dqn": Algorithm(
+        "stable_baselines3:DQN", "dqn", ("Discrete",), n_envs=1, compiled=f"{_COMPILED}:CompiledDQN"
+    ),
+    "qrdqn": Algorithm(
+        "sb3_contrib:QRDQN", "qrdqn", ("Discrete",), n_envs=1, compiled=f"{_COMPILED}:CompiledQRDQN"
+    ),
+    "sac": Algorithm("stable_baselines3:SAC", "sac", ("Box",), n_envs=1, compiled=f"{_COMPILED}:CompiledSAC"),
+    "tqc": Algorithm("sb3_contrib:TQC", "tqc", ("Box",), n_envs=1, compiled=f"{_COMPILED}:CompiledTQC"),
+    "td3": Algorithm("stable_baselines3:TD3", "td3", ("Box",), n_envs=1, compiled=f"{_COMPILED}:CompiledTD3"),
+    "ddpg": Algorithm(
+        "stable_baselines3:DDPG", "ddpg", ("Box",), n_envs=1, compiled=f"{_COMPILED}:CompiledDDPG"
+    ),
     "crossq": Algorithm("sb3_contrib:CrossQ", "crossq", ("Box",), n_envs=1, dict_observations=False),
     "ars": Algorithm("sb3_contrib:ARS", "ars", ("Discrete", "Box"), n_envs=1, dict_observations=False),
 }

@@ -20,8 +20,8 @@ from tune.protocol.messages import AgentJob, Checkpoint, Ended, Exited, FolderJo
 
 STDERR = 2
 GRACE_SECONDS = 2.5  # for a stopped child to close its envs
-# A request to the fork server is one of these bytes, with the job's handles.
-WITH_KERNELS, WITHOUT_KERNELS = b"k", b"-"
+# A request to the fork server names the algorithm whose kernels the job needs, and carries the job's handles.
+REQUEST_BYTES = 16
 MAX_HANDLES = 8
 
 
@@ -75,7 +75,7 @@ class ForkServer:
         pipe, their_pipe = Pipe()
         with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
             control.send(Limits(seconds, memory_mb, grace))
-            request = WITH_KERNELS if _needs_kernels(job) else WITHOUT_KERNELS
+            request = _compiled_algo(job).ljust(REQUEST_BYTES).encode()
             socket.send_fds(self._requests, [request], [their_control.fileno(), their_pipe.fileno(), *held])
         child = _ForkedChild(job, pipe, control, grace)
         self._children.add(child)
@@ -98,10 +98,10 @@ class ForkServer:
             process.wait()
 
 
-def _needs_kernels(job: Job) -> bool:
-    if isinstance(job, AgentJob):
-        return False
-    return job.config.engine != "sb3" and find_algorithm(job.config.algo).compiled is not None
+def _compiled_algo(job: Job) -> str:
+    if isinstance(job, AgentJob) or job.config.engine == "sb3":
+        return ""
+    return job.config.algo if find_algorithm(job.config.algo).compiled else ""
 
 
 class _ForkedChild:

@@ -13,6 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.vec_env import VecEnv
 
+from tune.algorithms.generators import drawing_afresh
 from tune.config.schema import Evaluation, Scenario
 from tune.training.envs.episodes import RESULT_KEY, EpisodeResult
 
@@ -30,7 +31,12 @@ def play_episodes(
         envs.env_method("queue_episodes", numbered[index::n_envs], indices=index)
     playing = [index if index < len(episodes) else None for index in range(n_envs)]
     results: list[EpisodeResult] = []
-    with _own_random_state(model, episodes[0].seed or 0), _own_exploration_noise(model, n_envs):
+    seed = episodes[0].seed or 0
+    with (
+        _own_random_state(model, seed),
+        _own_exploration_noise(model, n_envs),
+        contextlib.nullcontext() if deterministic else drawing_afresh(model, seed),
+    ):
         observations: Any = envs.reset()
         state, starts = None, np.ones(n_envs, dtype=bool)
         while len(results) < len(episodes):

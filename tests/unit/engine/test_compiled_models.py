@@ -20,6 +20,7 @@ from tests.unit.engine.cases import COMPILED, STOCK, Watch, assert_close, collec
 from tests.unit.engine.toy_envs import ToyEnv
 from tune.algorithms.compiled import CompiledPPO, CompiledRecurrentPPO, CompiledRollouts
 from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.generators import drawing_afresh
 from tune.algorithms.recurrent import FusedRecurrentPPO
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
 
@@ -45,10 +46,8 @@ def test_a_seed_fixes_the_run_even_with_saving_and_predicting_inside_it(algo, se
     undisturbed = case.build(COMPILED).learn(100)
 
     def disturb(callback):
-        generators = np.random.get_state(), torch.get_rng_state()
-        callback.model.predict(callback.locals["new_obs"])
-        np.random.set_state(generators[0])
-        torch.set_rng_state(generators[1])
+        with drawing_afresh(callback.model, 1):
+            callback.model.predict(callback.locals["new_obs"])
         if callback.n_calls % 15 == 0:
             callback.model.save(io.BytesIO())
 

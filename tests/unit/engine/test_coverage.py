@@ -60,4 +60,4 @@ def test_the_reason_is_given_and_the_constructor_refuses(algo, params, space, re
 def test_other_devices_and_algorithms_are_not_covered(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert why_not_covered("ppo", {"policy": "MlpPolicy", "device": "cuda"}, VECTOR, BOX) == "the cuda device"
-    assert why_not_covered("dqn", {"policy": "MlpPolicy"}, VECTOR, BOX) == "the algorithm dqn"
+    assert why_not_covered("trpo", {"policy": "MlpPolicy"}, VECTOR, BOX) == "the algorithm trpo"

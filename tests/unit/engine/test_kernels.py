@@ -28,11 +28,16 @@ def test_products_and_transposes_of_every_tile_shape():
     for _ in range(300):
         m, k, n = random.integers(1, [21, 280, 140])
         a, b, start = (random.normal(size=shape) for shape in [(m, k), (k, n), (m, n)])
-        transpose_a, accumulate = map(bool, random.integers(2, size=2))
+        transpose_a, rectify, gated = map(bool, random.integers(2, size=3))
+        start_rows, gate = random.choice([0, 1, m]), random.normal(size=(m, n))
 
         c, fence = fenced(start)
-        matrix.multiply(fenced(a.T if transpose_a else a)[0], fenced(b)[0], c, transpose_a, accumulate)
-        assert_close(c, np.float32(a @ b + start * accumulate))
+        operands = fenced(a.T if transpose_a else a)[0], fenced(b)[0]
+        first = c if start_rows == m else fenced(start[:start_rows])[0]
+        matrix.product(*operands, c, first, fenced(gate[: m * gated])[0], transpose_a, rectify)
+        expected = a @ b + (start[:start_rows] if start_rows else 0)
+        expected = np.maximum(expected, 0) if rectify else expected
+        assert_close(c, np.float32(expected * (gate > 0) if gated else expected))
         assert np.isnan(fence).all()
 
         c, fence = fenced(start)
@@ -53,11 +58,12 @@ def test_activations_match_torch_from_tiny_to_huge_inputs(module, kind):
     exact_z = torch.tensor(z, dtype=torch.float64, requires_grad=True)
     exact = module()(exact_z)
     exact.sum().backward()
-    y, gradient = np.empty_like(z), np.ones_like(z)
+    y, gradient = z.copy(), np.ones_like(z)
     activations.activate(kind, z, y)
     activations.backpropagate(kind, z, y, gradient)
     np.testing.assert_allclose(y, exact.detach(), rtol=1e-6, atol=1e-14)
     np.testing.assert_allclose(gradient, exact_z.grad, rtol=0, atol=3e-6)
 
-    activations.activate(kind, np.full_like(z, np.nan), y)
+    y.fill(np.nan)
+    activations.activate(kind, y.copy(), y)
     assert np.isnan(y).all()

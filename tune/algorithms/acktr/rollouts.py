@@ -79,7 +79,7 @@ class AnyPolicyRollouts(CompiledRollouts):
         """The actions and, for a recurrent policy, the `state` to pass to the next call."""
         if self.uses_compiled_rollouts:
             return super().predict(observation, state, episode_start, deterministic)
-        with overflow_as_numerical_failure():
+        with overflow_as_numerical_failure(), self.generators.as_global_torch():
             return self.policy.predict(observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:

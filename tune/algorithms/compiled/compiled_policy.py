@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy
 
-from tune.algorithms.compiled.kernels.jit import load_kernels
+from tune.algorithms.compiled.families import warm_up
 from tune.algorithms.compiled.network import Network
+from tune.algorithms.compiled.observations import batch_size_of
 from tune.algorithms.compiled.weights import FlatWeights
 
 # Each use has its own arrays, so a callback that predicts cannot disturb a rollout.
@@ -19,9 +19,9 @@ class CompiledPolicy:
     """Shares the policy's weights, and keeps a `Network` for each use and batch size."""
 
     def __init__(self, policy: ActorCriticPolicy) -> None:
-        load_kernels()
+        warm_up("ppo_lstm" if hasattr(policy, "lstm_actor") else "ppo")
         self.policy = policy
-        self.weights = FlatWeights(policy)
+        self.weights = FlatWeights(policy.parameters())
         self._networks: dict[tuple[Use, int], Network] = {}
 
     def network(self, use: Use, rows: int) -> Network:
@@ -32,20 +32,16 @@ class CompiledPolicy:
             network = self._networks[use, rows] = Network(self.policy, self.weights, rows, use == "update")
         return network
 
-    def _count(self, observation: Any) -> int | None:
-        """The size of a batch of observations, or None for a single one."""
-        space = self.policy.observation_space
-        if isinstance(space, spaces.Dict):
-            if not isinstance(observation, dict):
-                raise ValueError(f"expected a dict of observations with the keys {list(space)}")
-            return max((_count(observation[key], part) or 0) for key, part in space.items()) or None
-        return _count(observation, space)
-
     def predict(
-        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, random: Any
+        self,
+        observation: Any,
+        state: Any,
+        episode_start: Any,
+        deterministic: bool,
+        random: np.random.RandomState,
     ) -> tuple[np.ndarray, Any]:
         """SB3's `predict`."""
-        count = self._count(observation)
+        count = batch_size_of(observation, self.policy.observation_space)
         rows = 1 if count is None else count
         network = self.network("predict", rows)
         network.features.write(observation)
@@ -61,15 +57,6 @@ class CompiledPolicy:
         distribution.choose(distribution.no_noise if deterministic else distribution.noise(random))
         actions = network.env_actions.make(self.policy.squash_output)
         return actions.squeeze(0) if count is None else actions, state
-
-
-def _count(observation: Any, space: spaces.Space) -> int | None:
-    shape = np.shape(observation)
-    if shape == space.shape:
-        return None
-    if shape[1:] != space.shape:
-        raise ValueError(f"expected an observation of shape {space.shape} or a batch of them, not {shape}")
-    return shape[0]
 
 
 def _own_state(state: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,16 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from sb3_contrib import QRDQN, TQC, RecurrentPPO
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import (
+    DictReplayBuffer,
+    DictRolloutBuffer,
+    NStepReplayBuffer,
+    ReplayBuffer,
+    RolloutBuffer,
+)
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
@@ -17,13 +24,13 @@ from stable_baselines3.common.utils import get_device
 
 from tune.algorithms.compiled.layers import ACTIVATIONS
 
-_POLICIES_BY_NAME = {
-    "ppo": PPO.policy_aliases,
-    "a2c": A2C.policy_aliases,
-    "ppo_lstm": RecurrentPPO.policy_aliases,
+_ON_POLICY = {"ppo": PPO, "a2c": A2C, "ppo_lstm": RecurrentPPO}
+_OFF_POLICY = {"sac": SAC, "tqc": TQC, "td3": TD3, "ddpg": DDPG, "dqn": DQN, "qrdqn": QRDQN}
+_ALGORITHMS: dict[str, Any] = _ON_POLICY | _OFF_POLICY
+_BUFFERS = {
+    "rollout": (None, RolloutBuffer, DictRolloutBuffer),
+    "replay": (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, HerReplayBuffer),
 }
-_VECTOR_POLICIES = [PPO.policy_aliases["MlpPolicy"], RecurrentPPO.policy_aliases["MlpLstmPolicy"]]
-_DICT_POLICIES = [PPO.policy_aliases["MultiInputPolicy"], RecurrentPPO.policy_aliases["MultiInputLstmPolicy"]]
 # The optimisers, with the options that may be on. Some choose only among torch's implementations.
 _ADAM_OPTIONS = {"betas", "eps", "weight_decay", "decoupled_weight_decay", "foreach", "fused"}
 _OPTIMIZER_OPTIONS = {
@@ -36,6 +43,11 @@ _OPTIMIZER_OPTIONS = {
 
 def _name(thing: Any) -> str:
     return getattr(thing, "__name__", str(thing))
+
+
+def _stock_policies(prefix: str) -> list[type]:
+    aliases = (item for algorithm in _ALGORITHMS.values() for item in algorithm.policy_aliases.items())
+    return [policy for name, policy in aliases if name.startswith(prefix)]
 
 
 def _why_space_not_covered(space: spaces.Space, role: str) -> str | None:
@@ -74,7 +86,7 @@ def why_policy_not_covered(
     if reason := _why_space_not_covered(action_space, "actions"):
         return reason
     is_dict = isinstance(observation_space, spaces.Dict)
-    if policy not in (_DICT_POLICIES if is_dict else _VECTOR_POLICIES):
+    if policy not in _stock_policies("MultiInput" if is_dict else "Mlp"):
         return f"the policy {_name(policy)}" + (" on dict observations" if is_dict else "")
     stock_extractor = CombinedExtractor if is_dict else FlattenExtractor
     if (extractor := policy_kwargs.get("features_extractor_class", stock_extractor)) is not stock_extractor:
@@ -100,17 +112,25 @@ def why_not_covered(
     algo: str, params: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space
 ) -> str | None:
     """Why the engine cannot train `algo` with these constructor arguments; or None if it can."""
-    if algo not in _POLICIES_BY_NAME:
+    if algo not in _ALGORITHMS:
         return f"the algorithm {algo}"
-    policies, policy_kwargs = _POLICIES_BY_NAME[algo], params.get("policy_kwargs") or {}
+    policies, policy_kwargs = _ALGORITHMS[algo].policy_aliases, params.get("policy_kwargs") or {}
     policy = policies.get(params["policy"], params["policy"])
     device = params.get("device", "auto")
     if reason := why_policy_not_covered(policy, policy_kwargs, observation_space, action_space, device):
         return reason
     if policy not in policies.values():
         return f"the policy {_name(policy)} with {algo}"
-    if (buffer := params.get("rollout_buffer_class")) not in (None, RolloutBuffer, DictRolloutBuffer):
-        return f"the rollout buffer {_name(buffer)}"
+    for kind, stock_buffers in _BUFFERS.items():
+        if (buffer := params.get(f"{kind}_buffer_class")) not in stock_buffers:
+            return f"the {kind} buffer {_name(buffer)}"
     if params.get("rms_prop_eps") == 0:
         return "rms_prop_eps=0"
     return _why_optimizer_not_covered(policy_kwargs)
+
+
+def require_covered(algo: str, model: BaseAlgorithm) -> None:
+    """Raise ValueError if the engine cannot train this model, which need not be set up yet."""
+    params = vars(model) | {"policy": model.policy_class}
+    if reason := why_not_covered(algo, params, model.observation_space, model.action_space):
+        raise ValueError(f"the compiled engine does not cover {reason}")

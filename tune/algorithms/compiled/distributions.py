@@ -118,44 +118,61 @@ class DiagonalGaussian(Distribution):
         )
 
 
-class StateDependentGaussian(Distribution):
-    """gSDE. Its noise matrices stay on SB3's distribution, so `policy.reset_noise` works as ever."""
+class ExplorationMatrices:
+    """gSDE's noise. It stays on SB3's distribution, so `policy.reset_noise` works as ever."""
 
+    def __init__(self, stock: Any, log_std: np.ndarray) -> None:
+        self._stock, self._log_std = stock, log_std
+        self.std, self.slope = (zeros(stock.action_dim, len(log_std)) for _ in range(2))
+
+    def follow_weights(self) -> None:
+        """Fill `std` and its `slope` in log_std, both (dims, features)."""
+        gaussian.sde_std(self._log_std, bool(self._stock.use_expln), self.std, self.slope)
+
+    def in_use(self, rows: int) -> np.ndarray:
+        """SB3's rule: each row has its own matrix if their counts agree, and else all rows share one."""
+        matrices = self._stock.exploration_matrices
+        if rows == 1 or rows != matrices.shape[0]:
+            return self._stock.exploration_mat.detach().numpy()[None]
+        return matrices.detach().numpy()
+
+    def redraw(self, random: RandomState, rows: int) -> np.ndarray:
+        """After `follow_weights`: draw new matrices (rows, features, dims), as `policy.reset_noise` does."""
+        std = self.std.T
+        matrices = (random.standard_normal((rows, *std.shape)) * std).astype(np.float32)
+        self._stock.exploration_matrices = torch.from_numpy(matrices)
+        self._stock.exploration_mat = torch.from_numpy(matrices[0])
+        return matrices
+
+
+class StateDependentGaussian(Distribution):
     no_noise = np.zeros((0, 0, 0), np.float32)
 
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
-        stock: Any = policy.action_dist
-        self.stock = stock
-        self.squash, self.use_expln = bool(policy.squash_output), bool(stock.use_expln)
-        self.log_std, self.d_log_std = weights.value(policy.log_std), weights.gradient(policy.log_std)
+        self.squash = bool(policy.squash_output)
+        self.matrices = ExplorationMatrices(policy.action_dist, weights.value(policy.log_std))
+        self.std, self.slope = self.matrices.std, self.matrices.slope
+        self.d_log_std = weights.gradient(policy.log_std)
         (rows, dims), features = self.actions.shape, self.latent.shape[1]
-        self.std, self.slope, self.scratch = (zeros(dims, features) for _ in range(3))
         self.variance, self.d_variance, self.error = (zeros(rows, dims) for _ in range(3))
-        self.latent_squared = zeros(rows, features)
+        self.latent_squared, self.scratch = zeros(rows, features), zeros(dims, features)
 
     def noise(self, random: RandomState, *steps: int) -> np.ndarray:
-        """SB3's rule: each row has its own matrix if their counts agree, and else all rows share one."""
-        matrices, rows = self.stock.exploration_matrices, len(self.actions)
-        if rows == 1 or rows != matrices.shape[0]:
-            return self.stock.exploration_mat.detach().numpy()[None]
-        return matrices.detach().numpy()
+        return self.matrices.in_use(len(self.actions))
 
     def rollout_noise(self, random: RandomState, steps: int, sde_sample_freq: int) -> Iterable[np.ndarray]:
-        """Draws new matrices (rows, features, dims), as `policy.reset_noise` does, whenever they are due."""
-        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
-        std, period = self.std.T.copy(), sde_sample_freq if sde_sample_freq > 0 else steps
+        self.matrices.follow_weights()
+        period = sde_sample_freq if sde_sample_freq > 0 else steps
         for step in range(steps):
             if step % period == 0:
-                matrices = (random.standard_normal((len(self.actions), *std.shape)) * std).astype(np.float32)
-                self.stock.exploration_matrices = torch.from_numpy(matrices)
-                self.stock.exploration_mat = torch.from_numpy(matrices[0])
+                matrices = self.matrices.redraw(random, len(self.actions))
             yield matrices
 
     def _choose(self, noise: np.ndarray) -> bool:
         return gaussian.sde_choose(self.output, self.latent, noise, self.squash, self.actions)
 
     def evaluate(self) -> None:
-        gaussian.sde_std(self.log_std, self.use_expln, self.std, self.slope)
+        self.matrices.follow_weights()
         gaussian.sde_variance(self.latent, self.std, self.latent_squared, self.scratch, self.variance)
         gaussian.sde_evaluate(
             self.output, self.variance, self.actions, self.squash, self.error, self.log_prob, self.entropy

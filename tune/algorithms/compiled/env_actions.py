@@ -12,10 +12,12 @@ class EnvActions:
         self._dtype = np.float32 if isinstance(space, spaces.MultiBinary) else np.int64
         self._bounds = None
         if isinstance(space, spaces.Box):
-            # numpy is quicker when it need not broadcast.
+            # numpy is quicker when it need not broadcast or convert.
             self._bounds = [
                 np.broadcast_to(bound, self.shaped.shape).copy() for bound in (space.low, space.high)
             ]
+            self._ones = np.ones_like(self.shaped)
+            self._half_range = 0.5 * (self._bounds[1] - self._bounds[0])
 
     def make(self, unsquash: bool) -> np.ndarray:
         """Continuous actions are clipped to their bounds, or with `unsquash` rescaled from [-1, 1]."""
@@ -23,5 +25,5 @@ class EnvActions:
             return self.shaped.astype(self._dtype)
         low, high = self._bounds
         if unsquash:
-            return low + 0.5 * (self.shaped + 1.0) * (high - low)
+            return low + (self.shaped + self._ones) * self._half_range
         return np.minimum(np.maximum(self.shaped, low), high)

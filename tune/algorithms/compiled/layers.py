@@ -5,19 +5,22 @@ A layer that is not for training has no arrays for gradients.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 from tune.algorithms.compiled.arrays import EMPTY, zeros
 from tune.algorithms.compiled.kernels import activations, dense, lstm
+from tune.algorithms.compiled.kernels.activations import IDENTITY, RELU
+from tune.algorithms.compiled.kernels.matrix import product
 from tune.algorithms.compiled.kernels.simd import LANES
 from tune.algorithms.compiled.weights import FlatWeights
 
 ACTIVATIONS: dict[type[nn.Module], int] = {
-    nn.Identity: activations.IDENTITY,
+    nn.Identity: IDENTITY,
     nn.Tanh: activations.TANH,
-    nn.ReLU: activations.RELU,
+    nn.ReLU: RELU,
     nn.LeakyReLU: activations.LEAKY_RELU,
     nn.ELU: activations.ELU,
     nn.Sigmoid: activations.SIGMOID,
@@ -36,25 +39,46 @@ def _scratch_for_transpose(weight: np.ndarray, rows: int, training: bool) -> np.
     return EMPTY
 
 
+class Signal(NamedTuple):
+    """What passes from one layer to the next. The `gradient` is empty where none is needed."""
+
+    value: np.ndarray
+    gradient: np.ndarray = EMPTY
+    from_relu: bool = False
+
+
 class Dense:
+    """A linear layer and its activation. `towers.Passes` runs it."""
+
     def __init__(
         self,
         weights: FlatWeights,
         linear: nn.Linear,
         activation: type[nn.Module],
-        x: np.ndarray,
-        d_x: np.ndarray,
+        source: Signal,
         training: bool,
+        into: Signal | None = None,
     ) -> None:
-        kind, shape = ACTIVATIONS[activation], (len(x), int(linear.out_features))
-        weight, bias = weights.value(linear.weight), weights.value(linear.bias)
-        self.y = zeros(*shape)
-        self.d_y = zeros(*shape) if training else EMPTY
-        z = self.y if kind == activations.IDENTITY else zeros(*shape)
-        transposed = _scratch_for_transpose(weight, len(x), training)
-        gradients = weights.gradient(linear.weight), weights.gradient(linear.bias)
-        self.forward = partial(dense.forward, x, weight, bias, transposed, kind, z, self.y)
-        self.backward = partial(dense.backward, x, weight, kind, z, self.y, self.d_y, *gradients, d_x)
+        self.parameters, self.training = [linear.weight, linear.bias], training
+        self.activation = kind = ACTIVATIONS[activation]
+        x, weight = source.value, weights.value(linear.weight)
+        shape = len(x), len(weight)
+        self.output = into or Signal(zeros(*shape), zeros(*shape) if training else EMPTY, kind == RELU)
+        self.arrays = dense.Arrays(
+            x=x,
+            weight=weight,
+            bias=weights.value(linear.bias)[None],
+            transposed=_scratch_for_transpose(weight, len(x), training),
+            z=self.output.value if kind in (IDENTITY, RELU) else zeros(*shape),
+            y=self.output.value,
+            d_y=self.output.gradient,
+            ones=np.ones((1, len(x)), np.float32),
+            d_weight=weights.gradient(linear.weight),
+            d_bias=weights.gradient(linear.bias)[None],
+            d_x=source.gradient,
+            d_x_start=EMPTY,
+            gate=x if source.from_relu else EMPTY,
+        )
 
 
 class Lstm:
@@ -65,28 +89,30 @@ class Lstm:
         weights: FlatWeights,
         module: nn.LSTM,
         index: int,
-        x: np.ndarray,
-        d_x: np.ndarray,
+        source: Signal,
         training: bool,
     ) -> None:
+        x, self._d_x = source.value, source.gradient
         names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-        parameters = [getattr(module, f"{name}_l{index}") for name in names]
+        self.parameters = parameters = [getattr(module, f"{name}_l{index}") for name in names]
         w_ih, w_hh, b_ih, b_hh = map(weights.value, parameters)
         rows, size = len(x), module.hidden_size
-        gates = zeros(rows, 4 * size)
-        self.y, self.c, tanh_c, self._h_before, self._c_before = (zeros(rows, size) for _ in range(5))
+        self.x = x
+        self.gates = gates = zeros(rows, 4 * size)
+        self.y, self.c, tanh_c, self.h_before, self._c_before = (zeros(rows, size) for _ in range(5))
         self.d_y, d_c = (zeros(rows, size) if training else EMPTY for _ in range(2))
-        self._index, self._w_hh = index, w_hh
+        self.output = Signal(self.y, self.d_y)
+        self._index, self._w_ih, self._w_hh = index, w_ih, w_hh
         self._bounds = np.array([0, rows])
         self._transposed = _scratch_for_transpose(w_hh, rows, training)
-        self._forward_arrays = gates, self._h_before, self._c_before, self.c, tanh_c, self.y
+        self._forward_arrays = gates, self.h_before, self._c_before, self.c, tanh_c, self.y
         self._backward_arrays = gates, self._c_before, tanh_c, self.d_y, d_c
         self._project_inputs = partial(
             lstm.project_inputs, x, w_ih, b_ih, b_hh, _scratch_for_transpose(w_ih, rows, training), gates
         )
         d_w_ih, d_w_hh, d_b_ih, d_b_hh = map(weights.gradient, parameters)
         self._weight_gradients = partial(
-            lstm.weight_gradients, x, self._h_before, gates, w_ih, d_w_ih, d_w_hh, d_b_ih, d_b_hh, d_x
+            lstm.weight_gradients, x, self.h_before, gates, d_w_ih, d_w_hh, d_b_ih, d_b_hh
         )
 
     def start(
@@ -99,7 +125,7 @@ class Lstm:
     ) -> None:
         """Set the packed sequences, and their first states from arrays of (samples, layers, size)."""
         self._bounds = bounds
-        lstm.load_state(hidden, self._index, episode_starts, first_samples, self._h_before)
+        lstm.load_state(hidden, self._index, episode_starts, first_samples, self.h_before)
         lstm.load_state(cell, self._index, episode_starts, first_samples, self._c_before)
 
     def forward(self) -> None:
@@ -108,6 +134,10 @@ class Lstm:
         wide = len(self.y) > 2 * (len(self._bounds) - 1)
         lstm.forward(self._bounds, self._w_hh, self._transposed if wide else EMPTY, *self._forward_arrays)
 
-    def backward(self) -> None:
+    def backward(self, to_weights: bool = True) -> None:
+        """`gates` becomes their gradient."""
         lstm.backward(self._bounds, self._w_hh, *self._backward_arrays)
-        self._weight_gradients()
+        if to_weights:
+            self._weight_gradients()
+        if self._d_x.size:
+            product(self.gates, self._w_ih, self._d_x, EMPTY, EMPTY, False, False)

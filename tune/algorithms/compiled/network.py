@@ -4,49 +4,13 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.policies import ActorCriticPolicy
-from torch import nn
 
-from tune.algorithms.compiled.arrays import EMPTY
 from tune.algorithms.compiled.distributions import make_distribution
 from tune.algorithms.compiled.env_actions import EnvActions
-from tune.algorithms.compiled.layers import Dense, Lstm
+from tune.algorithms.compiled.layers import Signal
 from tune.algorithms.compiled.observations import Features
+from tune.algorithms.compiled.towers import Tower
 from tune.algorithms.compiled.weights import FlatWeights
-
-
-class Tower:
-    """A stack of layers whose output is `y`. No gradient flows into its input."""
-
-    def __init__(self, weights: FlatWeights, x: np.ndarray, training: bool) -> None:
-        self.layers: list[Dense | Lstm] = []
-        self.lstms: list[Lstm] = []
-        self.y, self.d_y = x, EMPTY
-        self._weights, self._training = weights, training
-
-    def _add(self, layer: Dense | Lstm) -> None:
-        self.layers.append(layer)
-        self.y, self.d_y = layer.y, layer.d_y
-
-    def add_lstm(self, module: nn.LSTM) -> None:
-        for index in range(module.num_layers):
-            self.lstms.append(Lstm(self._weights, module, index, self.y, self.d_y, self._training))
-            self._add(self.lstms[-1])
-
-    def add_dense(self, linear: Any, activation: type[nn.Module] = nn.Identity) -> None:
-        self._add(Dense(self._weights, linear, activation, self.y, self.d_y, self._training))
-
-    def add_mlp(self, mlp: nn.Sequential) -> None:
-        modules = list(mlp)
-        for linear, activation in zip(modules[::2], modules[1::2], strict=True):
-            self.add_dense(linear, type(activation))
-
-    def forward(self) -> None:
-        for layer in self.layers:
-            layer.forward()
-
-    def backward(self) -> None:
-        for layer in reversed(self.layers):
-            layer.backward()
 
 
 class Network:
@@ -58,12 +22,12 @@ class Network:
 
     def __init__(self, policy: ActorCriticPolicy, weights: FlatWeights, rows: int, training: bool) -> None:
         self.features = Features(policy, rows)
-        self.actor = Tower(weights, self.features.values, training)
+        self.actor = Tower(weights, Signal(self.features.values), training)
         if actor_lstm := getattr(policy, "lstm_actor", None):
             self.actor.add_lstm(actor_lstm)
 
         shared_lstm = getattr(policy, "shared_lstm", False)
-        self.critic = Tower(weights, self.actor.y if shared_lstm else self.features.values, training)
+        self.critic = Tower(weights, Signal(self.actor.y if shared_lstm else self.features.values), training)
         if critic_lstm := getattr(policy, "lstm_critic", None):
             self.critic.add_lstm(critic_lstm)
         elif actor_lstm and not shared_lstm:

@@ -4,10 +4,23 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 
 from tune.algorithms.compiled.arrays import zeros
+
+
+def batch_size_of(observation: Any, space: spaces.Space) -> int | None:
+    """The size of a batch of observations, or None for a single one."""
+    if isinstance(space, spaces.Dict):
+        if not isinstance(observation, dict):
+            raise ValueError(f"expected a dict of observations with the keys {list(space)}")
+        return max((batch_size_of(observation[key], part) or 0) for key, part in space.items()) or None
+    shape = np.shape(observation)
+    if shape == space.shape:
+        return None
+    if shape[1:] != space.shape:
+        raise ValueError(f"expected an observation of shape {space.shape} or a batch of them, not {shape}")
+    return shape[0]
 
 
 class _Numbers:
@@ -45,9 +58,9 @@ def _writer(space: spaces.Space, columns: np.ndarray) -> _Numbers | _OneHot:
 
 
 class Features:
-    """The input of both towers: `values` is (rows, features)."""
+    """The input of a policy, or of an off-policy actor or Q-network: `values` is (rows, features)."""
 
-    def __init__(self, policy: ActorCriticPolicy, rows: int) -> None:
+    def __init__(self, policy: Any, rows: int) -> None:
         self.values = zeros(rows, int(policy.features_dim))
         space = policy.observation_space
         parts: dict[str | None, spaces.Space] = {None: space}

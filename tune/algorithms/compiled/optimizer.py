@@ -10,6 +10,13 @@ from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.kernels import optimizers
 from tune.algorithms.compiled.weights import FlatWeights
 
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def require_finite_loss(loss: float) -> None:
+    if not abs(loss) <= _FLOAT32_MAX:
+        raise FloatingPointError(f"the loss is {loss}")
+
 
 class FlatOptimizer:
     """Moves the optimiser's state into flat arrays and leaves views of them, so saving needs no copy."""
@@ -46,7 +53,7 @@ class FlatOptimizer:
             and optimizer.state.get(weights.parameters[0]) is self._first_state
         )
 
-    def step(self, max_grad_norm: float) -> None:
+    def step(self, max_grad_norm: float = math.inf) -> None:
         """Clip the gradients' norm as `clip_grad_norm_` does, and update the weights."""
         weights, options = self._weights, self._optimizer.param_groups[0]
         norm = optimizers.norm(weights.gradients)

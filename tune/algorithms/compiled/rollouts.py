@@ -47,7 +47,9 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
-        return self._compiled_policy().predict(observation, state, episode_start, deterministic, np.random)
+        return self._compiled_policy().predict(
+            observation, state, episode_start, deterministic, self.generators.numpy
+        )
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int

@@ -5,16 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from tune.algorithms.compiled.coverage import why_not_covered
+from tune.algorithms.compiled.coverage import require_covered
 from tune.algorithms.compiled.kernels import losses
 from tune.algorithms.compiled.kernels.advantages import explained_variance
 from tune.algorithms.compiled.kernels.optimizers import norm
 from tune.algorithms.compiled.minibatches import Minibatches
 from tune.algorithms.compiled.network import Network
-from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.optimizer import FlatOptimizer, require_finite_loss
 from tune.algorithms.compiled.rollouts import CompiledRollouts
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class CompiledTraining(CompiledRollouts):
@@ -24,14 +22,7 @@ class CompiledTraining(CompiledRollouts):
     _flat_optimizer: FlatOptimizer | None = None
 
     def _setup_model(self) -> None:
-        params = {
-            "policy": self.policy_class,
-            "policy_kwargs": self.policy_kwargs,
-            "device": self.device,
-            "rollout_buffer_class": self.rollout_buffer_class,
-        }
-        if reason := why_not_covered(self.algo, params, self.observation_space, self.action_space):
-            raise ValueError(f"the compiled engine does not cover {reason}")
+        require_covered(self.algo, self)
         super()._setup_model()
         self._compiled_policy()
 
@@ -40,8 +31,7 @@ class CompiledTraining(CompiledRollouts):
 
     def _start_update(self) -> Minibatches:
         compiled, optimizer = self._compiled_policy(), self.policy.optimizer
-        if not all(parameter.requires_grad for parameter in compiled.weights.parameters):
-            raise ValueError("the compiled engine does not cover frozen weights")
+        compiled.weights.require_trainable()
         self._update_learning_rate(optimizer)
         if self._flat_optimizer is None or not self._flat_optimizer.serves(optimizer, compiled.weights):
             self._flat_optimizer = FlatOptimizer(optimizer, compiled.weights)
@@ -63,8 +53,7 @@ class CompiledTraining(CompiledRollouts):
 
     def _descend(self, network: Network, loss: float) -> None:
         """Backpropagate from the gradients that the loss kernels left, and take an optimiser step."""
-        if not abs(loss) <= _FLOAT32_MAX:
-            raise FloatingPointError(f"the loss is {loss}")
+        require_finite_loss(loss)
         # The critic's arrays are the ones still in the cache.
         network.critic.backward()
         network.distribution.backward(-self.ent_coef / len(network.values))

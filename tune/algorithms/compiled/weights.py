@@ -1,21 +1,22 @@
 """A policy's weights as one flat array that torch and the kernels share."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
-from torch import nn
 
 from tune.algorithms.compiled.arrays import CACHE_LINE, zeros
 
 
 class FlatWeights:
-    """Moves a module's parameters into one array, and leaves them as views of it.
+    """Moves parameters into one array, and leaves them as views of it.
 
     Nothing is copied afterwards: the kernels see what torch writes in place, and torch what they write.
     """
 
-    def __init__(self, module: nn.Module) -> None:
-        self.parameters = list(module.parameters())
-        self._starts: dict[nn.Parameter | torch.Tensor, int] = {}
+    def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
+        self.parameters = list(parameters)
+        self._starts: dict[torch.Tensor, int] = {}
         size = 0
         for parameter in self.parameters:
             if parameter.dtype != torch.float32 or parameter.device.type != "cpu":
@@ -37,6 +38,11 @@ class FlatWeights:
 
     def gradient(self, parameter: torch.Tensor) -> np.ndarray:
         return self.part(self.gradients, parameter)
+
+    def require_trainable(self) -> None:
+        for parameter in self.parameters:
+            if not parameter.requires_grad:
+                raise ValueError("the compiled engine does not cover frozen weights")
 
     def still_shared(self) -> bool:
         """False once something has given a parameter new memory, as `load_from_vector` does."""

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from tune.machine import loading_libraries
-from tune.protocol.launcher import MAX_HANDLES, WITH_KERNELS
+from tune.protocol.launcher import MAX_HANDLES, REQUEST_BYTES
 
 
 @contextlib.contextmanager
@@ -36,17 +36,15 @@ def serve(requests: socket.socket, caller_pid: int) -> None:
         from tune.training.process.supervisor import reap_children, supervise
     signal.signal(signal.SIGCHLD, lambda *_: reap_children())
     signal.signal(signal.SIGTERM, _leave)
-    kernels_loaded = False
     while True:
-        request, handles, _, _ = socket.recv_fds(requests, 1, MAX_HANDLES)
+        request, handles, _, _ = socket.recv_fds(requests, REQUEST_BYTES, MAX_HANDLES)
         if not request:
             return
         for handle in handles:
             os.set_inheritable(handle, False)
-        if request == WITH_KERNELS and not kernels_loaded:
+        if algo := request.decode().strip():
             with _dying_with_caller(caller_pid):
-                compiled.warm_up()
-            kernels_loaded = True
+                compiled.warm_up(algo)
         # Held back until the new processes have handlers of their own.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         if os.fork() == 0:

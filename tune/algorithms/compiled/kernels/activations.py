@@ -11,14 +11,14 @@ _LEAK = f32(0.01)
 
 @kernel
 def activate(kind: int, z: Vector, y: Vector) -> None:
-    """y = f(z). IDENTITY does nothing: its y and z are one array."""
+    """y = f(z). For IDENTITY and RELU, y and z are one array."""
     n = len(z)
     if kind == TANH:
         for i in range(n):
             y[i] = tanh(z[i])
     elif kind == RELU:
         for i in range(n):
-            y[i] = ZERO if z[i] < ZERO else z[i]
+            y[i] = ZERO if y[i] < ZERO else y[i]
     elif kind == LEAKY_RELU:
         for i in range(n):
             y[i] = z[i] * (ONE if z[i] > ZERO else _LEAK)

@@ -11,9 +11,9 @@ from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, f32
 from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Strided3D, Vector, inlined, kernel
 from tune.algorithms.compiled.kernels.matrix import add_dots, multiply
 
-_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
-_SDE_EPSILON = 1e-6  # SB3's
-_BELOW_ONE = 1 - 2.0**-23
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+EPSILON = 1e-6  # SB3's
+BELOW_ONE = 1 - 2.0**-23
 
 
 @kernel
@@ -39,7 +39,7 @@ def diagonal_evaluate(
     for row in range(mean.shape[0]):
         log_prob[row] = entropy[row] = 0.0
     for dim in range(mean.shape[1]):
-        std, log_scale = 1.0 * math.exp(log_std[dim]), log_std[dim] + _LOG_SQRT_2PI
+        std, log_scale = 1.0 * math.exp(log_std[dim]), log_std[dim] + LOG_SQRT_2PI
         for row in range(mean.shape[0]):
             z = (actions[row, dim] - mean[row, dim]) / std
             log_prob[row] -= 0.5 * z * z + log_scale
@@ -77,8 +77,8 @@ def sde_std(log_std: Matrix, use_expln: bool, std: Matrix, slope: Matrix) -> Non
         for feature in range(std.shape[1]):
             value = log_std[feature, min(dim, log_std.shape[1] - 1)]
             if use_expln and value > ZERO:
-                std[dim, feature] = 1 + math.log1p(value + _SDE_EPSILON)
-                slope[dim, feature] = 1 / (1 + value + _SDE_EPSILON)
+                std[dim, feature] = 1 + math.log1p(value + EPSILON)
+                slope[dim, feature] = 1 / (1 + value + EPSILON)
             else:
                 std[dim, feature] = slope[dim, feature] = math.exp(value)
 
@@ -115,7 +115,7 @@ def sde_variance(
     _square(std, std_squared)
     for row in range(variance.shape[0]):
         for dim in range(variance.shape[1]):
-            variance[row, dim] = _SDE_EPSILON
+            variance[row, dim] = EPSILON
     add_dots(latent_squared, std_squared, variance)
 
 
@@ -139,11 +139,11 @@ def sde_evaluate(
         for dim in range(mean.shape[1]):
             action = 1.0 * actions[row, dim]
             if squash:
-                action = min(max(action, -_BELOW_ONE), _BELOW_ONE)
-                row_log_prob -= math.log(1 - action * action + _SDE_EPSILON)
+                action = min(max(action, -BELOW_ONE), BELOW_ONE)
+                row_log_prob -= math.log(1 - action * action + EPSILON)
                 action = math.atanh(action)
             error[row, dim] = offset = action - mean[row, dim]
-            log_scale = 0.5 * math.log(variance[row, dim]) + _LOG_SQRT_2PI
+            log_scale = 0.5 * math.log(variance[row, dim]) + LOG_SQRT_2PI
             row_log_prob -= 0.5 * offset * offset / variance[row, dim] + log_scale
             row_entropy += 0.5 + log_scale
         log_prob[row], entropy[row] = row_log_prob, -row_log_prob if squash else row_entropy

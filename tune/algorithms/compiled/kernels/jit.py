@@ -5,9 +5,10 @@ A kernel has one signature, read from its annotations, so it compiles once for a
 
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numba
@@ -72,12 +73,28 @@ def _no_blas_threads() -> Iterator[None]:
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 
-def load_kernels(module: str = "") -> None:
-    """Make the declared kernels callable: all of them, or those of one module that calls no others."""
-    wanted = [dispatcher for dispatcher in _not_loaded if dispatcher.py_func.__module__.startswith(module)]
+def _reached_from(dispatchers: Iterable[Any]) -> set[Any]:
+    """These, and all the kernels and inlined functions that they call."""
+    reached = set(dispatchers)
+    for dispatcher in list(reached):
+        function = dispatcher.py_func
+        named = (function.__globals__.get(name) for name in function.__code__.co_names)
+        reached |= _reached_from(filter(extending.is_jitted, named))
+    return reached
+
+
+def load_kernels(*modules: ModuleType) -> None:
+    """Make the kernels of these modules callable. With no module, all the declared ones."""
+    names_of_modules = {module.__name__ for module in modules}
+    needed = _reached_from(
+        dispatcher
+        for dispatcher in _not_loaded
+        if not modules or dispatcher.py_func.__module__ in names_of_modules
+    )
+    wanted = [dispatcher for dispatcher in _not_loaded if dispatcher in needed]
     if not wanted:
         return
-    names = [dispatcher.py_func.__name__ for dispatcher in wanted]
+    names = [f"{dispatcher.py_func.__module__}.{dispatcher.py_func.__name__}" for dispatcher in wanted]
     with _no_blas_threads(), kernel_cache(names) as usable:
         # In the order of declaration, so a kernel is ready before those that call it.
         for dispatcher in wanted:

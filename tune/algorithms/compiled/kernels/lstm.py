@@ -131,18 +131,14 @@ def weight_gradients(
     x: Matrix,
     h_before: Matrix,
     d_gates: Matrix,
-    w_ih: Matrix,
     d_w_ih: Matrix,
     d_w_hh: Matrix,
     d_b_ih: Vector,
     d_b_hh: Vector,
-    d_x: Matrix,
 ) -> None:
-    """d_W_ih = d_gates^T x, d_W_hh = d_gates^T h_before, and d_x = d_gates W_ih unless d_x is empty."""
+    """d_W_ih = d_gates^T x and d_W_hh = d_gates^T h_before."""
     multiply(d_gates, x, d_w_ih, True, False)
     multiply(d_gates, h_before, d_w_hh, True, False)
     sum_rows(d_gates, d_b_ih)
     for unit in range(len(d_b_hh)):
         d_b_hh[unit] = d_b_ih[unit]
-    if d_x.size:
-        multiply(d_gates, w_ih, d_x, False, False)

@@ -1,39 +1,56 @@
 """Matrix products and other operations on whole float32 matrices."""
 
 from tune.algorithms.compiled.kernels.jit import Matrix, Vector, inlined, kernel
-from tune.algorithms.compiled.kernels.simd import LANES
+from tune.algorithms.compiled.kernels.simd import LANES, WIDEST_LANES
 from tune.algorithms.compiled.kernels.tiles import dot_band, product_band, transpose_tile
 
-# Each tile has 8 to 12 accumulators: enough to keep two FMA units busy, and few enough for 16 registers.
-_product_6, _product_4 = product_band(6, 2), product_band(4, 2)
-_product_2, _product_1 = product_band(2, 4), product_band(1, 8)
-_dot_3, _dot_2, _dot_1 = dot_band(3, 4), dot_band(2, 4), dot_band(1, 8)
+# A tile has enough accumulators to keep two FMA units busy, and few enough for the 16 or 32 registers.
+_VECTORS = WIDEST_LANES // 4
+_product_6, _product_4 = product_band(6, _VECTORS), product_band(4, _VECTORS)
+_product_2, _product_1 = product_band(2, 4), product_band(1, 16 // _VECTORS)
+_DOT_ROWS = 8 if WIDEST_LANES > LANES else 3
+_dot_most = dot_band(_DOT_ROWS, 4, stacked=WIDEST_LANES > LANES)
+_dot_2, _dot_1 = dot_band(2, 4), dot_band(1, 8)
 
 # Rows of b for each pass over c: few enough that they stay in the cache.
 _DEPTH = 128
 
 
 @kernel
-def multiply(a: Matrix, b: Matrix, c: Matrix, transpose_a: bool, accumulate: bool) -> None:
-    """c (m, n) = a (m, k) b (k, n). With `transpose_a`, a is (k, m). With `accumulate`, add to c."""
+def product(
+    a: Matrix, b: Matrix, c: Matrix, start: Matrix, gate: Matrix, transpose_a: bool, rectify: bool
+) -> None:
+    """c (m, n) = start + a (m, k) b (k, n). With `transpose_a`, a is (k, m).
+
+    `start` is (m, n), one row for all, or empty. `rectify` then applies a ReLU, and a `gate` (m, n) that is
+    not empty applies a ReLU's derivative: c is zero where gate <= 0. Both cost less here than in a new pass.
+    """
     m, k = c.shape[0], b.shape[0]
-    for start in range(0, k, _DEPTH):
-        stop, add = min(start + _DEPTH, k), accumulate or start > 0
+    for first in range(0, k, _DEPTH):
+        last = first + _DEPTH >= k
+        stop = k if last else first + _DEPTH
+        so_far, closing, relu = c if first else start, gate if last else gate[:0], rectify and last
         row = 0
         while row < m:
             left = m - row
             if left >= 6 and left != 8:
-                _product_6(a, b, c, transpose_a, row, start, stop, add)
+                _product_6(a, b, c, so_far, closing, transpose_a, relu, row, first, stop)
                 row += 6
             elif left >= 4:
-                _product_4(a, b, c, transpose_a, row, start, stop, add)
+                _product_4(a, b, c, so_far, closing, transpose_a, relu, row, first, stop)
                 row += 4
             elif left >= 2:
-                _product_2(a, b, c, transpose_a, row, start, stop, add)
+                _product_2(a, b, c, so_far, closing, transpose_a, relu, row, first, stop)
                 row += 2
             else:
-                _product_1(a, b, c, transpose_a, row, start, stop, add)
+                _product_1(a, b, c, so_far, closing, transpose_a, relu, row, first, stop)
                 row += 1
+
+
+@inlined
+def multiply(a: Matrix, b: Matrix, c: Matrix, transpose_a: bool, accumulate: bool) -> None:
+    """c = a b, or with `accumulate` c += a b."""
+    product(a, b, c, c if accumulate else c[:0], c[:0], transpose_a, False)
 
 
 @kernel
@@ -42,9 +59,9 @@ def add_dots(a: Matrix, b: Matrix, c: Matrix) -> None:
     row = 0
     while row < c.shape[0]:
         left = c.shape[0] - row
-        if left >= 3 and left != 4:
-            _dot_3(a, b, c, row)
-            row += 3
+        if left >= _DOT_ROWS and left != 4:
+            _dot_most(a, b, c, row)
+            row += _DOT_ROWS
         elif left >= 2:
             _dot_2(a, b, c, row)
             row += 2

@@ -57,6 +57,13 @@ def adam(
 
 
 @kernel
+def blend(target: Vector, source: Vector, weight: float) -> None:
+    """target = (1 - weight) target + weight source"""
+    for i in range(len(target)):
+        target[i] = _flush(f32(1 - weight) * target[i] + f32(weight) * source[i])
+
+
+@kernel
 def rmsprop(
     weights: Vector,
     gradients: Vector,
