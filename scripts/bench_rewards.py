@@ -1,15 +1,16 @@
 """Compare the final rewards of the compiled engine and SB3 over several seeds.
 
-    python scripts/bench_rewards.py [--seeds 10] [--results FILE] [--side reference|compiled]
+    python scripts/bench_rewards.py [--only TEXT] [--seeds 10] [--results FILE] [--side reference|compiled]
 
 FusedRecurrentPPO stands for sb3-contrib's RecurrentPPO: it gives the same gradients in less time.
+ACKTR's reference is its torch update.
 """
 
 import argparse
 import json
 from pathlib import Path
 
-from bench_train import ZOO_CARTPOLE, Workload  # isort: skip  (it limits threads before numpy loads)
+from bench_train import ZOO_CARTPOLE, ZOO_DQN, Workload, sized  # isort: skip  (it limits threads before numpy loads)
 
 import numpy as np
 from scipy import stats
@@ -32,6 +33,11 @@ TASKS = [
     Workload("A2C, CartPole", "a2c", "CartPole-v1", 8, 60_000),
     Workload("PPO with gSDE, Pendulum", "ppo", "Pendulum-v1", 8, 61_440, PENDULUM, normalize=True),
     Workload("PPO-LSTM, CartPoleNoVel", "ppo_lstm", "CartPoleNoVel-v1", 8, 30_720, ZOO_CARTPOLE, True),
+    Workload("SAC, Pendulum", "sac", "Pendulum-v1", 1, 6000, sized(64, 128) | {"learning_rate": 1e-3}),
+    Workload(
+        "DQN, CartPole", "dqn", "CartPole-v1", 1, 50_000, ZOO_DQN | {"policy_kwargs": {"net_arch": [64, 64]}}
+    ),
+    Workload("ACKTR, CartPole", "acktr", "CartPole-v1", 8, 100_000),
 ]
 
 
@@ -67,6 +73,7 @@ def table_row(task: Workload, reference: np.ndarray, compiled: np.ndarray) -> st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", default="", help="run the tasks whose name holds this text")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument(
         "--results", type=Path, help="keep finished runs in this JSON file, and resume from it"
@@ -80,7 +87,7 @@ def main() -> None:
     if not arguments.side:
         print("| Task | Steps | Untrained | SB3 | Compiled | Difference (95% interval) |")
         print("| --- | --- | --- | --- | --- | --- |")
-    for task in TASKS:
+    for task in (task for task in TASKS if arguments.only in task.name):
         runs = results.setdefault(task.name, {side: {} for side in SIDES})
         for side in [arguments.side] if arguments.side else SIDES:
             for seed in seeds:

@@ -3,16 +3,20 @@
     python scripts/bench_train.py [--only TEXT] [--repeats N] [--first-compile]
 
 Times are CPU time on one thread. The engines take turns, on the same number of steps and the same seed.
-SBX joins the PPO rows when it is installed.
+ACKTR's reference is our torch update. SBX and RLtools join the rows that they can run when they are installed.
+RLtools (`pip install rltools`) needs a C++ compiler and libopenblas-dev.
 """
 
 import os
 
 # Before numpy, torch and JAX start their thread pools.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", JAX_PLATFORMS="cpu")
+os.environ["RL_TOOLS_DISABLE_MKL"] = "1"  # its MKL clashes with torch's
 
 import argparse
+import contextlib
 import copy
+import functools
 import importlib
 import importlib.util
 import statistics
@@ -20,28 +24,44 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from torch import nn
 
 import tune.envs  # noqa: F401  (registers the NoVel envs)
+from tune.algorithms.acktr import ACKTR
+from tune.algorithms.compiled import warm_up
 from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
+from tune.config.catalogue import ALGORITHMS
 
-ALGORITHMS = {
-    ("sb3", "ppo"): "stable_baselines3.PPO",
-    ("sb3", "a2c"): "stable_baselines3.A2C",
-    ("sb3", "ppo_lstm"): "sb3_contrib.RecurrentPPO",
-    ("fused", "ppo_lstm"): "tune.algorithms.recurrent.FusedRecurrentPPO",
-    ("compiled", "ppo"): "tune.algorithms.compiled.CompiledPPO",
-    ("compiled", "a2c"): "tune.algorithms.compiled.CompiledA2C",
-    ("compiled", "ppo_lstm"): "tune.algorithms.compiled.CompiledRecurrentPPO",
-    ("sbx", "ppo"): "sbx.PPO",
-}
+
+class TorchUpdateACKTR(ACKTR):
+    """Compiled rollouts, and the update in torch."""
+
+    def _compiles_update(self) -> bool:
+        return False
+
+
+def algorithm_class(engine: str, algo: str) -> Any:
+    """The engine "fused" is tune's `engine: sb3`, and "sb3" is unmodified."""
+    if algo == "acktr":
+        return ACKTR if engine == "compiled" else TorchUpdateACKTR
+    reference = ALGORITHMS[algo].compiled if engine == "compiled" else ALGORITHMS[algo].reference
+    if engine == "sbx":
+        reference = f"sbx:{algo.upper()}"
+    elif (engine, algo) == ("sb3", "ppo_lstm"):
+        reference = "sb3_contrib:RecurrentPPO"
+    module, name = reference.split(":")
+    return getattr(importlib.import_module(module), name)
+
 
 # The entries of these two envs in rl_zoo3/hyperparams/ppo_lstm.yml. Both normalise.
 ZOO_LSTM_POLICY = {
@@ -70,6 +90,20 @@ ZOO_PENDULUM = {
     "policy_kwargs": ZOO_LSTM_POLICY,
 }
 
+# CartPole's entry in rl_zoo3/hyperparams/dqn.yml.
+ZOO_DQN = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_fraction": 0.16,
+    "exploration_final_eps": 0.04,
+    "policy_kwargs": {"net_arch": [256, 256]},
+}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -80,34 +114,111 @@ class Workload:
     steps: int
     params: dict[str, Any] = field(default_factory=dict)
     normalize: bool = False
-    target: float | None = None
+    rltools: dict[str, Any] | None = None  # the same settings, in its names
 
     def make_env(self, engine: str, n_envs: int, seed: int) -> VecEnv:
-        fast = engine == "compiled"
+        fast = engine == "compiled" or self.algo == "acktr"
         env = make_vec_env(self.env_id, n_envs, seed, vec_env_cls=FastVecEnv if fast else DummyVecEnv)
         if self.normalize:
             return (FastVecNormalize if fast else VecNormalize)(env, gamma=self.params.get("gamma", 0.99))
         return env
 
     def make_model(self, engine: str, seed: int) -> BaseAlgorithm:
-        module, name = ALGORITHMS[engine, self.algo].rsplit(".", 1)
-        algorithm = getattr(importlib.import_module(module), name)
         policy = "MlpLstmPolicy" if self.algo == "ppo_lstm" else "MlpPolicy"
         env = self.make_env(engine, self.n_envs, seed)
-        return algorithm(policy, env, seed=seed, device="cpu", **copy.deepcopy(self.params))
+        params = {"policy": policy} | copy.deepcopy(self.params)
+        return algorithm_class(engine, self.algo)(env=env, seed=seed, device="cpu", **params)
+
+
+def sized(width: int, batch_size: int) -> dict[str, Any]:
+    return {
+        "batch_size": batch_size,
+        "learning_starts": batch_size,
+        "policy_kwargs": {"net_arch": [width] * 2},
+    }
+
+
+def sac_workload(width: int, batch_size: int, steps: int) -> Workload:
+    settings = {"HIDDEN_DIM": width, "BATCH_SIZE": batch_size}
+    rltools = {f"{net}_{name}": value for net in ("ACTOR", "CRITIC") for name, value in settings.items()}
+    name = f"SAC, Pendulum, {width}-{width}, batch {batch_size}"
+    params = sized(width, batch_size)
+    return Workload(name, "sac", "Pendulum-v1", 1, steps, params, rltools=rltools | {"STEP_LIMIT": steps})
+
+
+def with_lstm(size: int) -> dict[str, Any]:
+    return {"policy": "MlpLstmPolicy", "policy_kwargs": {"lstm_hidden_size": size}}
 
 
 WIDE = {"policy_kwargs": {"net_arch": [256, 256]}}
+RELU_PPO = {"n_steps": 256, "policy_kwargs": {"activation_fn": nn.ReLU}}
+RLTOOLS_PPO = {"N_ENVIRONMENTS": 8, "ON_POLICY_RUNNER_STEPS_PER_ENV": 256, "TOTAL_STEP_LIMIT": 16384}
 WORKLOADS = [
-    Workload("PPO-LSTM, CartPoleNoVel, Zoo", "ppo_lstm", "CartPoleNoVel-v1", 8, 4096, ZOO_CARTPOLE, True, 15),
-    Workload("PPO-LSTM, PendulumNoVel, Zoo", "ppo_lstm", "PendulumNoVel-v1", 4, 4096, ZOO_PENDULUM, True, 25),
-    Workload("PPO-LSTM, CartPoleNoVel, defaults, 8 envs", "ppo_lstm", "CartPoleNoVel-v1", 8, 2048, target=8),
-    Workload("PPO, CartPole, defaults, 8 envs", "ppo", "CartPole-v1", 8, 16384, target=12),
-    Workload("PPO, Pendulum, defaults, 1 env", "ppo", "Pendulum-v1", 1, 8192, target=12),
-    Workload("A2C, CartPole, defaults, 8 envs", "a2c", "CartPole-v1", 8, 32000, target=5),
+    Workload("PPO-LSTM, CartPoleNoVel, Zoo", "ppo_lstm", "CartPoleNoVel-v1", 8, 4096, ZOO_CARTPOLE, True),
+    Workload("PPO-LSTM, PendulumNoVel, Zoo", "ppo_lstm", "PendulumNoVel-v1", 4, 4096, ZOO_PENDULUM, True),
+    Workload("PPO-LSTM, CartPoleNoVel, defaults, 8 envs", "ppo_lstm", "CartPoleNoVel-v1", 8, 2048),
+    Workload("PPO, CartPole, defaults, 8 envs", "ppo", "CartPole-v1", 8, 16384),
+    Workload("PPO, Pendulum, defaults, 1 env", "ppo", "Pendulum-v1", 1, 8192),
+    Workload(
+        "PPO, Pendulum, ReLU, 8 envs, 256 steps", "ppo", "Pendulum-v1", 8, 16384, RELU_PPO, False, RLTOOLS_PPO
+    ),
+    Workload("A2C, CartPole, defaults, 8 envs", "a2c", "CartPole-v1", 8, 32000),
     Workload("PPO, Acrobot, defaults, 8 envs", "ppo", "Acrobot-v1", 8, 16384),
     Workload("PPO, CartPole, 256-256 network, 8 envs", "ppo", "CartPole-v1", 8, 16384, WIDE),
+    Workload("MaskablePPO, Knapsack, defaults, 8 envs", "ppo_mask", "Knapsack-v0", 8, 16384),
+    sac_workload(64, 128, 2000),
+    sac_workload(256, 256, 1000),
+    Workload("TQC, Pendulum, 64-64, batch 128", "tqc", "Pendulum-v1", 1, 1000, sized(64, 128)),
+    Workload("TD3, Pendulum, 64-64, batch 128", "td3", "Pendulum-v1", 1, 2000, sized(64, 128)),
+    Workload("DQN, CartPole, defaults", "dqn", "CartPole-v1", 1, 20000),
+    Workload("DQN, CartPole, Zoo", "dqn", "CartPole-v1", 1, 8192, ZOO_DQN),
+    Workload("QR-DQN, CartPole, defaults", "qrdqn", "CartPole-v1", 1, 2000),
+    Workload("ACKTR, CartPole, 8 envs, MLP", "acktr", "CartPole-v1", 8, 48000),
+    Workload("ACKTR, CartPole, 8 envs, LSTM of 32", "acktr", "CartPole-v1", 8, 24000, with_lstm(32)),
+    Workload("ACKTR, CartPole, 8 envs, LSTM of 256", "acktr", "CartPole-v1", 8, 8000, with_lstm(256)),
 ]
+
+
+class UnitActions(gym.Wrapper):
+    """RLtools takes only actions from -1 to 1. Gymnasium's RescaleAction would cost it more time than this."""
+
+    def __init__(self, env_id: str) -> None:
+        super().__init__(gym.make(env_id))
+        self.bound = self.env.action_space.high
+        self.action_space = gym.spaces.Box(-1, 1, self.bound.shape, np.float32)
+
+    def step(self, action: np.ndarray) -> Any:
+        return self.env.step(action * self.bound)
+
+
+@contextlib.contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """RLtools prints from C++."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+@functools.cache
+def compiled_rltools(index: int) -> Any:
+    workload = WORKLOADS[index]
+    build = getattr(importlib.import_module("rltools"), workload.algo.upper())
+    make_env = functools.partial(UnitActions, workload.env_id)
+    return build(make_env, interface_name=f"tune_{index}", enable_evaluation=False, **workload.rltools)
+
+
+def rltools_steps_per_second(workload: Workload, seed: int) -> float:
+    with output_to_stderr():
+        state = compiled_rltools(WORKLOADS.index(workload)).State(seed)
+        start = time.process_time()
+        while not state.step():
+            pass
+        return workload.steps / (time.process_time() - start)
 
 
 def steps_per_second(workload: Workload, engine: str, seed: int) -> float:
@@ -121,10 +232,15 @@ def steps_per_second(workload: Workload, engine: str, seed: int) -> float:
 
 
 def race(workload: Workload, seed: int) -> dict[str, float]:
-    """Each engine's speed. The short compiled run is timed on both sides of SB3's, to even out drift."""
-    before = steps_per_second(workload, "compiled", seed)
+    """Each engine's speed. The short runs are timed on both sides of SB3's, to even out drift."""
+    quick = {"compiled": lambda: steps_per_second(workload, "compiled", seed)}
+    if workload.rltools and importlib.util.find_spec("rltools"):
+        with output_to_stderr():
+            compiled_rltools(WORKLOADS.index(workload))
+        quick["rltools"] = lambda: rltools_steps_per_second(workload, seed)
+    before = {engine: run() for engine, run in quick.items()}
     speeds = {"sb3": steps_per_second(workload, "sb3", seed)}
-    speeds["compiled"] = statistics.harmonic_mean([before, steps_per_second(workload, "compiled", seed)])
+    speeds |= {engine: statistics.harmonic_mean([before[engine], run()]) for engine, run in quick.items()}
     if workload.algo == "ppo" and importlib.util.find_spec("sbx"):
         speeds["sbx"] = steps_per_second(workload, "sbx", seed)
     return speeds
@@ -132,37 +248,33 @@ def race(workload: Workload, seed: int) -> dict[str, float]:
 
 def table_row(workload: Workload, repeats: int) -> str:
     runs = [race(workload, seed) for seed in range(repeats)]
-    engines = list(runs[0])
-    speed = {engine: statistics.median(run[engine] for run in runs) for engine in engines}
-    ratios = {engine: [run[engine] / run["sb3"] for run in runs] for engine in engines}
-    gain = ratios["compiled"]
-    cells = [
-        workload.name,
-        f"{speed['sb3']:,.0f}",
-        f"{speed['compiled']:,.0f}",
-        f"{statistics.median(gain):.1f} ({min(gain):.1f} to {max(gain):.1f})",
-        str(workload.target or ""),
-        f"{statistics.median(ratios['sbx']):.1f}" if "sbx" in engines else "",
-    ]
-    return f"| {' | '.join(cells)} |"
+
+    def times_as_fast_as(engine: str) -> str:
+        if engine not in runs[0]:
+            return ""
+        ratios = [run["compiled"] / run[engine] for run in runs]
+        return f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
+
+    speeds = [f"{statistics.median(run[engine] for run in runs):,.0f}" for engine in ("sb3", "compiled")]
+    return f"| {' | '.join([workload.name, *speeds, *map(times_as_fast_as, ('sb3', 'rltools', 'sbx'))])} |"
 
 
 WARM_UP = """
-import time, psutil
+import sys, time, psutil
 from tune.algorithms.compiled import warm_up
 start, before = time.process_time(), psutil.Process().memory_info().rss
-warm_up()
+warm_up(*sys.argv[1:])
 print(f"{time.process_time() - start:.1f} s, {(psutil.Process().memory_info().rss - before) / 1e6:.0f} MB")
 """
 
 
 def print_warm_up_times() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        for label in ("First compile:", "Load from the cache:"):
-            print(label, end=" ", flush=True)
-            subprocess.run(
-                [sys.executable, "-c", WARM_UP], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
-            )
+    for algo in (["ppo"], ["sac"], []):
+        with tempfile.TemporaryDirectory() as cache:
+            for label in ("first compile:", "load from the cache:"):
+                print(*algo or ["all"], label, end=" ", flush=True)
+                environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+                subprocess.run([sys.executable, "-c", WARM_UP, *algo], env=environment, check=True)
 
 
 def main() -> None:
@@ -173,9 +285,12 @@ def main() -> None:
     arguments = parser.parse_args()
     if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    importlib.import_module("tune.algorithms.compiled").warm_up()
-    print("| Workload | SB3 steps/s | Compiled steps/s | Ratio (range) | Target | SBX ratio |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    warm_up()
+    print(
+        "| Workload | SB3 steps/s | Compiled steps/s | Times SB3 (range) | Times RLtools | Times SBX |",
+        flush=True,
+    )
+    print("| --- | --- | --- | --- | --- | --- |", flush=True)
     for workload in WORKLOADS:
         if arguments.only in workload.name:
             print(table_row(workload, arguments.repeats), flush=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tune.errors import SpecError, nearest
 
+MASKABLE_ACTIONS = ("Discrete", "MultiDiscrete", "MultiBinary")
 ANY_ACTIONS = ("Discrete", "Box", "MultiDiscrete", "MultiBinary")
 
 
@@ -16,23 +17,34 @@ class Algorithm:
     n_envs: int = 8
     compiled: str | None = None  # the class for `engine: compiled`
     dict_observations: bool = True
-    masked: bool = False
+    masked: bool = False  # always
+    masking: str | None = None  # the class for `engine: sb3` with `masks: true`
 
 
-_COMPILED = "tune.algorithms.compiled"
+_COMPILED, _MASKS = "tune.algorithms.compiled", "tune.algorithms.masks"
+_ACKTR = "tune.algorithms.acktr:ACKTR"
 ALGORITHMS = {
-    "ppo": Algorithm("stable_baselines3:PPO", "ppo", compiled=f"{_COMPILED}:CompiledPPO"),
+    "ppo": Algorithm(
+        "stable_baselines3:PPO", "ppo", compiled=f"{_COMPILED}:CompiledPPO", masking=f"{_MASKS}:MaskedPPO"
+    ),
     "ppo_lstm": Algorithm(
         "tune.algorithms.recurrent:FusedRecurrentPPO",
         "ppo-lstm",
         compiled=f"{_COMPILED}:CompiledRecurrentPPO",
+        masking=f"{_MASKS}:MaskedRecurrentPPO",
     ),
     "ppo2": Algorithm("stable_baselines3:PPO", "ppo2"),  # drawn configs become ppo or ppo_lstm
     "ppo_mask": Algorithm(
-        "sb3_contrib:MaskablePPO", "ppo-mask", ("Discrete", "MultiDiscrete", "MultiBinary"), masked=True
+        "sb3_contrib:MaskablePPO",
+        "ppo-mask",
+        MASKABLE_ACTIONS,
+        compiled=f"{_COMPILED}:CompiledMaskablePPO",
+        masked=True,
     ),
-    "a2c": Algorithm("stable_baselines3:A2C", "a2c", compiled=f"{_COMPILED}:CompiledA2C"),
-    "acktr": Algorithm("tune.algorithms.acktr:ACKTR", "acktr", compiled="tune.algorithms.acktr:ACKTR"),
+    "a2c": Algorithm(
+        "stable_baselines3:A2C", "a2c", compiled=f"{_COMPILED}:CompiledA2C", masking=f"{_MASKS}:MaskedA2C"
+    ),
+    "acktr": Algorithm(_ACKTR, "acktr", compiled=_ACKTR, masking=_ACKTR),
     "trpo": Algorithm("sb3_contrib:TRPO", "trpo"),
     "dqn": Algorithm(
         "stable_baselines3:DQN", "dqn", ("Discrete",), n_envs=1, compiled=f"{_COMPILED}:CompiledDQN"

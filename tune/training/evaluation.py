@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from sb3_contrib import MaskablePPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.generators import drawing_afresh
+from tune.algorithms.masks import uses_masks
 from tune.config.schema import Evaluation, Scenario
 from tune.training.envs.episodes import RESULT_KEY, EpisodeResult
 
@@ -40,7 +40,7 @@ def play_episodes(
         observations: Any = envs.reset()
         state, starts = None, np.ones(n_envs, dtype=bool)
         while len(results) < len(episodes):
-            masks = {"action_masks": _action_masks(envs, playing)} if isinstance(model, MaskablePPO) else {}
+            masks = {"action_masks": _action_masks(envs, playing)} if uses_masks(model) else {}
             actions, state = model.predict(observations, state, starts, deterministic, **masks)
             observations, _, starts, infos = envs.step(actions)
             for index in starts.nonzero()[0].tolist():

@@ -226,14 +226,14 @@ def test_weights_loaded_into_a_policy_are_the_ones_it_acts_with(policy):
     ("policy", "wish", "compiled"),
     [("MlpLstmPolicy", None, True), ("MlpLstmPolicy", False, False), ("MlpLnLstmPolicy", None, False)],
 )
-def test_rollouts_and_predict_leave_torch_where_the_engine_covers_the_policy(policy, wish, compiled):
+def test_training_and_predict_leave_torch_where_the_engine_covers_the_policy(policy, wish, compiled):
     model, calls = make_model(policy, compiled_rollouts=wish), []
     model.policy.action_net.register_forward_hook(lambda *_: calls.append(True))
 
     model.learn(ROLLOUT).predict(np.ones(3, np.float32))
 
     assert model.uses_compiled_rollouts == compiled
-    assert len(calls) == (1 if compiled else N_STEPS + 2)  # The update always runs in torch.
+    assert len(calls) == (0 if compiled else N_STEPS + 2)
 
 
 def test_compiled_rollouts_are_refused_with_the_reason():

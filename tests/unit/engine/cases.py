@@ -9,16 +9,17 @@ from functools import partial
 import numpy as np
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from tests.unit.engine.toy_envs import ACTION_SPACES, OBSERVATION_SPACES, ToyEnv
-from tune.algorithms.compiled import CompiledA2C, CompiledPPO, CompiledRecurrentPPO
+from tests.unit.engine.toy_envs import ACTION_SPACES, OBSERVATION_SPACES, MaskedToyEnv, ToyEnv
+from tune.algorithms.compiled import CompiledA2C, CompiledMaskablePPO, CompiledPPO, CompiledRecurrentPPO
 from tune.algorithms.compiled.layers import ACTIVATIONS
+from tune.algorithms.masks import MaskedA2C, MaskedPPO, MaskedRecurrentPPO
 from tune.algorithms.schedules import Schedule
 
 STOCK = {"ppo": PPO, "ppo_lstm": RecurrentPPO, "a2c": A2C}
@@ -32,6 +33,9 @@ OPTIMIZERS = [
     {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 0.1, "alpha": 0.9}},
 ]
 SEEDS = range(42)
+MASKED_STOCK = {"ppo": MaskedPPO, "ppo_lstm": MaskedRecurrentPPO, "a2c": MaskedA2C, "ppo_mask": MaskablePPO}
+MASKED_COMPILED = COMPILED | {"ppo_mask": CompiledMaskablePPO}
+MASKED_SEEDS = [seed for seed in range(24) if seed % 7 < 3]  # those with discrete actions
 
 
 @dataclass
@@ -41,9 +45,10 @@ class Case:
     action_space: spaces.Space
     n_envs: int
     params: dict
+    env_class: type = ToyEnv
 
     def env(self):
-        return DummyVecEnv([partial(ToyEnv, self.observation_space, self.action_space)] * self.n_envs)
+        return DummyVecEnv([partial(self.env_class, self.observation_space, self.action_space)] * self.n_envs)
 
     def build(self, classes):
         """A model that is ready to collect. Both engines get the same weights and the same env seeds."""
@@ -134,6 +139,25 @@ def draw_case(algo, seed):
     if not policy_kwargs.get("shared_lstm"):
         policy_kwargs["share_features_extractor"] = pick([True, False])
     return Case(algo, observation_space, action_space, pick([1, 2, 3]), params)
+
+
+def draw_masked_case(algo, seed):
+    case = draw_case("ppo" if algo == "ppo_mask" else algo, seed)
+    case.algo, case.env_class = algo, MaskedToyEnv
+    if algo == "ppo_mask":
+        del (
+            case.params["use_sde"],
+            case.params["sde_sample_freq"],
+            case.params["policy_kwargs"]["log_std_init"],
+        )
+    else:
+        case.params["masks"] = True
+    return case
+
+
+def arrays(buffer):
+    found = {name: value for name, value in vars(buffer).items() if isinstance(value, np.ndarray)}
+    return found | (buffer.observations if isinstance(buffer.observations, dict) else {})
 
 
 def flat_weights(model):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, Watch, assert_close, collect, draw_case
+from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, Watch, arrays, assert_close, collect, draw_case
 from tests.unit.engine.toy_envs import ACTION_SPACES
 
 
@@ -15,11 +15,6 @@ def replay(stock, actions):
     dtype = torch.float32 if isinstance(stock.action_space, spaces.Box | spaces.MultiBinary) else torch.int64
     steps = iter(torch.tensor(actions, dtype=dtype))
     stock.policy.action_dist.sample = lambda: next(steps).reshape(shape)
-
-
-def arrays(buffer):
-    found = {name: value for name, value in vars(buffer).items() if isinstance(value, np.ndarray)}
-    return found | (buffer.observations if isinstance(buffer.observations, dict) else {})
 
 
 @pytest.mark.parametrize("seed", SEEDS)

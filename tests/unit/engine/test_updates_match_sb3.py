@@ -6,7 +6,19 @@ import numpy as np
 import pytest
 import torch
 
-from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, assert_close, collect, draw_case, flat_weights
+from tests.unit.engine.cases import (
+    COMPILED,
+    MASKED_COMPILED,
+    MASKED_SEEDS,
+    MASKED_STOCK,
+    SEEDS,
+    STOCK,
+    assert_close,
+    collect,
+    draw_case,
+    draw_masked_case,
+    flat_weights,
+)
 from tune.algorithms.compiled.optimizer import FlatOptimizer
 
 
@@ -46,7 +58,17 @@ def update_both(stock, compiled, progress_remaining):
 @pytest.mark.parametrize("algo", STOCK)
 def test_losses_gradients_and_weights_match(algo, seed, gradients):
     case = draw_case(algo, seed)
-    stock, compiled = case.build(STOCK), case.build(COMPILED)
+    assert_updates_match(case.build(STOCK), case.build(COMPILED), gradients)
+
+
+@pytest.mark.parametrize("seed", MASKED_SEEDS)
+@pytest.mark.parametrize("algo", MASKED_STOCK)
+def test_they_match_with_action_masks(algo, seed, gradients):
+    case = draw_masked_case(algo, seed)
+    assert_updates_match(case.build(MASKED_STOCK), case.build(MASKED_COMPILED), gradients)
+
+
+def assert_updates_match(stock, compiled, gradients):
     start = flat_weights(stock)
     # The second rollout begins inside episodes, with LSTM states and optimiser moments that are not zero.
     for progress_remaining in (0.9, 0.5):

@@ -47,3 +47,29 @@ class ToyEnv(gym.Env):
         reward = self.np_random.normal() + 0.3 * float(np.sum(action))
         terminated = bool(self.np_random.random() < 0.1)
         return self.observation_space.sample(), reward, terminated, self.steps >= 7, {"steps": self.steps}
+
+
+class MaskedToyEnv(ToyEnv):
+    """Allows a random half of the choices at each step, at least one in each dimension, and checks the action."""
+
+    def _draw_masks(self):
+        space = self.action_space
+        sizes = (
+            [2] * space.n if isinstance(space, spaces.MultiBinary) else np.ravel(getattr(space, "nvec", None))
+        )
+        sizes = [space.n] if isinstance(space, spaces.Discrete) else sizes
+        draws = [self.np_random.random(size) for size in sizes]
+        self.allowed = [draw >= min(0.5, draw.max()) for draw in draws]
+
+    def action_masks(self):
+        return np.concatenate(self.allowed)
+
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        self._draw_masks()
+        return first
+
+    def step(self, action):
+        assert all(flags[int(choice)] for flags, choice in zip(self.allowed, np.ravel(action), strict=True))
+        self._draw_masks()
+        return super().step(action)

@@ -1,8 +1,10 @@
 """ACKTR (Wu et al. 2017, arXiv 1708.05144) with Stable-Baselines3's interface."""
 
-import math
+import copy
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self, cast
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
@@ -13,11 +15,16 @@ from stable_baselines3.common.utils import explained_variance
 
 from tune.algorithms import schedules
 from tune.algorithms.acktr.batch import whole_rollout
+from tune.algorithms.acktr.compiled_kfac import CompiledKFAC
 from tune.algorithms.acktr.kfac import KFAC
-from tune.algorithms.acktr.losses import actor_critic_losses, fisher_loss, standardise
+from tune.algorithms.acktr.losses import ActorCriticLosses, actor_critic_losses, fisher_loss, standardise
 from tune.algorithms.acktr.rollouts import AnyPolicyRollouts, overflow_as_numerical_failure
-from tune.algorithms.compiled import why_policy_not_covered
+from tune.algorithms.compiled import warm_up, why_policy_not_covered
+from tune.algorithms.compiled.kernels.losses import policy_gradient
+from tune.algorithms.compiled.minibatches import Minibatches
+from tune.algorithms.compiled.optimizer import require_finite_loss
 from tune.algorithms.layer_norm_lstm import CnnLnLstmPolicy, MlpLnLstmPolicy, MultiInputLnLstmPolicy
+from tune.algorithms.masks import masking
 
 
 class ACKTR(AnyPolicyRollouts):
@@ -33,7 +40,8 @@ class ACKTR(AnyPolicyRollouts):
     :param lr_schedule: A name in `tune.algorithms.schedules.FACTORS`.
     :param kfac_update: Updates from one eigendecomposition of the factors to the next.
     :param gae_lambda: None gives n-step returns.
-    :param compiled_rollouts: Whether the compiled engine collects the rollouts. None uses it where it can.
+    :param compiled_rollouts: Whether the compiled engine runs the rollouts and updates. None: where it can.
+    :param masks: Whether to obey the envs' `action_masks()`.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -43,6 +51,7 @@ class ACKTR(AnyPolicyRollouts):
         "CnnLnLstmPolicy": CnnLnLstmPolicy,
         "MultiInputLnLstmPolicy": MultiInputLnLstmPolicy,
     }
+    _compiled_kfac: CompiledKFAC | None = None
 
     def __init__(
         self,
@@ -67,6 +76,7 @@ class ACKTR(AnyPolicyRollouts):
         seed: int | None = None,
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
+        masks: bool = False,
     ) -> None:
         super().__init__(
             policy,
@@ -88,6 +98,7 @@ class ACKTR(AnyPolicyRollouts):
             seed=seed,
             device=device,
             _init_setup_model=False,
+            masks=masks,
             supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
         )
         self.vf_fisher_coef = vf_fisher_coef
@@ -127,6 +138,8 @@ class ACKTR(AnyPolicyRollouts):
     def _setup_model(self) -> None:
         self._check_arguments()
         super()._setup_model()
+        if self.uses_compiled_rollouts:
+            warm_up("acktr")
         self.policy.optimizer = KFAC(
             self.policy,
             self.lr_schedule(1),
@@ -135,41 +148,94 @@ class ACKTR(AnyPolicyRollouts):
             max_grad_norm=self.max_grad_norm,
         )
 
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_compiled_kfac"]
+
     def train(self) -> None:
         """Take one K-FAC step on the whole rollout."""
         optimizer = cast(KFAC, self.policy.optimizer)
-        self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer)
+        losses = (
+            self._update_in_kernels(optimizer)
+            if self._compiles_update()
+            else self._update_in_torch(optimizer)
+        )
+        self._n_updates += 1
+
+        buffer = self.rollout_buffer
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        self.logger.record("train/loss", losses.total(self.vf_coef, self.ent_coef))
+        for name, term in losses._asdict().items():
+            self.logger.record(f"train/{name}", term)
+        self.logger.record("train/step_scale", optimizer.step_scale)
+        self.logger.record(
+            "train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel())
+        )
+        if isinstance(self.action_space, spaces.Box):
+            self.logger.record("train/std", self.policy.log_std.exp().mean().item())
+
+    def _compiles_update(self) -> bool:
+        """Frozen weights are left to torch."""
+        return self.uses_compiled_rollouts and all(
+            parameter.requires_grad for parameter in self._compiled_policy().weights.parameters
+        )
+
+    def _update_in_torch(self, optimizer: KFAC) -> ActorCriticLosses:
+        self.policy.set_training_mode(True)
         batch = whole_rollout(self.rollout_buffer)
         is_continuous = isinstance(self.action_space, spaces.Box)
         advantages = standardise(batch.advantages) if is_continuous else batch.advantages
 
-        with optimizer.recording(), overflow_as_numerical_failure(), self.generators.as_global_torch():
+        with (
+            optimizer.recording(),
+            nullcontext() if batch.masks is None else masking(self.policy, lambda: batch.masks),
+            overflow_as_numerical_failure(),
+            self.generators.as_global_torch(),
+        ):
             values, log_probs, entropies = self.policy.evaluate_actions(*batch.policy_inputs)
             values = values.flatten()
             curvature_loss = fisher_loss(values, log_probs, self.vf_fisher_coef)
         losses = actor_critic_losses(values, log_probs, entropies, advantages, batch.returns)
         loss = losses.total(self.vf_coef, self.ent_coef)
-        if not math.isfinite(loss.item()):
-            raise FloatingPointError(f"The loss is {loss.item()} in update {self._n_updates + 1}")
+        require_finite_loss(loss.item())
 
         optimizer.update_curvature(curvature_loss, len(values))
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        self._n_updates += 1
+        return ActorCriticLosses(*(term.item() for term in losses))
 
-        buffer = self.rollout_buffer
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        self.logger.record("train/loss", loss.item())
-        for name, term in losses._asdict().items():
-            self.logger.record(f"train/{name}", term.item())
-        self.logger.record("train/step_scale", optimizer.step_scale)
-        self.logger.record(
-            "train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel())
+    def _update_in_kernels(self, optimizer: KFAC) -> ActorCriticLosses:
+        compiled = self._compiled_policy()
+        if self._compiled_kfac is None or not self._compiled_kfac.serves(optimizer, compiled.weights):
+            warm_up("acktr")
+            self._compiled_kfac = CompiledKFAC(optimizer, compiled.weights)
+        # A shallow copy is flattened, so that the buffer keeps its shape as it does with torch.
+        batch = Minibatches(compiled, copy.copy(self.rollout_buffer))
+        samples, network = batch.evaluate(np.arange(batch.size))
+        distribution, advantages = network.distribution, batch.advantages
+        if isinstance(self.action_space, spaces.Box):
+            advantages = standardise(torch.from_numpy(advantages)).numpy()
+
+        # The gradients of `fisher_loss`. Going back uses up an LSTM's gates, which the second pass needs too.
+        noise = torch.randn(batch.size, generator=self.generators.torch).numpy()
+        gates = [(lstm.gates, lstm.gates.copy()) for lstm in (*network.actor.lstms, *network.critic.lstms)]
+        if not optimizer.is_cold:
+            distribution.d_log_prob.fill(1 / batch.size)
+            network.d_values[:] = 2 * self.vf_fisher_coef / batch.size * noise[samples]
+            network.backward(0.0, to_weights=False)
+            self._compiled_kfac.update_curvature(network.layers)
+            for used, kept in gates:
+                used[:] = kept
+
+        losses = ActorCriticLosses(
+            policy_gradient(samples, advantages, distribution.log_prob, False, distribution.d_log_prob),
+            *batch.value_and_entropy_losses(samples, network, self.vf_coef),
         )
-        if is_continuous:
-            self.logger.record("train/std", self.policy.log_std.exp().mean().item())
+        require_finite_loss(losses.total(self.vf_coef, self.ent_coef))
+        network.backward(-self.ent_coef / batch.size)
+        self._compiled_kfac.step()
+        return losses
 
     def learn(
         self,
@@ -188,7 +254,7 @@ class ACKTR(AnyPolicyRollouts):
 def why_not_covered(
     params: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space
 ) -> str | None:
-    """Why `ACKTR(**params)` cannot use compiled rollouts, or None if it can.
+    """Why `ACKTR(**params)` cannot use the compiled engine, or None if it can.
 
     The reason completes the sentence "the compiled engine does not cover ...".
     """

@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     policy_inputs: tuple[Any, ...]  # The arguments of the policy's `evaluate_actions`.
     advantages: Tensor
     returns: Tensor
+    masks: Tensor | None
 
 
 def whole_rollout(buffer: RolloutBuffer) -> Batch:
@@ -43,4 +44,5 @@ def whole_rollout(buffer: RolloutBuffer) -> Batch:
             first_state(buffer.hidden_states_vf, buffer.cell_states_vf),
         )
         inputs += (states, samples(buffer.episode_starts))
-    return Batch(inputs, samples(buffer.advantages), samples(buffer.returns))
+    masks = samples(buffer.action_masks) if hasattr(buffer, "action_masks") else None
+    return Batch(inputs, samples(buffer.advantages), samples(buffer.returns), masks)

@@ -65,6 +65,37 @@ class KFAC(torch.optim.Optimizer):
         """Natural-gradient steps taken so far; negative during the cold updates."""
         return self.param_groups[0]["updates"] - self.cold_updates
 
+    @property
+    def is_cold(self) -> bool:
+        return self._warm_updates < 0
+
+    @property
+    def averaging_weight(self) -> float:
+        """The share of the next batch in the factors."""
+        seen = self._warm_updates
+        return 1 / (seen + 1) if seen < self.averaged_updates else 1 - self.decay
+
+    @property
+    def decomposes_now(self) -> bool:
+        return self._warm_updates % self.decompose_every == 0
+
+    def plan_step(self, product: float | None) -> tuple[float, float, float]:
+        """Count a step, given v·g or in a cold update None. Returns its scale, momentum and rate:
+
+        velocity = momentum velocity + scale direction, and weights -= rate velocity.
+        """
+        group = self.param_groups[0]
+        # The cold updates' velocity is in other units, so the first natural step starts from rest too.
+        momentum = 0.0 if group["updates"] in (0, self.cold_updates) else self.momentum
+        if product is not None and not math.isfinite(product):
+            raise FloatingPointError("The natural gradient is not finite")
+        group["updates"] += 1
+        if product is None:
+            return 1.0, momentum, group["lr"]
+        length, radius = group["lr"] * math.sqrt(product), math.sqrt(self.kl_clip)
+        self.step_scale = radius / length if length > radius else 1.0
+        return self.step_scale, momentum, group["lr"] * (1 - self.momentum)
+
     def recording(self) -> AbstractContextManager[None]:
         """The context for the forward pass whose curvature `update_curvature` will measure."""
         return self.layers.recording()
@@ -74,16 +105,15 @@ class KFAC(torch.optim.Optimizer):
 
         `fisher_loss` is the mean log-likelihood of targets drawn from the network's own distribution.
         """
-        seen = self._warm_updates
-        if seen < 0:
+        if self.is_cold:
             return
         probes = [probe for block in self.layers.blocks for probe in block.probes()]
         gradients = iter(torch.autograd.grad(fisher_loss, probes, retain_graph=True, materialize_grads=True))
-        weight = 1 / (seen + 1) if seen < self.averaged_updates else 1 - self.decay
+        weight = self.averaging_weight
         for block in self.layers.blocks:
             state = self.state[block.parameters[0]]
             block.average(state, list(islice(gradients, len(block.probes()))), n_samples, weight)
-            if seen % self.decompose_every == 0:
+            if self.decomposes_now:
                 block.decompose(state, self.damping)
 
     def natural_gradient(self) -> tuple[dict[Tensor, Tensor], float]:
@@ -100,28 +130,22 @@ class KFAC(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         group = self.param_groups[0]
-        if self._warm_updates < 0:
+        if self.is_cold:
             if self.max_grad_norm is not None:
                 nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
-            self._descend({parameter: _gradient(parameter) for parameter in group["params"]}, 1, group["lr"])
+            gradients = {parameter: _gradient(parameter) for parameter in group["params"]}
+            self._descend(gradients, *self.plan_step(None))
         else:
             natural, product = self.natural_gradient()
-            if not math.isfinite(product):
-                raise FloatingPointError("The natural gradient is not finite")
-            length = group["lr"] * math.sqrt(product)
-            radius = math.sqrt(self.kl_clip)
-            self.step_scale = radius / length if length > radius else 1.0
-            self._descend(natural, self.step_scale, group["lr"] * (1 - self.momentum))
-        group["updates"] += 1
+            self._descend(natural, *self.plan_step(product))
         if not is_finite(torch.cat([parameter.flatten() for parameter in group["params"]])):
             raise FloatingPointError("The weights are not finite")
 
-    def _descend(self, directions: dict[Tensor, Tensor], scale: float, rate: float) -> None:
+    def _descend(self, directions: dict[Tensor, Tensor], scale: float, momentum: float, rate: float) -> None:
         states = [self.state[parameter] for parameter in directions]
         velocities = torch._foreach_mul(list(directions.values()), scale)
-        # The cold updates' velocity is in other units, so the first natural step starts from rest too.
-        if self.param_groups[0]["updates"] not in (0, self.cold_updates):
-            torch._foreach_add_(velocities, [state["velocity"] for state in states], alpha=self.momentum)
+        if momentum:
+            torch._foreach_add_(velocities, [state["velocity"] for state in states], alpha=momentum)
         for state, velocity in zip(states, velocities, strict=True):
             state["velocity"] = velocity
         torch._foreach_sub_(list(directions), velocities, alpha=rate)

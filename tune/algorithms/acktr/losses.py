@@ -1,17 +1,19 @@
 """ACKTR's two losses. Every argument has one entry for each sample, shape (N,)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 
 class ActorCriticLosses(NamedTuple):
-    policy_loss: Tensor
-    value_loss: Tensor
-    entropy_loss: Tensor
+    """Scalar tensors, or floats."""
 
-    def total(self, vf_coef: float, ent_coef: float) -> Tensor:
+    policy_loss: Any
+    value_loss: Any
+    entropy_loss: Any
+
+    def total(self, vf_coef: float, ent_coef: float) -> Any:
         return self.policy_loss + vf_coef * self.value_loss + ent_coef * self.entropy_loss
 
 

@@ -17,10 +17,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.compiled import CompiledRollouts, why_policy_not_covered
+from tune.algorithms.masks import TakesMasks
 from tune.algorithms.overriding import replaced
 
 
-class AnyPolicyRollouts(CompiledRollouts):
+class AnyPolicyRollouts(CompiledRollouts, TakesMasks):
     """`compiled_rollouts` is the wish, where False means never; `uses_compiled_rollouts` is the outcome."""
 
     compiled_rollouts: bool | None
@@ -70,17 +71,26 @@ class AnyPolicyRollouts(CompiledRollouts):
             RecurrentPPO if isinstance(self.policy, RecurrentActorCriticPolicy) else OnPolicyAlgorithm
         )
         own_forward = self.generators.as_global_torch()(self.policy.forward)
-        with overflow_as_numerical_failure(), replaced(self.policy, "forward", own_forward):
+        with (
+            overflow_as_numerical_failure(),
+            replaced(self.policy, "forward", own_forward),
+            self._masking_rollout(env, rollout_buffer),
+        ):
             return owner.collect_rollouts(self, env, callback, rollout_buffer, n_rollout_steps)
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, Any]:
         """The actions and, for a recurrent policy, the `state` to pass to the next call."""
         if self.uses_compiled_rollouts:
-            return super().predict(observation, state, episode_start, deterministic)
+            return super().predict(observation, state, episode_start, deterministic, action_masks)
         with overflow_as_numerical_failure(), self.generators.as_global_torch():
-            return self.policy.predict(observation, state, episode_start, deterministic)
+            return self._predict_in_torch(action_masks, observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_last_lstm_states", "uses_compiled_rollouts"]

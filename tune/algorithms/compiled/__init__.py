@@ -6,13 +6,14 @@ from tune.algorithms.compiled.families import warm_up
 from tune.algorithms.compiled.off_policy.dqn import CompiledDQN, CompiledQRDQN
 from tune.algorithms.compiled.off_policy.sac import CompiledSAC, CompiledTQC
 from tune.algorithms.compiled.off_policy.td3 import CompiledDDPG, CompiledTD3
-from tune.algorithms.compiled.ppo import CompiledPPO, CompiledRecurrentPPO
+from tune.algorithms.compiled.ppo import CompiledMaskablePPO, CompiledPPO, CompiledRecurrentPPO
 from tune.algorithms.compiled.rollouts import CompiledRollouts
 
 __all__ = [
     "CompiledA2C",
     "CompiledDDPG",
     "CompiledDQN",
+    "CompiledMaskablePPO",
     "CompiledPPO",
     "CompiledQRDQN",
     "CompiledRecurrentPPO",

@@ -5,9 +5,10 @@ from stable_baselines3 import A2C
 
 from tune.algorithms.compiled.kernels.losses import policy_gradient
 from tune.algorithms.compiled.training import CompiledTraining
+from tune.algorithms.masks import TakesMasks
 
 
-class CompiledA2C(CompiledTraining, A2C):
+class CompiledA2C(CompiledTraining, TakesMasks, A2C):
     """SB3's A2C, with the same arguments, maths and saved files."""
 
     algo = "a2c"
@@ -23,7 +24,7 @@ class CompiledA2C(CompiledTraining, A2C):
             bool(self.normalize_advantage),
             distribution.d_log_prob,
         )
-        value_loss, entropy_loss = self._value_and_entropy_losses(batches, samples, network)
+        value_loss, entropy_loss = batches.value_and_entropy_losses(samples, network, self.vf_coef)
         self._descend(network, policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss)
         self._n_updates += 1
 

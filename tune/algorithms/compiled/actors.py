@@ -11,6 +11,7 @@ from tune.algorithms.compiled.compiled_policy import CompiledPolicy
 from tune.algorithms.compiled.network import Network
 
 _BATCH_SIZE = 256
+Masks = np.ndarray | None
 
 
 class Actor:
@@ -35,7 +36,9 @@ class Actor:
     def _by_step(stored: np.ndarray, space: Any) -> np.ndarray:
         return stored.reshape(*stored.shape[:2], *space.shape)
 
-    def act(self, step: int, observations: Any, episode_starts: Any, noise: np.ndarray) -> np.ndarray:
+    def act(
+        self, step: int, observations: Any, episode_starts: Any, noise: np.ndarray, masks: Masks
+    ) -> np.ndarray:
         """Record a step's observations and actions, and return the actions for the envs."""
         buffer, network = self.buffer, self.network
         if type(self._observations) is dict:
@@ -45,12 +48,13 @@ class Actor:
             self._observations[step] = observations
         buffer.episode_starts[step] = episode_starts
         network.features.write(observations)
-        self._choose(step, noise)
+        self._choose(step, noise, masks)
         buffer.actions[step] = network.distribution.actions
         return network.env_actions.make(self.unsquash)
 
-    def _choose(self, step: int, noise: np.ndarray) -> None:
+    def _choose(self, step: int, noise: np.ndarray, masks: Masks) -> None:
         self.network.actor.forward()
+        self.network.obey(masks)
         self.network.distribution.choose(noise)
 
     def take_back(self, step: int) -> None:
@@ -61,6 +65,7 @@ class Actor:
         buffer = self.buffer
         values, log_probs = buffer.values.reshape(-1), buffer.log_probs.reshape(-1)
         actions = buffer.actions.reshape(len(values), -1)
+        masks = buffer.action_masks.reshape(len(values), -1) if hasattr(buffer, "action_masks") else None
         observations: Any = buffer.observations
         if isinstance(observations, dict):
             observations = {key: part.reshape(len(values), -1) for key, part in observations.items()}
@@ -69,7 +74,7 @@ class Actor:
         for start in range(0, len(values), _BATCH_SIZE):
             samples = np.arange(start, min(start + _BATCH_SIZE, len(values)))
             network = self.compiled.network("update", len(samples))
-            network.evaluate(observations, actions, samples)
+            network.evaluate(observations, actions, masks, samples)
             values[samples], log_probs[samples] = network.values, network.distribution.log_prob
 
     def final_value(self, env: int, observation: Any) -> float:
@@ -109,7 +114,7 @@ class RecurrentActor(Actor):
         views = tuple(map(torch.from_numpy, self.states))
         return RNNStates(views[:2], views[2:])
 
-    def _choose(self, step: int, noise: np.ndarray) -> None:
+    def _choose(self, step: int, noise: np.ndarray, masks: Masks) -> None:
         network, states, starts = self.network, self.states, self.buffer.episode_starts[step]
         for index, stored in enumerate(self.stored):
             stored[step] = states[index]
@@ -119,6 +124,7 @@ class RecurrentActor(Actor):
         else:
             network.critic.forward()
             states[2:] = states[:2]
+        network.obey(masks)
         network.distribution.choose(noise)
         network.distribution.evaluate()
         self.buffer.values[step] = network.values

@@ -9,6 +9,7 @@ from tune.algorithms.compiled.families import warm_up
 from tune.algorithms.compiled.network import Network
 from tune.algorithms.compiled.observations import batch_size_of
 from tune.algorithms.compiled.weights import FlatWeights
+from tune.algorithms.masks import as_masks
 
 # Each use has its own arrays, so a callback that predicts cannot disturb a rollout.
 Use = Literal["rollout", "bootstrap", "predict", "update"]
@@ -38,6 +39,7 @@ class CompiledPolicy:
         state: Any,
         episode_start: Any,
         deterministic: bool,
+        masks: Any,
         random: np.random.RandomState,
     ) -> tuple[np.ndarray, Any]:
         """SB3's `predict`."""
@@ -53,6 +55,7 @@ class CompiledPolicy:
             network.step(network.actor, state[0], state[1], starts)
         else:
             network.actor.forward()
+        network.obey(None if masks is None else as_masks(masks, self.policy.action_space, rows))
         distribution = network.distribution
         distribution.choose(distribution.no_noise if deterministic else distribution.noise(random))
         actions = network.env_actions.make(self.policy.squash_output)

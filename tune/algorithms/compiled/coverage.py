@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from sb3_contrib import QRDQN, TQC, RecurrentPPO
+from sb3_contrib import QRDQN, TQC, MaskablePPO, RecurrentPPO
+from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableRolloutBuffer
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import (
@@ -24,11 +25,11 @@ from stable_baselines3.common.utils import get_device
 
 from tune.algorithms.compiled.layers import ACTIVATIONS
 
-_ON_POLICY = {"ppo": PPO, "a2c": A2C, "ppo_lstm": RecurrentPPO}
+_ON_POLICY = {"ppo": PPO, "a2c": A2C, "ppo_lstm": RecurrentPPO, "ppo_mask": MaskablePPO}
 _OFF_POLICY = {"sac": SAC, "tqc": TQC, "td3": TD3, "ddpg": DDPG, "dqn": DQN, "qrdqn": QRDQN}
 _ALGORITHMS: dict[str, Any] = _ON_POLICY | _OFF_POLICY
 _BUFFERS = {
-    "rollout": (None, RolloutBuffer, DictRolloutBuffer),
+    "rollout": (None, RolloutBuffer, DictRolloutBuffer, MaskableRolloutBuffer, MaskableDictRolloutBuffer),
     "replay": (None, ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, HerReplayBuffer),
 }
 # The optimisers, with the options that may be on. Some choose only among torch's implementations.

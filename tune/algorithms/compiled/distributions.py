@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.random import RandomState
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import get_action_dim
 
@@ -23,6 +24,7 @@ class Distribution(ABC):
     """
 
     no_noise: np.ndarray = np.zeros((0, 0))
+    dtype: type = np.float32  # of the actions that SB3 gives the envs
 
     def __init__(
         self,
@@ -65,9 +67,14 @@ class Distribution(ABC):
 
 
 class Categorical(Distribution):
+    dtype = np.int64
+
     def _prepare(self, policy: ActorCriticPolicy, weights: FlatWeights) -> None:
         space: Any = policy.action_space
-        sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec
+        if isinstance(space, spaces.MultiBinary):
+            sizes = [2] * self.actions.shape[1]
+        else:
+            sizes = [space.n] if isinstance(space, spaces.Discrete) else space.nvec
         self.bounds = np.cumsum([0, *map(int, sizes)], dtype=np.int64)
         self.probs, self.log_probs = zeros(*self.output.shape), zeros(*self.output.shape)
 
@@ -197,6 +204,8 @@ def make_distribution(
     kind: type[Categorical | Bernoulli | DiagonalGaussian | StateDependentGaussian] = Categorical
     if isinstance(policy.action_space, spaces.Box):
         kind = StateDependentGaussian if policy.use_sde else DiagonalGaussian
-    elif isinstance(policy.action_space, spaces.MultiBinary):
+    elif isinstance(policy.action_space, spaces.MultiBinary) and not isinstance(
+        policy, MaskableActorCriticPolicy
+    ):
         kind = Bernoulli
     return kind(policy, weights, latent, output, d_output)

@@ -7,9 +7,9 @@ from gymnasium import spaces
 class EnvActions:
     """Reads `actions` (rows, dims). Each call returns a new array, which an env may keep."""
 
-    def __init__(self, space: spaces.Space, actions: np.ndarray) -> None:
+    def __init__(self, space: spaces.Space, actions: np.ndarray, dtype: type = np.int64) -> None:
         self.shaped = actions.reshape(len(actions), *(space.shape or ()))
-        self._dtype = np.float32 if isinstance(space, spaces.MultiBinary) else np.int64
+        self._dtype = dtype  # of discrete actions
         self._bounds = None
         if isinstance(space, spaces.Box):
             # numpy is quicker when it need not broadcast or convert.

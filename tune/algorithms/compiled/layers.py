@@ -80,6 +80,10 @@ class Dense:
             gate=x if source.from_relu else EMPTY,
         )
 
+    def linear_map(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """After a pass back: what each weight matrix multiplied, and the gradient for the sum."""
+        return [self.arrays.x], self.arrays.d_y
+
 
 class Lstm:
     """One layer of an `nn.LSTM`. Call `start` before each `forward`."""
@@ -133,6 +137,9 @@ class Lstm:
         # A time step of one or two rows only streams the weights, and both passes can share one copy.
         wide = len(self.y) > 2 * (len(self._bounds) - 1)
         lstm.forward(self._bounds, self._w_hh, self._transposed if wide else EMPTY, *self._forward_arrays)
+
+    def linear_map(self) -> tuple[list[np.ndarray], np.ndarray]:
+        return [self.x, self.h_before], self.gates
 
     def backward(self, to_weights: bool = True) -> None:
         """`gates` becomes their gradient."""

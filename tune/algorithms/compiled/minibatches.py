@@ -1,5 +1,6 @@
 """Run the network on minibatches of a full rollout buffer, in SB3's order and with SB3's cuts."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from sb3_contrib.common.recurrent.buffers import RecurrentDictRolloutBuffer, Rec
 from stable_baselines3.common.buffers import RolloutBuffer
 
 from tune.algorithms.compiled.compiled_policy import CompiledPolicy
-from tune.algorithms.compiled.kernels import sequences
+from tune.algorithms.compiled.kernels import losses, sequences
 from tune.algorithms.compiled.network import Network
 
 _COLUMNS = ("actions", "values", "log_probs", "advantages", "returns")
@@ -27,6 +28,8 @@ def _flatten(buffer: Any, recurrent: bool) -> None:
         buffer.observations = buffer.swap_and_flatten(buffer.observations)
     for name in _COLUMNS:
         setattr(buffer, name, buffer.swap_and_flatten(getattr(buffer, name)))
+    if hasattr(buffer, "action_masks"):
+        buffer.action_masks = buffer.swap_and_flatten(buffer.action_masks)
     if recurrent:
         buffer.episode_starts = buffer.swap_and_flatten(buffer.episode_starts)
         for name in _LSTM_STATES:
@@ -67,8 +70,24 @@ class Minibatches:
         network = self._compiled.network("update", len(samples))
         if self._recurrent:
             samples = self._start_sequences(samples, network)
-        network.evaluate(self._buffer.observations, self._buffer.actions, samples)
+        buffer = self._buffer
+        network.evaluate(buffer.observations, buffer.actions, getattr(buffer, "action_masks", None), samples)
         return samples, network
+
+    def value_and_entropy_losses(
+        self, samples: np.ndarray, network: Network, vf_coef: float, clip_range: float = math.inf
+    ) -> tuple[float, float]:
+        """After `evaluate`. It leaves the gradient in the network's `d_values`."""
+        return losses.value_and_entropy(
+            samples,
+            self.returns,
+            self.values,
+            network.values,
+            network.distribution.entropy,
+            clip_range,
+            float(vf_coef),
+            network.d_values,
+        )
 
     def _start_sequences(self, samples: np.ndarray, network: Network) -> np.ndarray:
         buffer, starts = self._buffer, self._buffer.episode_starts.ravel()

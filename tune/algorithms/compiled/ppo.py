@@ -1,18 +1,22 @@
-"""PPO and PPO-LSTM on the compiled engine."""
+"""PPO, PPO-LSTM and MaskablePPO on the compiled engine."""
 
 import math
 from typing import Any
 
 import numpy as np
-from sb3_contrib import RecurrentPPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.compiled.kernels.losses import clipped_surrogate
 from tune.algorithms.compiled.training import CompiledTraining
+from tune.algorithms.masks import TakesMasks
 
 
 class _ClippedUpdates(CompiledTraining):
-    """The update of both algorithms. They differ only in how the buffer is cut into minibatches."""
+    """The update of all three. They differ only in how the buffer is cut into minibatches."""
 
     batch_size: Any
     clip_range: Any
@@ -41,8 +45,8 @@ class _ClippedUpdates(CompiledTraining):
                     clip_range,
                     network.distribution.d_log_prob,
                 )
-                value_loss, entropy_loss = self._value_and_entropy_losses(
-                    batches, samples, network, clip_range_vf
+                value_loss, entropy_loss = batches.value_and_entropy_losses(
+                    samples, network, self.vf_coef, clip_range_vf
                 )
                 loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
                 history.append((policy_loss, value_loss, entropy_loss, clip_fraction))
@@ -66,13 +70,32 @@ class _ClippedUpdates(CompiledTraining):
             self.logger.record(f"train/{name}", value)
 
 
-class CompiledPPO(_ClippedUpdates, PPO):
+class CompiledPPO(_ClippedUpdates, TakesMasks, PPO):
     """SB3's PPO, with the same arguments, maths and saved files."""
 
     algo = "ppo"
 
 
-class CompiledRecurrentPPO(_ClippedUpdates, RecurrentPPO):
+class CompiledRecurrentPPO(_ClippedUpdates, TakesMasks, RecurrentPPO):
     """sb3-contrib's RecurrentPPO, with the same arguments, maths and saved files."""
 
     algo = "ppo_lstm"
+
+
+class CompiledMaskablePPO(_ClippedUpdates, MaskablePPO):
+    """sb3-contrib's MaskablePPO, with the same arguments, maths and saved files."""
+
+    algo = "ppo_mask"
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        rollout_buffer: RolloutBuffer,
+        n_rollout_steps: int,
+        use_masking: bool = True,
+    ) -> bool:
+        if use_masking and not env.has_attr("action_masks"):
+            raise ValueError("MaskablePPO needs an env with an action_masks() method")
+        self.masks = use_masking
+        return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)

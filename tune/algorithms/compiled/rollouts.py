@@ -14,6 +14,7 @@ from tune.algorithms.compiled.compiled_policy import CompiledPolicy
 from tune.algorithms.compiled.coverage import why_policy_not_covered
 from tune.algorithms.compiled.kernels.advantages import generalized_advantages
 from tune.algorithms.generators import OwnGenerators
+from tune.algorithms.masks import record_masks
 
 
 class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
@@ -27,6 +28,7 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
     `_last_lstm_states`. `why_policy_not_covered` tells in advance whether a policy will be refused.
     """
 
+    masks = False
     _compiled: CompiledPolicy | None = None
     _last_lstm_states: Any
 
@@ -45,10 +47,15 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
         return [*super()._excluded_save_params(), "_compiled"]
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[np.ndarray, Any]:
         return self._compiled_policy().predict(
-            observation, state, episode_start, deterministic, self.generators.numpy
+            observation, state, episode_start, deterministic, action_masks, self.generators.numpy
         )
 
     def collect_rollouts(
@@ -69,7 +76,8 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
         )
 
         for step, noise in enumerate(noises):
-            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts, noise)
+            masks = record_masks(env, rollout_buffer) if self.masks else None
+            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts, noise, masks)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
 

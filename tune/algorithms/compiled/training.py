@@ -6,7 +6,6 @@ from typing import ClassVar
 import numpy as np
 
 from tune.algorithms.compiled.coverage import require_covered
-from tune.algorithms.compiled.kernels import losses
 from tune.algorithms.compiled.kernels.advantages import explained_variance
 from tune.algorithms.compiled.kernels.optimizers import norm
 from tune.algorithms.compiled.minibatches import Minibatches
@@ -37,27 +36,10 @@ class CompiledTraining(CompiledRollouts):
             self._flat_optimizer = FlatOptimizer(optimizer, compiled.weights)
         return Minibatches(compiled, self.rollout_buffer)
 
-    def _value_and_entropy_losses(
-        self, batches: Minibatches, samples: np.ndarray, network: Network, clip_range: float = math.inf
-    ) -> tuple[float, float]:
-        return losses.value_and_entropy(
-            samples,
-            batches.returns,
-            batches.values,
-            network.values,
-            network.distribution.entropy,
-            clip_range,
-            float(self.vf_coef),
-            network.d_values,
-        )
-
     def _descend(self, network: Network, loss: float) -> None:
         """Backpropagate from the gradients that the loss kernels left, and take an optimiser step."""
         require_finite_loss(loss)
-        # The critic's arrays are the ones still in the cache.
-        network.critic.backward()
-        network.distribution.backward(-self.ent_coef / len(network.values))
-        network.actor.backward()
+        network.backward(-self.ent_coef / len(network.values))
         assert self._flat_optimizer is not None
         self._flat_optimizer.step(self.max_grad_norm)
 

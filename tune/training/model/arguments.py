@@ -31,6 +31,7 @@ _SET_BY_TUNE = (
     "tensorboard_log",
     "_init_setup_model",
     "compiled_rollouts",
+    "masks",
     "action_noise",
 )
 _LAYER_NORM_POLICIES = ("MlpLnLstmPolicy", "CnnLnLstmPolicy", "MultiInputLnLstmPolicy")

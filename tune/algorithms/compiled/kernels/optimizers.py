@@ -9,7 +9,7 @@ _TINY = f32(1e-30)
 
 
 @inlined
-def _flush(moment: float) -> float:
+def flush(moment: float) -> float:
     """A dead unit's moments would decay into subnormal numbers, which many CPUs handle slowly."""
     return ZERO if abs(moment) < _TINY else moment
 
@@ -51,8 +51,8 @@ def adam(
     shrink = f32(1 - lr * decay)
     for i in range(len(weights)):
         g = f32(scale) * gradients[i] + f32(l2) * weights[i]
-        mean[i] = m = _flush(mean[i] + f32(1 - beta1) * (g - mean[i]))
-        square[i] = v = _flush(f32(beta2) * square[i] + f32(1 - beta2) * g * g)
+        mean[i] = m = flush(mean[i] + f32(1 - beta1) * (g - mean[i]))
+        square[i] = v = flush(f32(beta2) * square[i] + f32(1 - beta2) * g * g)
         weights[i] = shrink * weights[i] - rate * m / (math.sqrt(v) * unbias + f32(epsilon))
 
 
@@ -60,7 +60,7 @@ def adam(
 def blend(target: Vector, source: Vector, weight: float) -> None:
     """target = (1 - weight) target + weight source"""
     for i in range(len(target)):
-        target[i] = _flush(f32(1 - weight) * target[i] + f32(weight) * source[i])
+        target[i] = flush(f32(1 - weight) * target[i] + f32(weight) * source[i])
 
 
 @kernel
@@ -82,5 +82,5 @@ def rmsprop(
     """
     for i in range(len(weights)):
         g = f32(scale) * gradients[i] + f32(l2) * weights[i]
-        square[i] = v = _flush(f32(alpha) * square[i] + f32(1 - alpha) * g * g)
+        square[i] = v = flush(f32(alpha) * square[i] + f32(1 - alpha) * g * g)
         weights[i] -= f32(lr) * g / (math.sqrt(v + f32(inner_epsilon)) + f32(outer_epsilon))
