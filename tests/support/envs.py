@@ -108,6 +108,17 @@ class Gated(Toy):
             time.sleep(0.02)
 
 
+class FailsOnce(Toy):
+    def __init__(self, marker, **kwargs):
+        super().__init__(**kwargs)
+        self.marker = Path(marker)
+
+    def fail(self, observation):
+        if not self.marker.exists():
+            self.marker.touch()
+            raise RuntimeError("this once")
+
+
 class Escalating(Toy):
     """An instance's n-th episode pays n a step, at a risk of n."""
 
