@@ -58,6 +58,7 @@ def main() -> None:
     configure_logging(logging.DEBUG if debug else logging.INFO)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
     os.environ.update(single_threaded())  # before numpy and torch load
+    gc.set_threshold(50_000)  # at the usual 700, a sixth of the time to import goes on collections
     atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes up to a second
     try:
         app(arguments, prog_name="tune")

@@ -29,11 +29,12 @@ def _dying_with_caller(caller_pid: int) -> Iterator[None]:
 
 def serve(requests: socket.socket, caller_pid: int) -> None:
     with _dying_with_caller(caller_pid):
-        import torch._dynamo  # noqa: F401 (torch's optimisers import it, which takes 1.5 s)
-
         from tune.algorithms import compiled
         from tune.training.process.child import STOP_SIGNALS
+        from tune.training.process.eager_optimizers import keep_optimizers_eager
         from tune.training.process.supervisor import reap_children, supervise
+
+        keep_optimizers_eager()
     signal.signal(signal.SIGCHLD, lambda *_: reap_children())
     signal.signal(signal.SIGTERM, _leave)
     while True:

@@ -7,10 +7,22 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 import numba
 from filelock import FileLock
 from llvmlite import binding as llvm
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+
+class QuickCache(FunctionCache):
+    """Numba's cache would first import all of its compiler, and scipy, which loading a kernel does not need."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 def _fingerprint() -> str:

@@ -15,7 +15,7 @@ import numba
 import numpy as np
 from numba import extending, types
 
-from tune.algorithms.compiled.kernels.cache import kernel_cache
+from tune.algorithms.compiled.kernels.cache import QuickCache, kernel_cache
 
 Vector = Annotated[np.ndarray, types.float32[::1]]
 Matrix = Annotated[np.ndarray, types.float32[:, ::1]]
@@ -99,7 +99,7 @@ def load_kernels(*modules: ModuleType) -> None:
         # In the order of declaration, so a kernel is ready before those that call it.
         for dispatcher in wanted:
             if usable:
-                dispatcher.enable_caching()
+                dispatcher._cache = QuickCache(dispatcher.py_func)
             try:
                 dispatcher.compile(_signature(dispatcher.py_func))
             except OSError:
