@@ -170,6 +170,11 @@ class Pixels(gym.Env):
         return self.observe(), reward, self.age == 4, False, {}
 
 
+class OnlyText(gym.Env):
+    observation_space = gym.spaces.Text(5)
+    action_space = gym.spaces.Discrete(2)
+
+
 class FailsToClose(Toy):
     def close(self):
         if self.steps > 100:

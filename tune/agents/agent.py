@@ -13,6 +13,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from tune.agents.callers_paths import with_callers_paths
 from tune.agents.own_code import OwnCode
 from tune.config.files.loading import StudyFile, load_study
 from tune.config.resolved import evaluation_env_of
@@ -22,11 +23,18 @@ from tune.errors import InputError
 from tune.protocol import run_folder
 from tune.protocol.folder_plan import folder_of
 from tune.training.envs.episodes import EpisodeResult
-from tune.training.envs.single_env import apply_wrappers, make_bare_env
-from tune.training.envs.vec_envs import frame_stack_of, make_test_envs, require_same_spaces, share_statistics
+from tune.training.envs.single_env import make_bare_env, with_wrappers
+from tune.training.envs.vec_envs import (
+    frame_stack_of,
+    make_test_envs,
+    needs_of,
+    require_same_spaces,
+    share_statistics,
+    stacks_before_normalising,
+)
 from tune.training.evaluation import play_episodes
 from tune.training.model.arguments import constructor_arguments
-from tune.training.saving import load_model
+from tune.training.saving import attached_repair, load_model
 
 _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
 
@@ -38,18 +46,28 @@ class Agent:
         if config.device.startswith("cuda") and not torch.cuda.is_available():
             config = config.model_copy(update={"device": "cpu"})
         self._config = config
+        self._workdir = workdir
         self._code = OwnCode(config, workdir)
         self._statistics: VecNormalize | None = pickle.loads(statistics) if statistics else None
         with self._code.running():
             constructor_arguments(config)  # imports the study's own policy classes, which the pickles name
             self.model = load_model(config, model)
+            self._repair = attached_repair(self.model)
+            self._needs = needs_of(config) if self._repair else None
+            self._stacks_first = stacks_before_normalising(config)
         self.reset()
 
     def make_env(self, **kwargs: Any) -> gym.Env:
         """One test env with the study's wrappers. `kwargs` go to its constructor."""
         env = evaluation_env_of(self._config)
+        kwargs = with_callers_paths(kwargs, env.kwargs, self._workdir)
         with self._code.running():
-            return apply_wrappers(make_bare_env(env, "test_env", **kwargs), env, "test_env")
+            bare = make_bare_env(env, "test_env", **kwargs)
+            return (
+                with_wrappers(bare, env, "test_env", lambda made: made)
+                if env.wrappers or env.preset
+                else bare
+            )
 
     def reset(self) -> None:
         """Forget the past episode. Call it whenever the env is reset."""
@@ -57,16 +75,20 @@ class Agent:
         self._frames: StackedObservations | None = None
 
     def act(self, observation: Any, deterministic: bool = True, action_masks: Any = None) -> Any:
-        """The action for one observation, as the env gives it."""
-        if self._statistics is not None:
-            observation = self._statistics.normalize_obs(observation)
+        """The action for one observation. Both are as the env has them."""
+        if self._repair:
+            observation = self._repair.observation(observation)
         batch = _map_arrays(lambda values: np.asarray(values)[None], observation)
+        steps = (self._stacked, self._normalised) if self._stacks_first else (self._normalised, self._stacked)
+        for prepare in steps:
+            batch = prepare(batch)
         masks = {} if action_masks is None else {"action_masks": np.asarray(action_masks)[None]}
         starts = np.array([self._state is None])
-        actions, self._state = self.model.predict(
-            self._stacked(batch), self._state, starts, deterministic, **masks
-        )
-        return actions[0]
+        actions, self._state = self.model.predict(batch, self._state, starts, deterministic, **masks)
+        return self._repair.action(actions[0]) if self._repair else actions[0]
+
+    def _normalised(self, batch: Any) -> Any:
+        return batch if self._statistics is None else self._statistics.normalize_obs(batch)
 
     def _stacked(self, batch: Any) -> Any:
         depth = frame_stack_of(self._config.env)
@@ -91,7 +113,7 @@ def _map_arrays(function: Callable[[Any], Any], values: Any) -> Any:
 
 def _space_like(batch: np.ndarray) -> gym.spaces.Box:
     low, high = (0, 255) if batch.dtype == np.uint8 else (-np.inf, np.inf)
-    return gym.spaces.Box(low, high, batch.shape[1:], np.uint8 if batch.dtype == np.uint8 else np.float32)
+    return gym.spaces.Box(low, high, batch.shape[1:], np.uint8 if batch.dtype == np.uint8 else np.float64)
 
 
 def load_agent(source: Path, overrides: Sequence[str] = ()) -> Agent:
@@ -105,7 +127,9 @@ def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[A
     study = load_study(folder / run_folder.CONFIG, overrides)
     config = study.space.fixed_config()
     if overrides:
-        _require_same_agent(load_study(folder / run_folder.CONFIG).space.fixed_config(), config)
+        trained = load_study(folder / run_folder.CONFIG).space.fixed_config()
+        _require_same_agent(trained, config)
+        config = _with_callers_files(config, trained, study.workdir)
     model, statistics = run_folder.agent_paths(source if source != folder else folder / run_folder.BEST_MODEL)
     needed = [model, statistics] if config.env.normalize.obs else [model]
     for path in needed:
@@ -119,6 +143,13 @@ def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[A
             return Agent(config, study.workdir, model.read_bytes(), statistics_content), study
         except (pickle.UnpicklingError, EOFError) as error:
             raise InputError(f"{' or '.join(map(str, needed))} is damaged: {error}.") from error
+
+
+def _with_callers_files(config: Config, trained: Config, workdir: Path) -> Config:
+    now, before = evaluation_env_of(config).kwargs, evaluation_env_of(trained).kwargs
+    changed = {name: value for name, value in now.items() if value != before.get(name)}
+    kwargs = config.test_env.get("kwargs", {}) | with_callers_paths(changed, before, workdir)
+    return config.model_copy(update={"test_env": config.test_env | {"kwargs": kwargs}}) if changed else config
 
 
 def _require_same_agent(trained: Config, changed: Config) -> None:
@@ -150,7 +181,10 @@ def open_test_envs(
         outermost: Component = {f"{observer.__module__}:{observer.__name__}": {}}
         changes["wrappers"] = [*evaluation_env_of(config).wrappers, outermost]
     config = config.model_copy(update={"test_env": config.test_env | changes})
-    with agent._code.running(), contextlib.closing(make_test_envs(config, holdout, **env_kwargs)) as envs:
+    with (
+        agent._code.running(),
+        contextlib.closing(make_test_envs(config, agent._needs, holdout, **env_kwargs)) as envs,
+    ):
         # The model has its images channels-first, which is what wrapping does to the envs.
         as_in_training = BaseAlgorithm._wrap_env(envs)
         require_same_spaces(

@@ -2,27 +2,56 @@
 
 import os
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from tune.agents.agent import Agent, load_agent_and_study
 from tune.agents.evaluate import score_agent
 from tune.agents.onnx_export import export_onnx
 from tune.agents.video import record_video
+from tune.config.files.loading import load_study
+from tune.config.resolved import evaluation_env_of
+from tune.config.seeds import evaluation_episodes
 from tune.errors import InputError, TuneError
-from tune.protocol.messages import AgentJob, Ended
+from tune.protocol import run_folder
+from tune.protocol.folder_plan import folder_of
+from tune.protocol.messages import AgentJob, Ended, Message, Notice
+from tune.training.probes.comparisons import play_alike
+from tune.training.probes.survey import within
 from tune.training.user_code import describe_error
 
+PROBE_SECONDS = 20
+_NO_CHANGE = (
+    "--set changes nothing in the test episodes: with the same seeds and actions they play as the run's own, so this "
+    "is no score on other data. If the reset options of evaluation.scenarios override it, add "
+    "--set 'evaluation.scenarios=[{options: {...}}]', or evaluation.scenarios=null."
+)
 
-def use_agent(job: AgentJob) -> Ended:
+
+def use_agent(job: AgentJob, emit: Callable[[Message], None]) -> Ended:
     os.chdir(job.cwd)
     try:
         agent, study = load_agent_and_study(job.source, job.overrides)
+        if job.overrides and job.use == "evaluate" and _changes_nothing(agent, job.source):
+            emit(Notice(_NO_CHANGE))
         with study.places.locating():
             return Ended("completed", result=_result(job, agent))
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, TuneError) else f"{job.source}: {describe_error(error)}"
         fault_path = () if isinstance(error, InputError) else None
         return Ended("crashed", reason, traceback.format_exc(), fault_path)
+
+
+def _changes_nothing(agent: Agent, source: Path) -> bool:
+    """Whether the overrides give the env other arguments, and it plays the run's test episodes all the same."""
+    trained = load_study(folder_of(source) / run_folder.CONFIG).space.fixed_config()
+    before, now = evaluation_env_of(trained), evaluation_env_of(agent._config)
+    if (before.id, before.kwargs) == (now.id, now.kwargs):
+        return False
+    episodes = evaluation_episodes(agent._config.evaluation)
+    with agent._code.running():
+        return play_alike(trained, now, episodes, within(PROBE_SECONDS))
 
 
 def _result(job: AgentJob, agent: Agent) -> Any:

@@ -1,22 +1,24 @@
 """Write an agent's policy as one ONNX file, once it has acted as the agent does."""
 
+import copy
 import logging
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from tune.agents.agent import Agent, chosen_episodes, open_test_envs
-from tune.agents.onnx_policy import OnnxPolicy, name_of, parts_of
+from tune.agents.agent import Agent, chosen_episodes
+from tune.agents.onnx_policy import OnnxPolicy, name_of
+from tune.config.resolved import evaluation_env_of
 from tune.errors import TuneError
 from tune.protocol.results import OnnxModel, OnnxValue
 from tune.protocol.run_folder import write_atomically
-from tune.training.envs.vec_envs import frame_stack_of
+from tune.training.envs.space_repair import Leaf, plan_repair
+from tune.training.envs.vec_envs import frame_stack_of, make_lone_env
 
 OPSET = 18
 CHECKED_STEPS = 200
@@ -25,17 +27,23 @@ ALLOWED_DISAGREEMENT = 0.02
 
 
 def export_onnx(agent: Agent, path: Path) -> OnnxModel:
-    with open_test_envs(agent, alone=True) as envs:
-        raw_envs = _below_normalisation(envs)
+    config = agent._config
+    with (
+        agent._code.running(),
+        make_lone_env(evaluation_env_of(config), "test_env", vec_wrappers=True) as env,
+    ):
+        repair = agent._repair or plan_repair(env.observation_space, env.action_space, None)
         policy = OnnxPolicy(
             agent.model.policy,
-            raw_envs.observation_space,
+            repair,
+            repair.observation_space(env.observation_space),
             agent._statistics,
-            frame_stack_of(agent._config.env),
+            frame_stack_of(config.env),
+            agent._stacks_first,
         )
         content = _traced(policy)
         session = open_session(content)
-        _require_same_actions(agent, policy, session, raw_envs)
+        _require_same_actions(agent, policy, session, env)
     write_atomically(path, content)
     return OnnxModel(str(path), _described(session.get_inputs()), _described(session.get_outputs()))
 
@@ -52,11 +60,6 @@ def open_session(model: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def _below_normalisation(envs: VecEnv) -> VecEnv:
-    envs = envs.venv if isinstance(envs, VecFrameStack) else envs
-    return envs.venv if isinstance(envs, VecNormalize) else envs
 
 
 def _traced(policy: OnnxPolicy) -> bytes:
@@ -91,31 +94,39 @@ def _traced(policy: OnnxPolicy) -> bytes:
     return content
 
 
-def _require_same_actions(agent: Agent, policy: OnnxPolicy, session: Any, envs: VecEnv) -> None:
+def _require_same_actions(agent: Agent, policy: OnnxPolicy, session: Any, env: gym.Env) -> None:
     """A user's own policy may do what a trace does not see."""
-    envs.env_method("queue_episodes", list(enumerate(chosen_episodes(agent._config.evaluation, 1, None))))
-    observations, inputs = envs.reset(), policy.zeros(1)
-    space = envs.action_space
-    tolerance = 1e-3 * (space.high - space.low) if isinstance(space, spaces.Box) else 0
+    (episode,) = chosen_episodes(agent._config.evaluation, 1, None)
+    observation = env.reset(seed=episode.seed, options=copy.deepcopy(episode.options))[0]
+    inputs, repair = policy.zeros(1), policy.repair
+    action_leaves = repair.action_leaves or [Leaf.of(env.action_space, [])]
     agent.reset()
     agreed = []
     for _ in range(CHECKED_STEPS):
-        parts = parts_of(observations)
-        inputs |= {name_of("observation", key): values for key, values in parts.items()}
+        inputs |= {name_of("observation", *leaf.path): leaf.as_batch(observation) for leaf in repair.leaves}
         masks = None
         if "action_masks" in inputs:
-            masks = envs.env_method("action_masks")[0]
+            masks = env.get_wrapper_attr("action_masks")()
             inputs["action_masks"] = np.asarray(masks, bool).reshape(1, -1)
-        actions, *state = session.run(None, inputs)
-        inputs |= zip(policy.state_names, state, strict=True)
-        single = {key: values[0] for key, values in parts.items()}
-        expected = agent.act(single.get(None, single), action_masks=masks)
-        agreed.append(bool(np.all(np.abs(actions[0] - expected) <= tolerance)))
-        observations, _, dones, _ = envs.step(np.asarray(expected)[None])
-        if dones[0]:
+        outputs = session.run(None, inputs)
+        inputs |= zip(policy.state_names, outputs[len(action_leaves) :], strict=True)
+        expected = agent.act(observation, action_masks=masks)
+        agreed.append(
+            all(
+                _agree(leaf.taken_from(env.action_space), batch[0], leaf.taken_from(expected))
+                for leaf, batch in zip(action_leaves, outputs, strict=False)
+            )
+        )
+        observation, _, terminated, truncated, _ = env.step(expected)
+        if terminated or truncated:
             break
     if (differing := agreed.count(False)) > ALLOWED_DISAGREEMENT * len(agreed):
         raise TuneError(
             f"The ONNX model acted differently from the agent in {differing} of {len(agreed)} steps, "
             "so it was not written. Does the policy draw random numbers, or override predict?"
         )
+
+
+def _agree(space: gym.Space, exported: np.ndarray, expected: Any) -> bool:
+    tolerance = 1e-3 * (space.high - space.low) if isinstance(space, gym.spaces.Box) else 0
+    return bool(np.all(np.abs(exported - expected) <= tolerance))

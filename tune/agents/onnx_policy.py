@@ -1,6 +1,6 @@
 """An agent's deterministic policy as one torch module, from raw observations to the env's actions."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import StackedObservations, VecNormalize
 from torch import Tensor, nn
 
+from tune.training.envs.space_repair import SpaceRepair
+
 Named = dict[str, Tensor]
 Key = str | None  # of a Dict observation
 
@@ -20,40 +22,49 @@ def parts_of(value: Any) -> dict[Key, Any]:
     return dict(value.items()) if isinstance(value, dict | spaces.Dict) else {None: value}
 
 
-def name_of(stem: str, key: Key) -> str:
-    return stem if key is None else f"{stem}.{key}"
+def name_of(stem: str, *keys: Any) -> str:
+    return ".".join([stem, *(str(key) for key in keys if key is not None)])
 
 
 class OnnxPolicy(nn.Module):
     """Every input that `state_names` lists starts an episode as zeros, and comes back as next_NAME."""
 
     def __init__(
-        self, policy: BasePolicy, raw_space: spaces.Space, statistics: VecNormalize | None, frame_stack: int
+        self,
+        policy: BasePolicy,
+        repair: SpaceRepair,
+        repaired_space: spaces.Space,
+        statistics: VecNormalize | None,
+        frame_stack: int,
+        stacks_first: bool,
     ) -> None:
         super().__init__()
         self.policy: Any = policy
+        self.repair = repair
         self.statistics = statistics if statistics and statistics.norm_obs else None
-        self.raw_spaces = parts_of(raw_space)
         self.frame_stack = frame_stack
-        self.normalized_spaces = parts_of(statistics.observation_space if statistics else raw_space)
+        self.stacks_first = stacks_first
+        stacked_space = statistics.observation_space if statistics and not stacks_first else repaired_space
         # Plain numbers, because the exporter would trace the library's numpy calls.
         self.stacking = {
             key: StackedObservations.compute_stacking(frame_stack, space)[1:3]
-            for key, space in self.normalized_spaces.items()
+            for key, space in parts_of(stacked_space).items()
             if frame_stack > 1
         }
+        self.observation_names = [name_of("observation", *leaf.path) for leaf in repair.leaves]
         self.input_names = list(self.zeros(1))
         self.state_names = [name for name in self.input_names if name.startswith(("frames", "lstm"))]
-        self.output_names = ["action", *(f"next_{name}" for name in self.state_names)]
+        action_names = [name_of("action", *leaf.path) for leaf in repair.action_leaves] or ["action"]
+        self.output_names = [*action_names, *(f"next_{name}" for name in self.state_names)]
 
     def zeros(self, batch: int) -> dict[str, np.ndarray]:
         """A value of the right shape and type for each input."""
         inputs = {
-            name_of("observation", key): np.zeros((batch, *space.shape), space.dtype)
-            for key, space in self.raw_spaces.items()
+            name: np.zeros((batch, *leaf.shape), leaf.dtype)
+            for name, leaf in zip(self.observation_names, self.repair.leaves, strict=True)
         }
         if isinstance(self.policy, MaskableActorCriticPolicy):
-            inputs["action_masks"] = np.ones((batch, self.policy.action_net.out_features), bool)
+            inputs["action_masks"] = np.ones((batch, cast(int, self.policy.action_net.out_features)), bool)
         for key, (_, shape) in self.stacking.items():
             inputs[name_of("frames", key)] = np.zeros((batch, *shape), np.float32)
         if isinstance(self.policy, RecurrentActorCriticPolicy):
@@ -66,7 +77,8 @@ class OnnxPolicy(nn.Module):
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         inputs = dict(zip(self.input_names, values, strict=True))
         state: Named = {}
-        parts = {key: self._prepared(key, inputs, state) for key in self.raw_spaces}
+        repaired = self.repair.observations([inputs[name] for name in self.observation_names], torch)
+        parts = {key: self._prepared(key, part, inputs, state) for key, part in parts_of(repaired).items()}
         observation = parts.get(None, parts)
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             actions = self._recurrent_actions(observation, inputs, state)
@@ -74,22 +86,34 @@ class OnnxPolicy(nn.Module):
             actions = self._masked_actions(observation, inputs["action_masks"])
         else:
             actions = self.policy._predict(observation, deterministic=True)
-        return self._for_env(actions), *(state[name] for name in self.state_names)
+        actions = self._for_env(actions)
+        for_env = self.repair.actions(actions, torch) if self.repair.action_leaves else [actions]
+        return *for_env, *(state[name] for name in self.state_names)
 
-    def _prepared(self, key: Key, inputs: Named, state: Named) -> Tensor:
+    def _prepared(self, key: Key, values: Tensor, inputs: Named, state: Named) -> Tensor:
         """What the test envs do to an observation: normalise it, stack it, put its channels first."""
-        values = inputs[name_of("observation", key)]
-        if self.statistics and (moments := parts_of(self.statistics.obs_rms).get(key)):
-            mean, deviation = moments.mean, np.sqrt(moments.var + self.statistics.epsilon)
-            values = (values.double() - torch.tensor(mean)) / torch.tensor(deviation)
-            values = values.float().clamp(-self.statistics.clip_obs, self.statistics.clip_obs)
-        if key in self.stacking:
-            axis, name = self.stacking[key][0], name_of("frames", key)
-            width = values.shape[axis]
-            kept = inputs[name].narrow(axis, width, width * (self.frame_stack - 1))
-            values = state[name] = torch.cat([kept, values.float()], axis)
+        if self.stacks_first:
+            values = self._normalised(key, self._stacked(key, values, inputs, state))
+        else:
+            values = self._stacked(key, self._normalised(key, values), inputs, state)
         wanted = parts_of(self.policy.observation_space)[key].shape
         return values.permute(0, 3, 1, 2) if len(wanted) == 3 and values.shape[1:] != wanted else values
+
+    def _normalised(self, key: Key, values: Tensor) -> Tensor:
+        if not (self.statistics and (moments := parts_of(self.statistics.obs_rms).get(key))):
+            return values
+        mean, deviation = moments.mean, np.sqrt(moments.var + self.statistics.epsilon)
+        values = (values.double() - torch.tensor(mean)) / torch.tensor(deviation)
+        return values.float().clamp(-self.statistics.clip_obs, self.statistics.clip_obs)
+
+    def _stacked(self, key: Key, values: Tensor, inputs: Named, state: Named) -> Tensor:
+        if key not in self.stacking:
+            return values
+        axis, name = self.stacking[key][0], name_of("frames", key)
+        width = values.shape[axis]
+        kept = inputs[name].narrow(axis, width, width * (self.frame_stack - 1))
+        state[name] = torch.cat([kept, values.float()], axis)
+        return state[name]
 
     def _recurrent_actions(self, observation: Any, inputs: Named, state: Named) -> Tensor:
         """sb3-contrib's `get_distribution`, less its branch on episode starts, which cannot be traced."""

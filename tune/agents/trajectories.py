@@ -12,7 +12,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.protocol.run_folder import write_atomically
-from tune.training.envs.episodes import RawReward, Step
+from tune.training.envs.conforming import Step
+from tune.training.envs.episodes import raw_reward_of
 
 Episode = list[dict[str, Any]]  # a row for each step, by the names of the file's arrays
 
@@ -24,20 +25,17 @@ class StepRecorder(gym.Wrapper):
         super().__init__(env)
         self._episodes: list[Episode] = []
         self._observation: Any = None
-        below: Any = env
-        while not isinstance(below, RawReward):
-            below = below.env
-        self._raw = below
+        self._raw: Any = raw_reward_of(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._observation = copy.deepcopy(observation)  # an env may write every step into one array
+        self._observation = copy.deepcopy(observation)
         self._episodes.append([])
         self._scored = 0.0
         return observation, info
 
     def step(self, action: Any) -> Step:
-        row = _by_key("observations", self._observation) | {"actions": np.array(action)}
+        row = _by_key("observations", self._observation) | _by_key("actions", copy.deepcopy(action))
         result = observation, _, terminated, truncated, _ = self.env.step(action)
         self._observation = copy.deepcopy(observation)
         reward, self._scored = self._raw.total - self._scored, self._raw.total
@@ -52,10 +50,11 @@ class StepRecorder(gym.Wrapper):
         return self._episodes
 
 
-def _by_key(name: str, observation: Any) -> dict[str, Any]:
-    if isinstance(observation, dict):
-        return {f"{name}.{key}": part for key, part in observation.items()}
-    return {name: observation}
+def _by_key(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict | tuple):
+        return {name: value}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {full: leaf for key, part in parts for full, leaf in _by_key(f"{name}.{key}", part).items()}
 
 
 def recorded_episodes(envs: VecEnv) -> list[Episode]:

@@ -14,9 +14,11 @@ import numpy as np
 from tune.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.agents.ffmpeg import Encoder
 from tune.config.schema import Scenario
-from tune.errors import InputError, missing_extra
+from tune.errors import InputError, TuneError, missing_extra
 from tune.protocol.results import Video
-from tune.training.envs.episodes import EpisodeResult, Step
+from tune.training.envs.conforming import Step
+from tune.training.envs.episodes import EpisodeResult
+from tune.training.envs.rendering import MUJOCO_ADVICE
 from tune.training.evaluation import play_episodes
 
 DEFAULT_FPS = 30
@@ -95,6 +97,10 @@ class Camera(gym.Wrapper):
             if "pygame" not in str(error):
                 raise
             raise missing_extra("Drawing this env", "video") from error
+        except Exception as error:
+            if hasattr(self.unwrapped, "mujoco_renderer"):
+                raise TuneError(f"{MUJOCO_ADVICE} It said: {error}") from error
+            raise
         if not isinstance(frame, np.ndarray):
             raise _cannot_render(f"its render() gave {'nothing' if frame is None else type(frame).__name__}")
         if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype != np.uint8:

@@ -14,7 +14,7 @@ from tune.errors import InputError, TuneError, missing_extra
 from tune.protocol import tasks_folder
 from tune.protocol.folder_plan import folder_of
 from tune.protocol.launcher import ForkServer
-from tune.protocol.messages import AgentJob, AgentUse, Ended
+from tune.protocol.messages import AgentJob, AgentUse, Ended, Notice
 from tune.protocol.results import OnnxModel, Score, Video
 from tune.protocol.run_folder import BEST_MODEL, require_run_folder
 
@@ -115,7 +115,8 @@ def _result(launcher: ForkServer, job: AgentJob) -> Any:
     child = launcher.launch(job)
     try:
         while not isinstance(ended := child.receive(POLL_SECONDS), Ended):
-            pass
+            if isinstance(ended, Notice):
+                log.warning("Warning: %s: %s", job.source, ended.text)
     except KeyboardInterrupt:
         child.stop()  # which closes its envs and removes partial files
         while not isinstance(child.receive(POLL_SECONDS), Ended):

@@ -11,6 +11,7 @@ from tune.api import PathLike
 from tune.config.catalogue import shipped_studies
 from tune.config.files.loading import load_study
 from tune.config.files.template import study_template
+from tune.config.findings import unsilenced
 from tune.errors import InputError
 from tune.protocol.run_folder import write_atomically
 
@@ -32,7 +33,8 @@ def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Ch
     bundle = bundle_of(file)
     log.info("Checking %s.", file.name)
     searched = {name: found.describe() for name, found in file.space.distributions.items()}
-    return Checked(check_file(file, bundle), searched, list(bundle.manifest.hashes))
+    warnings = unsilenced(check_file(file, bundle), file.space.settings.silence)
+    return Checked(warnings, searched, list(bundle.manifest.hashes))
 
 
 def init(file: PathLike = "study.yaml", env: str | None = None, algo: str = "ppo") -> Path:

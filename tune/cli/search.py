@@ -82,6 +82,7 @@ def confirm(
 
 def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to_resume: str) -> None:
     from tune.cli.study_progress import following, headline
+    from tune.config.findings import warning_lines
     from tune.search.results.summary import result_lines
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -108,7 +109,14 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to
     heading = "Next, with the same --storage:" if storage else "Next:"
     show(
         "\n".join(
-            [headline(status), *result_lines(status), "", heading, *(f"  tune {line}" for line in commands)]
+            [
+                headline(status),
+                *result_lines(status),
+                *warning_lines(status.warnings),
+                "",
+                heading,
+                *(f"  tune {line}" for line in commands),
+            ]
         )
     )
 

@@ -9,6 +9,7 @@ import typer
 import tune
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import show, show_json, table
+from tune.config.findings import warning_lines
 from tune.errors import InputError, nearest
 
 
@@ -49,7 +50,8 @@ def check(
     if as_json:
         show_json(vars(checked))
         return
-    show(f"{file} is OK: its envs build, their spaces match, and it trains.")
+    verdict = "is OK, with warnings" if checked.warnings else "is OK"
+    show(f"{file} {verdict}: its envs build, their spaces match, and it trains.")
     show(
         table(["searched", "from"], list(checked.searched.items()))
         if checked.searched
@@ -57,6 +59,12 @@ def check(
     )
     if checked.files:
         show(f"Files that travel with it: {', '.join(checked.files[:20])}")
+    for line in warning_lines(checked.warnings):
+        show(f"\n{line}")
+    if checked.warnings:
+        show(
+            f"\nTo accept a warning and hide it, write `silence: [{checked.warnings[0]['code']}]` in the study."
+        )
 
 
 def import_zoo(

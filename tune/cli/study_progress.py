@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tune.cli.output import duration, say, table
+from tune.config.findings import warning_lines
 from tune.search.results.status import Status, WorkerStatus
 from tune.search.results.summary import outcome_counts, result_lines
 from tune.text import number, printable
@@ -27,6 +28,8 @@ def headline(status: Status) -> str:
 
 def describe(status: Status, max_workers: int | None = None) -> str:
     lines = [headline(status), *map(printable, filter(None, [status.reason, *result_lines(status)]))]
+    if max_workers is None:  # a live view has no room for them
+        lines += map(printable, warning_lines(status.warnings))
     if status.workers:
         headings = ["worker", "host", "trial", "steps", "steps/s", status.metric, "last beat"]
         lines += ["", table(headings, [_worker_row(worker) for worker in status.workers[:max_workers]])]
@@ -86,5 +89,5 @@ class _PlainLines:
             if status.best
             else ""
         )
-        say(headline(status) + best if news != self.shown else describe(status))
+        say(headline(status) + best if news != self.shown else describe(status, len(status.workers)))
         self.shown, self.shown_at = news, time.monotonic()

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tune.config.findings import Code
 from tune.errors import KeyPath, nearest
 
 FORMAT_VERSION = 1
@@ -34,6 +35,10 @@ def _expand(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
+def _expand_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 NotBool = BeforeValidator(_refuse_bool)
 Count = Annotated[int, NotBool, Field(ge=1, le=10**12)]
 SmallCount = Annotated[int, NotBool, Field(ge=1, le=100_000)]
@@ -41,9 +46,7 @@ Positive = Annotated[float, NotBool, Field(gt=0, allow_inf_nan=False)]
 Aggregate = Literal["mean", "min", "iqm"]
 Seed = Annotated[int, NotBool, Field(ge=0, lt=2**31)]
 Component = Annotated[dict[str, dict[str, Any]], BeforeValidator(_single_entry)]  # {import path: kwargs}
-Components = Annotated[
-    list[Component], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-]
+Components = Annotated[list[Component], BeforeValidator(_expand_list)]
 
 
 class UnknownKey(ValueError):
@@ -86,7 +89,10 @@ class Env(Section):
     normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Normalize(obs=False, reward=False)
     frame_stack: Annotated[Count, Field(le=1024)] | None = None
     max_episode_steps: Count | None = None
-    vectorize: Literal["sync", "subprocess"] = "sync"
+    vectorize: Literal["auto", "sync", "subprocess"] = "auto"
+    instance_arg: Annotated[str, Field(min_length=1)] | None = None
+    one_instance: bool = False
+    repairs: list[str] = []  # what was done to its spaces; each run writes it anew
 
 
 class Metric(Section):
@@ -163,6 +169,7 @@ class Evaluation(Section):
     record: list[Metric] = []
     constraints: list[Constraint] = []
     scenarios: list[Scenario] = []
+    holdout_scenarios: list[Scenario] = []
     max_steps: Count | None = None
 
     @property
@@ -278,6 +285,7 @@ class Settings(Section):
     confirm: Annotated[Confirm | None, BeforeValidator(_expand_switch)] = Confirm()
     enqueue: list[dict[str, Any]] = []
     keep: Keep = Keep()
+    silence: Annotated[list[Code], BeforeValidator(_expand_list)] = []
     aggregate: Aggregate = "mean"
     seeds_per_trial: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0

@@ -8,12 +8,12 @@ from tune.config.schema import Evaluation, Scenario
 
 # Train env i resets with the training seed + i, and there are at most this many envs.
 _TRAIN_ENV_SPAN = 4096
-_HOLDOUT_START = 2**31  # above every training seed and every seed that a study file can give
+SEED_LIMIT = 2**31  # simulators written in C take a signed 32-bit integer
 
 
 def derived_seed(*parts: object) -> int:
     digest = hashlib.sha256(repr(parts).encode()).digest()
-    return int.from_bytes(digest[:4]) % (_HOLDOUT_START - _TRAIN_ENV_SPAN)
+    return int.from_bytes(digest[:4]) % (SEED_LIMIT - _TRAIN_ENV_SPAN)
 
 
 def training_seed(
@@ -39,9 +39,15 @@ def evaluation_episodes(evaluation: Evaluation) -> list[Scenario]:
 
 
 def holdout_episodes(evaluation: Evaluation, run_seed: int) -> list[Scenario]:
-    """As many episodes, with the same reset options, on seeds that nothing else has used."""
-    first = _HOLDOUT_START + 2**20 + derived_seed("holdout", run_seed) // 2
+    """The holdout scenarios, or else the test episodes' options, on seeds that this run has not used."""
+    tests = evaluation_episodes(evaluation)
+    episodes = evaluation.holdout_scenarios or [Scenario(options=episode.options) for episode in tests]
+    taken = {(episode.seed or 0) % SEED_LIMIT for episode in [*tests, *episodes]}
+    following = (seed % SEED_LIMIT for seed in itertools.count(derived_seed("holdout", run_seed)))
+    free = (
+        seed for seed in following if seed not in taken and (seed - run_seed) % SEED_LIMIT >= _TRAIN_ENV_SPAN
+    )
     return [
-        episode.model_copy(update={"seed": first + index})
-        for index, episode in enumerate(evaluation_episodes(evaluation))
+        episode.model_copy(update={"seed": next(free)}) if episode.seed is None else episode
+        for episode in episodes
     ]

@@ -1,12 +1,14 @@
 """A validated study file: its settings, and the space from which configs are drawn."""
 
+import contextlib
 import itertools
 from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from tune.config.catalogue import canonical_name
-from tune.config.compat import sb2
+from tune.config.baseline import holds, searched_values
+from tune.config.catalogue import ALGORITHMS, canonical_name
+from tune.config.compat import sb2, wandb
 from tune.config.distributions import (
     Choice,
     Distribution,
@@ -24,6 +26,7 @@ from tune.config.validation import validated
 from tune.errors import InputError, KeyPath, SpecError, nearest
 
 MAX_PROBES = 500
+MAX_VARIANTS = 4
 
 
 class SearchSpace:
@@ -43,6 +46,9 @@ class SearchSpace:
             _refuse_literal_null(document.get(key), (key,))
         self.tasks = read_tasks(document.get("tasks"), self.settings)
         self.algorithms = algorithms_named(document["algo"])
+        if all(algo in ALGORITHMS for algo in self.algorithms):
+            for key in ("params", "params_by_algo"):
+                wandb.refuse_sweep_values(document.get(key), (key,))
         self._params_by_algo = self._parse_params_by_algo(document.get("params_by_algo", {}))
 
     def _parse_params_by_algo(self, section: Any) -> dict[str, Any]:
@@ -212,7 +218,9 @@ class SearchSpace:
         if not baseline:
             return None
         algo = canonical_name(baseline.algo or winner.algo)
-        same_policy = algo == winner.algo and "policy" in winner.params
+        params = self._params_by_algo.get(algo)
+        searches_policy = isinstance(params, dict) and any(distributions_in(params.get("policy")))
+        same_policy = algo == winner.algo and "policy" in winner.params and not searches_policy
         default_params = {"policy": winner.params["policy"]} if same_policy else {}
         document = to_document(winner)
         document |= {
@@ -225,6 +233,32 @@ class SearchSpace:
             return read_config(document)
         except InputError as error:
             raise SpecError(("confirm", "baseline"), str(error)) from error
+
+    def untuned_in_baseline(self, task: TaskName) -> dict[KeyPath, str]:
+        """The names of the searched values outside `params`, by their place, unless the task or baseline sets them."""
+        baseline = self.settings.confirm and self.settings.confirm.baseline
+        fixed = [self.tasks.by_name[task].model_dump(exclude_unset=True), {"env": baseline and baseline.env}]
+        return {
+            path: name
+            for key in ("env", "test_env", "callbacks")
+            for path, name in searched_values(self._trees.get(key), (key,))
+            if not any(holds(values, path) for values in fixed)
+        }
+
+    def env_variants(self, config: Config, task: TaskName) -> dict[str, list[Config]]:
+        """For each searched value of the env, a few configs that differ in it alone, near this one."""
+        draws = itertools.chain(self._allowed_corners, itertools.islice(self.region.draws(0, {}), MAX_PROBES))
+        working = next((params for params in draws if self.config_of(params, task) == config), {})
+        variants: dict[str, list[Config]] = {}
+        for found in distributions_in([self._trees.get("env"), self._trees.get("test_env")]):
+            for value in [working.get(found.name, found.samples()[0]), *found.samples()[:MAX_VARIANTS]]:
+                fixed = working | self.completed({found.name: value})
+                with contextlib.suppress(InputError):
+                    params = self.draw(lambda each: fixed.get(each.name, each.samples()[0]))  # noqa: B023
+                    variant = self.config_of(params, task)
+                    if variant not in variants.setdefault(found.name, []):
+                        variants[found.name].append(variant)
+        return variants
 
 
 def read_config(document: dict[str, Any]) -> Config:
@@ -254,6 +288,7 @@ def _check_top_level(document: dict[str, Any]) -> None:
         raise SpecError(
             ("format",), f"{version} is newer than this tune reads ({FORMAT_VERSION}). Upgrade it."
         )
+    wandb.refuse_sweep_file(document)
     for key in document:
         if key not in STUDY_KEYS:
             raise SpecError((key,), f"unknown key. {nearest(key, STUDY_KEYS)}")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tune.config.findings import Finding
 from tune.config.schema import Config, Evaluation, Keep
 from tune.config.scores import violation_of
 from tune.errors import KeyPath
@@ -19,6 +20,16 @@ class TrainJob:
     video: bool = False
     holdout: bool = False
     tensorboard: Path | None = None
+    untuned: dict[KeyPath, str] = field(
+        default_factory=dict
+    )  # a baseline's values to leave out, and their names
+
+
+@dataclass(frozen=True)
+class ProbeOptions:
+    seconds: float
+    holdout: bool  # whether holdout runs will be made
+    variants: dict[str, list[Config]]  # for each searched value of the env, configs that differ in it alone
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class CheckJob:
     workdir: Path
     build: bool  # without it, only names and imports are checked
     keep: Keep = field(default_factory=Keep)
+    untuned: dict[KeyPath, str] = field(default_factory=dict)
+    probe: ProbeOptions | None = None  # with it, the child sends each Finding
 
 
 @dataclass(frozen=True)
@@ -137,4 +150,4 @@ class Exited:
     verdict: Ended | None  # set when the child passed a limit or died without a word
 
 
-Message = Resolved | Progress | Evaluated | Overhead | Checkpoint | Notice | Ended
+Message = Resolved | Progress | Evaluated | Overhead | Checkpoint | Notice | Finding | Ended

@@ -2,20 +2,23 @@
 
 import contextlib
 import importlib.util
+from collections.abc import Callable
 
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tune.config.resolved import evaluation_env_of, holdout_env_of
 from tune.config.schema import Config
-from tune.config.seeds import evaluation_episodes
+from tune.config.seeds import evaluation_episodes, holdout_episodes
 from tune.errors import SpecError, missing_extra
-from tune.protocol.messages import CheckJob, Ended
+from tune.protocol.messages import CheckJob, Ended, Message
 from tune.training.envs.single_env import find_env_maker, load_components
-from tune.training.envs.vec_envs import make_test_envs, require_same_spaces
+from tune.training.envs.vec_envs import make_test_envs, needs_of, require_same_spaces
 from tune.training.evaluation import play_episodes
 from tune.training.loop import TrainingRun
 from tune.training.model.arguments import constructor_arguments, values_in_use
 from tune.training.model.families import family_of
+from tune.training.probes.survey import survey
+from tune.training.untuned import untuned
 
 ROLLOUT_STEPS = 8
 
@@ -31,7 +34,7 @@ class _StopSoon(BaseCallback):
         return True
 
 
-def check(job: CheckJob) -> Ended:
+def check(job: CheckJob, emit: Callable[[Message], None]) -> Ended:
     config = job.config
     sections = {
         "env": config.env,
@@ -43,25 +46,33 @@ def check(job: CheckJob) -> Ended:
         load_components(env.wrappers, (section, "wrappers"))
         load_components(env.vec_wrappers, (section, "vec_wrappers"))
     constructor_arguments(config)
-    callbacks = load_components(config.callbacks, ("callbacks",))
+    load_components(config.callbacks, ("callbacks",))
     for key, package, extra in (
         ("video", "imageio_ffmpeg", "video"),
         ("tensorboard", "tensorboard", "tensorboard"),
     ):
         if getattr(job.keep, key) and importlib.util.find_spec(package) is None:
             raise SpecError(("keep", key), str(missing_extra("this", extra)))
-    if not job.build:
-        return Ended("completed")
-    with TrainingRun(_shortened(config), emit=lambda message: None) as run:
-        with contextlib.suppress(_Enough):
-            run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *(make() for make in callbacks)])
-        episodes = evaluation_episodes(config.evaluation)[:1]
-        play_episodes(run.model, run.test_envs, episodes, config.evaluation.deterministic)
-        if config.holdout_env:
-            with contextlib.closing(make_test_envs(run.config, holdout=True)) as holdout_envs:
-                require_same_spaces(run.train_envs, holdout_envs, "holdout_env")
-                play_episodes(run.model, holdout_envs, episodes, config.evaluation.deterministic)
+    for finding in survey(config, job.probe) if job.probe else ():
+        emit(finding)
+    if job.build:
+        _train_briefly(untuned(config, job.untuned, emit))
     return Ended("completed")
+
+
+def _train_briefly(config: Config) -> None:
+    settings = config.evaluation
+    with TrainingRun(_shortened(config), emit=lambda message: None) as run:
+        callbacks = [make() for make in load_components(config.callbacks, ("callbacks",))]
+        with contextlib.suppress(_Enough):
+            run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *callbacks])
+        play_episodes(run.model, run.test_envs, evaluation_episodes(settings)[:1], settings.deterministic)
+    if config.holdout_env or settings.holdout_scenarios:  # as in a run, once the other envs are closed
+        with contextlib.closing(make_test_envs(run.config, needs_of(run.config), holdout=True)) as envs:
+            require_same_spaces(run.train_envs, envs, "holdout_env")
+            play_episodes(
+                run.model, envs, holdout_episodes(settings, config.seed)[:1], settings.deterministic
+            )
 
 
 def _shortened(config: Config) -> Config:

@@ -26,11 +26,13 @@ from tune.protocol.run_folder import Files
 from tune.training import saving
 from tune.training.cpu_time import OverheadClock, cpu_seconds
 from tune.training.curriculum import Curriculum
+from tune.training.envs.opening import open_envs
+from tune.training.envs.repaired import repair_of
 from tune.training.envs.single_env import load_components
-from tune.training.envs.vec_envs import make_test_envs, make_train_envs, require_same_spaces, share_statistics
+from tune.training.envs.vec_envs import share_statistics
 from tune.training.evaluation import further_metrics, play_episodes, scores_of
 from tune.training.faults import require_finite_losses, require_finite_weights
-from tune.training.model.arguments import algorithm_class, constructor_arguments, values_in_use
+from tune.training.model.arguments import algorithm_class, constructor_arguments
 from tune.training.model.families import family_of
 from tune.training.model.resolving import resolve
 from tune.training.run_record import RunRecord
@@ -73,12 +75,10 @@ class TrainingRun:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as opened:
             set_random_seed(self.config.seed)  # envs may draw from the global generators as they are built
-            self.train_envs = make_train_envs(self.config, values_in_use(self.config).get("gamma", 0.99))
-            opened.callback(self.train_envs.close)
-            self.test_envs = make_test_envs(self.config)
-            opened.callback(self.test_envs.close)
-            require_same_spaces(self.train_envs, self.test_envs, "test_env")
-            self.resolved = resolve(self.config, self.train_envs)
+            repairing = not self._resume_from or saving.has_repair(self._resume_from[run_folder.FINAL_MODEL])
+            envs = opened.enter_context(contextlib.closing(open_envs(self.config, repairing)))
+            self.train_envs, self.test_envs = envs.train, envs.test
+            self.resolved = resolve(envs.config, envs.train, envs.adjustments)
             self.config = self.resolved.config
             self.family = family_of(self.config)
             self.emit(self.resolved)
@@ -117,6 +117,7 @@ class TrainingRun:
             raise SpecError(
                 ("params",), f"{config.algo} refuses these: {' '.join(str(error).split())}"
             ) from error
+        saving.attach_repair(model, repair_of(self.train_envs))
         if config.init_from:
             saving.start_from_agent(model, config, Path(config.init_from))
         return model

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import json
 import pickle
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,11 @@ from tune.algorithms.vec_env import stock_pickle
 from tune.config.schema import Config
 from tune.errors import SpecError
 from tune.protocol.run_folder import Files, agent_paths
+from tune.training.envs.space_repair import SpaceRepair
 from tune.training.model.arguments import algorithm_class, schedules_of
 from tune.training.model.families import family_of
 
+_REPAIR = "space_repair"
 # Where a model holds each scheduled parameter.
 _ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}
 
@@ -65,6 +69,21 @@ def load_model(config: Config, content: bytes, envs: VecEnv | None = None, **cha
     model = algorithm_class(config).load(io.BytesIO(content), envs, config.device, **replaced)
     family.after_loading_weights(model)
     return model
+
+
+def attach_repair(model: BaseAlgorithm, repair: SpaceRepair) -> None:
+    """As plain data, which SB3 saves and loads like any other attribute."""
+    setattr(model, _REPAIR, repair.to_document())
+
+
+def attached_repair(model: BaseAlgorithm) -> SpaceRepair | None:
+    """None for a model of version 0.1, which took its env's spaces as they were."""
+    return SpaceRepair.from_document(getattr(model, _REPAIR)) if hasattr(model, _REPAIR) else None
+
+
+def has_repair(saved_model: bytes) -> bool:
+    with zipfile.ZipFile(io.BytesIO(saved_model)) as archive:
+        return _REPAIR in json.loads(archive.read("data"))
 
 
 def restore_statistics(target: VecNormalize | None, content: bytes | None) -> None:

@@ -11,12 +11,14 @@ from tune.protocol import run_folder
 from tune.protocol.messages import Ended, Message, Notice, TrainJob
 from tune.training.evaluation import further_metrics, scores_of
 from tune.training.loop import TrainingRun
+from tune.training.untuned import untuned
 from tune.training.user_code import describe_error
 
 
 def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     on_stop = signal.getsignal(signal.SIGTERM)
-    with TrainingRun(job.config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard) as run:
+    config = untuned(job.config, job.untuned, emit)
+    with TrainingRun(config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard) as run:
         try:
             run.train()
         finally:

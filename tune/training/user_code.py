@@ -1,6 +1,7 @@
 """Import what a study names, and say where in that code a fault lies."""
 
 import contextlib
+import errno
 import hashlib
 import importlib
 import importlib.util
@@ -107,6 +108,8 @@ def describe_error(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
     if isinstance(error, FileNotFoundError):
         text += ". If the study needs this file, list it under `files:`"
+    if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
+        text += ". If each env needs its own port, name the argument that sets it under env.instance_arg"
     if not place and isinstance(error, ValueError | TypeError) and _OLD_GYM_SYMPTOM.search(str(error)):
         text += f". {OLD_GYM_ADVICE.removesuffix('.')}"
     return f"{text} ({place})" if place else text

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ MAX_VALUES = 20_000
 MAX_DEPTH = 40
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _WHOLE_WITH_EXPONENT = re.compile(r"[-+]?[\d_.]+[eE]\+?\d+")
+ConvertNode = Callable[[Node], Node]
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Parsed:
     file: Path | None = None
 
 
-def read_yaml(path: Path) -> Parsed:
+def read_yaml(path: Path, convert: ConvertNode | None = None) -> Parsed:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -39,15 +41,16 @@ def read_yaml(path: Path) -> Parsed:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MB, the limit for a study file.")
-    return replace(parse_yaml(content, str(path)), file=path)
+    return replace(parse_yaml(content, str(path), convert), file=path)
 
 
-def parse_yaml(content: bytes | str, source: str) -> Parsed:
+def parse_yaml(content: bytes | str, source: str, convert: ConvertNode | None = None) -> Parsed:
+    """`convert` may replace a node whose tag would be refused."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _BoundedComposer
     try:
         root = yaml.compose(content)
-        reader = _NodeReader(yaml, source)
+        reader = _NodeReader(yaml, source, convert)
         return Parsed(None if root is None else reader.read(root, ()), reader.places)
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -98,7 +101,8 @@ def _likely_cause(problem: str, content: bytes) -> str:
 class _NodeReader:
     """Expands aliases one value at a time, so that a loop or an explosion stops at a limit."""
 
-    def __init__(self, yaml: YAML, source: str) -> None:
+    def __init__(self, yaml: YAML, source: str, convert: ConvertNode | None) -> None:
+        self.convert = convert
         self.constructor = yaml.constructor
         self.source = source
         self.places: dict[KeyPath, str] = {}
@@ -116,6 +120,7 @@ class _NodeReader:
             raise self.refuse(node, f"more than {MAX_VALUES:,} values once its aliases are expanded.")
         if depth > MAX_DEPTH:
             raise self.refuse(node, f"an alias refers to itself, or values nest over {MAX_DEPTH} deep.")
+        node = self.convert(node) if self.convert else node
         kind = str(node.tag).removeprefix(_TAG_PREFIX)
         if isinstance(node, MappingNode) and kind == "map":
             return self.read_mapping(node, path, depth + 1)

@@ -54,7 +54,7 @@ def written_in(file: StudyFile) -> list[Any]:
 
 
 def _fixed_part(document: dict[str, Any]) -> dict[str, Any]:
-    fixed = {key: value for key, value in document.items() if key not in ("confirm", "keep")}
+    fixed = {key: value for key, value in document.items() if key not in ("confirm", "keep", "silence")}
     if isinstance(budget := fixed.pop("budget", None), dict):
         budget = {key: value for key, value in budget.items() if f"budget.{key}" not in CHANGEABLE}
     return fixed | ({"budget": budget} if budget else {})
@@ -67,7 +67,7 @@ def refused_changes(
         before, after = _leaves(study.space), _leaves(study.space_of(document))
         for path in dict.fromkeys([*before, *after]):
             old, new = before.get(path, _UNSET), after.get(path, _UNSET)
-            if old != new and not any(path[: len(free)] == free for free in _PATHS.values()):
+            if old != new and not any(path[: len(free)] == free for free in [*_PATHS.values(), ("silence",)]):
                 yield f"{dotted(path)}: {_shown(old)} -> {_shown(new)}"
     old_files = study.manifest["hashes"]
     for name in sorted(old_files.keys() | manifest.hashes.keys()):
@@ -113,6 +113,7 @@ def changed_document(
 
     def document(holding: Iterable[str]) -> dict[str, Any]:
         taken = _with_settings(study.document, given, CHANGEABLE)
+        taken = merge_documents(taken, {"silence": given.get("silence")})
         return _with_settings(taken, study.document, [name for name in CHANGEABLE if name in holding])
 
     confirms = SearchSpace(given).settings.confirm is not None

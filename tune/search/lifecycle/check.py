@@ -1,20 +1,23 @@
 """Find out, before any trial, whether a study can run on this machine."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from tune.config.files.bundling import Bundle, collect_bundle
 from tune.config.files.loading import StudyFile
+from tune.config.findings import Finding
 from tune.config.schema import Config
 from tune.config.space import SearchSpace
 from tune.config.tasks import TaskName
 from tune.errors import SpecError
 from tune.protocol.launcher import ForkServer, Launcher
-from tune.protocol.messages import CheckJob, Ended
+from tune.protocol.messages import CheckJob, Ended, ProbeOptions
 from tune.search.methods.rehearsal import rehearse
 
 log = logging.getLogger("tune")
@@ -22,6 +25,7 @@ MAX_BUILDS = 12
 MAX_DRAWS_INSIDE = 20
 CHECK_SECONDS = 300.0
 MIN_CHECK_SECONDS = 10.0
+PROBE_SECONDS = 45.0  # for all tasks together
 
 
 def bundle_of(file: StudyFile) -> Bundle:
@@ -32,7 +36,7 @@ def bundle_of(file: StudyFile) -> Bundle:
 def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> list[dict[str, str]]:
     """In a copy of the files that travel with the study, since a worker has no others.
 
-    Returns the warnings to store with it, each as its code and its message.
+    Returns the warnings to store with it, each as its code and its message, silenced or not.
     """
     for warning in file.space.warnings():
         log.warning("Warning: %s", warning)
@@ -40,8 +44,8 @@ def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None
         launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
         with file.places.locating():
-            check_space(file.space, bundle.workdir_under(Path(folder)), launcher)
-    return []
+            findings = check_space(file.space, bundle.workdir_under(Path(folder)), launcher)
+    return list(map(dataclasses.asdict, findings))
 
 
 def check_space(
@@ -50,8 +54,8 @@ def check_space(
     launcher: Launcher,
     thorough: bool = True,
     give_up: Callable[[], bool] = lambda: False,
-) -> None:
-    """Raise an InputError unless the study can run. Without `thorough`, one working config is enough.
+) -> list[Finding]:
+    """Raise an InputError unless the study can run. Without `thorough`, one config is enough, and none is probed.
 
     A wrong name or a mismatch of spaces in any config refuses the study. An env that fails for only
     some of the drawn values does not, since such trials are a normal part of a search.
@@ -59,25 +63,48 @@ def check_space(
     rehearse(space)
     limit = min(max(space.settings.budget.trial_seconds or CHECK_SECONDS, MIN_CHECK_SECONDS), CHECK_SECONDS)
 
-    def try_out(config: Config, build: bool) -> Ended:
-        child = launcher.launch(CheckJob(config, workdir, build, space.settings.keep), limit)
-        while not isinstance(ended := child.receive(0.1), Ended):
+    findings: dict[str, Finding] = {}
+
+    def launch(job: CheckJob, task: TaskName, seconds: float) -> Ended:
+        child = launcher.launch(job, seconds)
+        while not isinstance(message := child.receive(0.1), Ended):
+            if isinstance(message, Finding):
+                text = f"On the task {task}: {message.message}" if task else message.message
+                # A fault that all tasks share is told once.
+                key = message.message if message.code == "score-scale" and task == first else message.code
+                if task == first or message.code not in {found.code for found in findings.values()}:
+                    findings.setdefault(key, Finding(message.code, text))
             if give_up():
                 raise _GivenUp
-        return ended
+        return message
 
-    first, *others = space.tasks.names
+    first, keep, confirm = space.tasks.names[0], space.settings.keep, space.settings.confirm
+    failures: list[str] = []
+    working: dict[TaskName, Config] = {}
     with contextlib.suppress(_GivenUp):
-        failures = _check_task(
-            space, first, _distinct(space.probes()), try_out, MAX_BUILDS if thorough else 1, thorough
-        )
-        for task in others:
-            configs = space.probes_by_algo(task)
-            failures += _check_task(space, task, configs, try_out, len(configs) if thorough else 0, thorough)
+        for task in space.tasks.names:
+
+            def try_out(config: Config, build: bool, baseline: bool, task: TaskName = task) -> Ended:
+                untuned = space.untuned_in_baseline(task) if baseline else {}
+                return launch(CheckJob(config, workdir, build, keep, untuned), task, limit)
+
+            configs = _distinct(space.probes()) if task == first else space.probes_by_algo(task)
+            builds = (MAX_BUILDS if task == first else len(configs)) if thorough else int(task == first)
+            working[task] = _check_task(space, task, configs, try_out, builds, thorough, failures)
         if failures and thorough:
             log.warning(
                 "Some drawn values will make their trials fail: %s. `require` can rule them out.", failures[0]
             )
+        deadline = time.monotonic() + PROBE_SECONDS
+        for task, config in working.items() if thorough else ():
+            seconds = max(deadline - time.monotonic(), 0.0)
+            options = ProbeOptions(
+                seconds, bool(confirm and confirm.holdout), space.env_variants(config, task)
+            )
+            launch(CheckJob(config, workdir, False, keep, probe=options), task, seconds + MIN_CHECK_SECONDS)
+            if "slow-env" in findings:
+                break
+    return list(findings.values())
 
 
 class _GivenUp(Exception):
@@ -88,15 +115,16 @@ def _check_task(
     space: SearchSpace,
     task: TaskName,
     configs: list[Config],
-    try_out: Callable[[Config, bool], Ended],
+    try_out: Callable[[Config, bool, bool], Ended],
     builds: int,
     thorough: bool,
-) -> list[str]:
-    """Checks every config's names, and trains the first `builds` of them. Returns why some failed."""
+    all_failures: list[str],
+) -> Config:
+    """Checks every config's names, trains the first `builds` of them, and returns one that works."""
     failures: list[str] = []
 
     def works(config: Config, build: bool) -> bool:
-        ended = try_out(config, build)
+        ended = try_out(config, build, False)
         if ended.fault_path is not None:
             raise SpecError(ended.fault_path, str(ended.reason))
         if ended.outcome not in ("completed", "diverged"):
@@ -121,7 +149,7 @@ def _check_task(
         if working is None:
             raise SpecError((), f"{'It' if task else 'The study'} fails in its first steps: {failures[0]}")
     if baseline := space.baseline_for(working):
-        ended, on_task = try_out(baseline, thorough), f" on the task {task}" if task else ""
+        ended, on_task = try_out(baseline, thorough, True), f" on the task {task}" if task else ""
         if ended.fault_path is not None:
             raise SpecError(
                 ("confirm", "baseline", *ended.fault_path),
@@ -129,7 +157,8 @@ def _check_task(
             )
         if ended.outcome not in ("completed", "diverged"):
             raise SpecError(("confirm", "baseline"), f"it fails in its first steps{on_task}: {ended.reason}")
-    return failures
+    all_failures += failures
+    return working
 
 
 def _distinct(probes: list[Config]) -> list[Config]:

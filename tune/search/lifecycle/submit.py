@@ -9,6 +9,7 @@ from typing import Any
 from tune.config.files.bundling import Manifest
 from tune.config.files.loading import StudyFile, parse_override, with_baseline_inline, with_overrides
 from tune.config.files.merging import merge_documents
+from tune.config.findings import unsilenced, warning_lines
 from tune.config.space import SearchSpace
 from tune.errors import InputError
 from tune.machine import library_versions, version_conflicts
@@ -35,6 +36,8 @@ def submit(
         queue = queue + (_head_start(db, from_study, file.space) if from_study else [])
         log.info("Checking %s.", name)
         warnings = check_file(file, bundle, launcher)
+        for line in warning_lines(unsilenced(warnings, file.space.settings.silence)):
+            log.warning("%s", line)
     elif from_study:
         _explain_unused_from(db, name, from_study)
     with db.globally_locked():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tune.config.baseline import describe_baseline
 from tune.config.schema import Constraint
 from tune.config.scores import excess, mean
 from tune.config.space import SearchSpace
@@ -10,7 +11,8 @@ from tune.config.tasks import Tasks
 from tune.search.lifecycle.plan import holdout_rounds
 from tune.search.methods import intervals
 from tune.search.methods.rounds import Round, rounds_of
-from tune.storage.runs import Phase, Run
+from tune.storage.database import Database
+from tune.storage.runs import Phase, Run, details
 from tune.storage.studies import StoredStudy
 
 
@@ -42,13 +44,18 @@ class Holdout(Scores):
 
 
 @dataclass(frozen=True)
+class Baseline(Holdout):
+    description: str
+
+
+@dataclass(frozen=True)
 class Confirmed(Holdout):
     trial: int
-    baseline: Holdout | None
+    baseline: Baseline | None
     verdict: intervals.Verdict | None
 
 
-def confirmed_of(study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | None:
+def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | None:
     """None until the winner is chosen and its holdout runs have all ended."""
     winner, space = study.life.winner, study.space
     if winner is None:
@@ -72,9 +79,18 @@ def confirmed_of(study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | N
     return Confirmed(
         **vars(_holdout(own, space)),
         trial=winner,
-        baseline=_holdout(baseline, space),
+        baseline=Baseline(**vars(_holdout(baseline, space)), description=_described(db, space, baseline)),
         verdict=intervals.compare(*sides),
     )
+
+
+def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str:
+    """From the config that it really had."""
+    run = max((run for each in rounds for run in each.runs), key=lambda run: run.outcome == "completed")
+    document, confirm = details(db, run.id).config, space.settings.confirm
+    if not (document and confirm and confirm.baseline):
+        return "a config that did not start"
+    return describe_baseline(confirm.baseline, document, space.untuned_in_baseline(run.task))
 
 
 def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.config.files.writing import versions_comment, write_document
+from tune.config.findings import unsilenced, warning_lines
 from tune.config.scores import as_reward
 from tune.config.tasks import TaskName
 from tune.errors import InputError, TuneError
@@ -50,7 +51,7 @@ class Export:
 
 def choose_trial(db: Database, study: StoredStudy, number: int | None = None) -> Choice:
     """The given trial, else the confirmed winner, else the best trial."""
-    confirmed = confirmed_of(study, runs.after_search(db, study.id))
+    confirmed = confirmed_of(db, study, runs.after_search(db, study.id))
     if number is None and not confirmed:
         for best in trials.best(db, study.id, 1):
             return Choice(best, ", the best of the search (not confirmed)", [])
@@ -120,6 +121,7 @@ def _export_of_run(db: Database, study: StoredStudy, run: Run, choice: Choice | 
         _result(study, run if run.outcome or not choice else choice.trial),
     ]
     facts += [f"Seed: {details.config['seed']}", *(choice.verdict if choice else [])]
+    facts += warning_lines(unsilenced(study.warnings, study.space.settings.silence))
     return Export(
         details.config, label, [*facts, versions_comment(details.versions or study.versions)], last.resumed
     )

@@ -3,6 +3,7 @@
 import logging
 import re
 
+from tune.config.findings import warning_lines
 from tune.errors import TuneError
 from tune.search.results.advice import MAX_LEADERS, advise
 from tune.search.results.status import read_status
@@ -38,6 +39,7 @@ def write_note(db: Database, study: StoredStudy) -> None:
 def _markdown(db: Database, study: StoredStudy) -> str:
     status = read_status(db, study)
     lines = [*result_lines(status), f"Trials: {outcome_counts(status)}.", *filter(None, [status.reason])]
+    lines += warning_lines(status.warnings)
     paragraphs = ["## Result", *map(_as_plain_markdown, lines)]
     if advice := advise(study.space, status.outcomes, trials.best(db, study.id, MAX_LEADERS)):
         paragraphs += ["## Advice", *map(_as_plain_markdown, advice)]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tune.config.findings import unsilenced
 from tune.config.scores import as_reward
 from tune.errors import TuneError
 from tune.search.lifecycle import plan
@@ -87,8 +88,8 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             extra_runs_done=extra_runs_done,
             seconds_left=_seconds_left(db, study, counts, extra_runs - extra_runs_done, workers),
             best=_best(db, study),
-            confirmed=confirmed_of(study, later),
-            warnings=study.warnings,
+            confirmed=confirmed_of(db, study, later),
+            warnings=unsilenced(study.warnings, settings.silence),
             workers=workers,
         )
 

@@ -49,6 +49,7 @@ def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[
     if confirmed.baseline and confirmed.verdict:
         lines += [
             *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
+            f"The baseline was {confirmed.baseline.description}.",
             _VERDICTS[confirmed.verdict],
         ]
     return lines

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tune.config.findings import Finding
 from tune.config.resolved import to_document
 from tune.config.schema import Config
 from tune.config.scores import as_cost, as_reward, cost_of, feasible, reaches_target, violation_of
@@ -34,7 +35,7 @@ from tune.search.worker import drawing
 from tune.search.worker.heartbeat import InHand
 from tune.search.worker.served_study import ServedStudy
 from tune.search.worker.uploads import upload
-from tune.storage import attempts, runs, trials
+from tune.storage import attempts, runs, studies, trials
 from tune.storage.artifacts import kept
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outages import patiently
@@ -114,6 +115,7 @@ class RunningAttempt:
             keep_below_cost=cost_to_keep,
             video=keep.video,
             holdout=run.phase in ("holdout", "baseline"),
+            untuned=claim.study.space.untuned_in_baseline(run.task) if run.phase == "baseline" else {},
             tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
         )
 
@@ -189,6 +191,10 @@ class RunningAttempt:
                 return self._report(message)
             case Checkpoint():
                 upload(self.db, self.claim, "checkpoint", message.data)
+            case Finding():
+                patiently(
+                    lambda: studies.add_warning(self.db, self.claim.study, message.code, message.message)
+                )
             case Notice():
                 self.attributes["warning"] = message.text
                 log.warning("Warning in %s: %s", self.claim.label, message.text)

@@ -3,20 +3,20 @@
 import copy
 from collections import deque
 from dataclasses import dataclass
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from tune.config.schema import Metric, Scenario
 from tune.errors import KeyPath, SpecError, nearest
-from tune.training.envs.single_env import time_limit_of
-from tune.training.user_code import OLD_GYM_ADVICE
+from tune.training.envs.conforming import Step
+from tune.training.envs.single_env import layers_of, public_names, time_limit_of
+from tune.training.envs.vector_views import VectorAsOneEnv
 
 RESULT_KEY = "tune_episode"
 DEFAULT_STEP_CAP = 10_000
 ATARI_STEP_CAP = 27_000  # half an hour of play, the customary limit
-
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,13 @@ class EpisodeResult:
 
 
 class RawReward(gym.Wrapper):
-    """Sits below the study's wrappers, so that clipping or shaping cannot change the score."""
+    """The sum of the episode's rewards, before the study's wrappers."""
 
     total = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self.total = 0.0
-        first = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
-        if not isinstance(first, tuple):  # a bare observation of two numbers would unpack without an error
-            raise SpecError(("env", "id"), f"its reset does not return (observation, info). {OLD_GYM_ADVICE}")
-        return first
+        return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Step:
         result = self.env.step(action)
@@ -46,14 +43,16 @@ class RawReward(gym.Wrapper):
         return result
 
 
+def raw_reward_of(env: gym.Env) -> RawReward | None:
+    return next((layer for layer in layers_of(env) if isinstance(layer, RawReward)), None)
+
+
 class EpisodeQueue(gym.Wrapper):
     """Each reset starts the next queued episode. With none left, the env is left alone and idles."""
 
-    def __init__(
-        self, env: gym.Env, raw: RawReward, metrics: dict[KeyPath, Metric], step_cap: int | None
-    ) -> None:
+    def __init__(self, env: gym.Env, metrics: dict[KeyPath, Metric], step_cap: int | None) -> None:
         super().__init__(env)
-        self.raw = raw
+        self.raw: Any = raw_reward_of(env)
         self.metrics = metrics
         self.step_cap = step_cap or time_limit_of(env) or DEFAULT_STEP_CAP
         self.queue: deque[tuple[int, Scenario]] = deque()
@@ -80,31 +79,38 @@ class EpisodeQueue(gym.Wrapper):
         capped = self.length >= self.step_cap and not (terminated or truncated)
         if not (terminated or truncated or capped):
             return self.observation, reward, False, False, {}
-        metrics = {
-            metric.name: self.measure(path, metric, info, capped) for path, metric in self.metrics.items()
-        }
+        metrics = measure(self.env, self.metrics, info, capped)
         result = EpisodeResult(self.playing, self.raw.total, self.length, metrics, capped)
         return self.observation, reward, terminated, truncated or capped, {RESULT_KEY: result}
 
-    def measure(self, path: KeyPath, metric: Metric, info: dict[str, Any], capped: bool) -> float:
-        if metric.method:
-            if not self.env.has_wrapper_attr(metric.method):
-                methods = [name for name in dir(self.unwrapped) if not name.startswith("_")]
-                raise SpecError(
-                    path, f"the env has no method {metric.method!r}. {nearest(metric.method, methods)}"
-                )
-            found = self.env.get_wrapper_attr(metric.method)
-            value = found() if callable(found) else found
-        elif metric.info:
-            if metric.info not in info:
-                hint = (
-                    "It was cut short: raise evaluation.max_steps." if capped else nearest(metric.info, info)
-                )
-                raise SpecError(path, f"the episode's last info has no key {metric.info!r}. {hint}")
-            value = info[metric.info]
-        else:
-            return self.raw.total
-        try:
-            return float(value)
-        except (TypeError, ValueError) as error:
-            raise SpecError(path, f"{metric.name} must be one number, not {repr(value)[:80]}.") from error
+
+def measure(
+    env: gym.Env, metrics: dict[KeyPath, Metric], info: dict[str, Any], capped: bool
+) -> dict[str, float]:
+    """Of the episode that has just ended with `info`."""
+    return {metric.name: _value_of(metric, env, info, capped, path) for path, metric in metrics.items()}
+
+
+def _value_of(metric: Metric, env: gym.Env, info: dict[str, Any], capped: bool, path: KeyPath) -> float:
+    if metric.method:
+        if isinstance(core := env.unwrapped, VectorAsOneEnv) and core.vector.resets_at_once:
+            problem = f"this vector env has reset before {metric.method} can be read."
+            raise SpecError(
+                path, f"{problem} Put the value into the last step's info, and write {{info: KEY}}."
+            )
+        if not env.has_wrapper_attr(metric.method):
+            hint = nearest(metric.method, public_names(env))
+            raise SpecError(path, f"the env has no method {metric.method!r}. {hint}")
+        found = env.get_wrapper_attr(metric.method)
+        value = found() if callable(found) else found
+    elif metric.info:
+        if metric.info not in info:
+            hint = "It was cut short: raise evaluation.max_steps." if capped else nearest(metric.info, info)
+            raise SpecError(path, f"the episode's last info has no key {metric.info!r}. {hint}")
+        value = info[metric.info]
+    else:
+        value = getattr(raw_reward_of(env), "total", None)
+    try:
+        return float(np.asarray(value).reshape(()) if np.size(value) == 1 and np.ndim(value) else value)
+    except (TypeError, ValueError) as error:
+        raise SpecError(path, f"{metric.name} must be one number, not {repr(value)[:80]}.") from error

@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env.subproc_vec_env import _worker
 
 from tune.algorithms.vec_env import check_finite
 from tune.errors import SpecError, TuneError
+from tune.training.envs.instances import SecondInstanceFailed
 from tune.training.user_code import describe_error, describe_exit
 
 CLOSE_SECONDS = 1.5
@@ -92,11 +93,25 @@ class ForkedVecEnv(SubprocVecEnv):
                 theirs.close()
                 self.ends.append(_Remote(ours, process))
             self.remotes = self.ends
-            self.ends[0].send(("get_spaces", None))
-            VecEnv.__init__(self, len(makers), *self.ends[0].recv())
+            VecEnv.__init__(self, len(makers), *self._spaces_once_built())
         except BaseException:
             self.close()
             raise
+
+    def _spaces_once_built(self) -> Any:
+        built, failures = [], []
+        for end in self.ends:
+            end.send(("get_spaces", None))
+        for end in self.ends:
+            try:
+                built.append(end.recv())
+            except TuneError as error:
+                failures.append(error)
+        if failures and built:
+            raise SecondInstanceFailed(str(failures[0])) from failures[0]
+        if failures:
+            raise failures[0]
+        return built[0]
 
     def reset(self) -> VecEnvObs:
         observations = super().reset()

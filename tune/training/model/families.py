@@ -22,6 +22,9 @@ _REPLAY_BUFFER = "replay_buffer.pkl"
 class Family:
     """What holds for any BaseAlgorithm. `values` is always the config's params over the class's defaults."""
 
+    # Then it takes them from VecNormalize, so no wrapper above that may change them.
+    stores_raw_observations = False
+
     def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
         """Replacements for drawn values that may not fit the budget or each other."""
         return {}
@@ -80,6 +83,8 @@ class OnPolicy(Family):
 
 
 class OffPolicy(Family):
+    stores_raw_observations = True
+
     def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
         timesteps, n_envs = config.budget.timesteps, config.env.n_envs
         changes = {}

@@ -13,22 +13,27 @@ from tune.config.catalogue import ALGORITHMS, ANY_ACTIONS, find_algorithm
 from tune.config.schema import Config
 from tune.errors import SpecError
 from tune.protocol.messages import Resolved
+from tune.training.envs.repaired import repair_of
+from tune.training.envs.space_repair import CNN_MIN_SIDE
+from tune.training.envs.vec_envs import has_own_network
 from tune.training.model.adjustments import adjust_params
 from tune.training.model.arguments import algorithm_class, constructor_arguments, values_in_use
+from tune.training.model.callback_needs import why_callbacks_need_sb3
 
 # Below this width, copying each small batch to a GPU costs more than the GPU saves.
 GPU_LAYER_WIDTH = 1024
 
 
-def resolve(config: Config, envs: VecEnv) -> Resolved:
+def resolve(config: Config, envs: VecEnv, env_adjustments: list[str]) -> Resolved:
     _require_compatible(config, envs)
-    spec = envs.get_attr("spec", indices=0)[0]
-    time_limit = config.env.max_episode_steps or (spec and spec.max_episode_steps)
-    config = config.model_copy(update={"params": {"policy": _default_policy(config, envs)} | config.params})
+    spec: Any = envs.get_attr("spec", indices=0)[0] if envs.has_attr("spec") else None
+    time_limit = config.env.max_episode_steps or getattr(spec, "max_episode_steps", None)
+    policy, policy_adjustments = _policy(config, envs)
+    config = config.model_copy(update={"params": {"policy": policy} | config.params | {"policy": policy}})
     params, adjustments = adjust_params(config, time_limit)
     budget = config.budget
     if budget.stop_at_reward == "auto":
-        if not spec or spec.reward_threshold is None:
+        if getattr(spec, "reward_threshold", None) is None:
             problem = f"{config.env.id} has no reward threshold of its own, so give a number."
             raise SpecError(("budget", "stop_at_reward"), problem)
         budget = budget.model_copy(update={"stop_at_reward": float(spec.reward_threshold)})
@@ -36,7 +41,10 @@ def resolve(config: Config, envs: VecEnv) -> Resolved:
     obstacle = "the study asks for SB3" if config.engine == "sb3" else _why_not_compiled(config, envs)
     if obstacle and config.engine == "compiled":
         raise SpecError(("engine",), f"{obstacle}. Use auto or sb3.")
+    if not obstacle and config.engine == "auto" and (use := why_callbacks_need_sb3(config)):
+        obstacle = f"the compiled engine does not cover {use}"
     config = config.model_copy(update={"engine": "sb3" if obstacle else "compiled"})
+    adjustments = [*env_adjustments, *policy_adjustments, *adjustments]
     return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
 
 
@@ -57,10 +65,21 @@ def _has_images(space: spaces.Space) -> bool:
     return any(map(is_image_space, space.values() if isinstance(space, spaces.Dict) else [space]))
 
 
-def _default_policy(config: Config, envs: VecEnv) -> str:
+def _policy(config: Config, envs: VecEnv) -> tuple[str, list[str]]:
+    """And a line if it is not the one that the config names."""
     space, aliases = envs.observation_space, list(algorithm_class(config).policy_aliases)
-    prefix = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if _has_images(space) else "Mlp"
-    return next((name for name in aliases if name.startswith(prefix)), next(iter(aliases), "MlpPolicy"))
+    first = repair_of(envs).leaves[0]  # as it was before normalisation
+    is_small_image = first.kind == "image" and not first.path and sorted(first.shape)[1] < CNN_MIN_SIDE
+    too_small = is_small_image and not has_own_network(config)
+    if "policy" in config.params:
+        named = config.params["policy"]
+        if too_small and named.startswith("Cnn"):
+            plain = named.replace("Cnn", "Mlp", 1)
+            return plain, [f"policy {named} -> {plain}, since its CNN needs {CNN_MIN_SIDE} pixels a side"]
+        return named, []
+    wants_cnn = _has_images(space) and not too_small
+    prefix = "MultiInput" if isinstance(space, spaces.Dict) else "Cnn" if wants_cnn else "Mlp"
+    return next((name for name in aliases if name.startswith(prefix)), next(iter(aliases), "MlpPolicy")), []
 
 
 def _device(config: Config, envs: VecEnv) -> str:

@@ -10,14 +10,13 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
-import psutil
-
 from tune.agents.jobs import use_agent
 from tune.protocol.messages import AgentJob, CheckJob, Ended, FolderJob, Job, Message
 from tune.training.dry_run import check
 from tune.training.envs.subprocess_env import EnvProcessDied
 from tune.training.faults import ending_for
 from tune.training.folder_training import FolderTraining
+from tune.training.probes.forking import kill_descendants
 from tune.training.study_training import train_for_study
 from tune.training.user_code import inside, place_in_dump
 
@@ -59,12 +58,6 @@ def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -
         os._exit(status)  # without waiting for threads that an env has left behind
 
 
-def kill_descendants() -> None:
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            process.kill()
-
-
 def _end_all_when_closed(lifeline: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGUSR1})  # these are for the job
     os.read(lifeline, 1)
@@ -80,10 +73,10 @@ def _carry_out(job: Job, emit: Callable[[Message], None], stacks: IO[str]) -> En
             return training.train()
         _on_stop(_unwind)
         if isinstance(job, AgentJob):
-            return use_agent(job)
+            return use_agent(job, emit)
         with inside(job.workdir):
             if isinstance(job, CheckJob):
-                return check(job)
+                return check(job, emit)
             return train_for_study(job, emit)
     except EnvProcessDied as error:
         stacks.seek(0)

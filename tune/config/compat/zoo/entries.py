@@ -8,6 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.tokens import ScalarToken
 
+from tune.config.compat.zoo.saved_config import as_plain_node
 from tune.config.files.loading import Places
 from tune.config.files.references import strings_in
 from tune.config.files.yaml_io import Parsed, parse_yaml, read_yaml
@@ -48,6 +49,11 @@ def find_entry(path: Path, env_id: str) -> Entry:
     entries, places = parsed.data, Places(str(path), parsed.places)
     if not isinstance(entries, dict):
         raise InputError(f"{path} is not an RL Zoo file, which maps each env's id to its settings.")
+    if "conf_file" in entries:
+        raise InputError(f"{path} holds the flags of a Zoo run. Give the config.yml beside it.")
+    if "n_timesteps" in entries:  # one env's settings, as Zoo saves them beside an agent
+        within = {(env_id, *key): place for key, place in parsed.places.items()}
+        return Entry(env_id, entries, Places(str(path), within), [])
     others = [name for name in entries if name not in _EXAMPLE_BY_SHARED_ENTRY]
     shared = "atari" if is_atari(env_id) else "default"
     name = env_id if env_id in entries else shared
@@ -64,11 +70,11 @@ def _read_as_yaml_1_1(path: Path) -> Parsed:
     """Zoo reads YAML 1.1, where an unquoted yes, no, on or off is a boolean."""
     if path.suffix == ".py":
         raise InputError(f"{path} is Python, which is never run here. Write the entry as YAML.")
-    parsed = read_yaml(path)
+    parsed = read_yaml(path, as_plain_node)
     if _OLD_BOOLEANS.keys().isdisjoint(strings_in(parsed.data)):
         return parsed
     text = path.read_text(encoding="utf-8-sig")
     for token in reversed([*YAML(typ="safe", pure=True).scan(text)]):
         if isinstance(token, ScalarToken) and token.plain and token.value in _OLD_BOOLEANS:
             text = text[: token.start_mark.index] + _OLD_BOOLEANS[token.value] + text[token.end_mark.index :]
-    return parse_yaml(text, str(path))
+    return parse_yaml(text, str(path), as_plain_node)

@@ -15,6 +15,8 @@ from tune.config.resolved import evaluation_env_of
 from tune.config.schema import Component, Config, Env, Normalize
 from tune.errors import InputError, KeyPath, SpecError
 
+_ONLY_IN_TUNE = ("Knapsack", "ReachGoal")  # Zoo has the other shipped envs itself
+
 
 def zoo_yaml(config: Config, comments: list[str], file: Path | None, workdir: Path | None = None) -> str:
     """`file` is where the text will be saved, and `workdir` holds the study's own code and data."""
@@ -66,6 +68,12 @@ class _Export:
         if self.env_source and self.env_id.replace(".", "_").isidentifier():
             problem = f"Zoo builds only registered envs. Register {config.env.id}, and name it as module:Id."
             raise SpecError(("env", "id"), problem)
+        if config.env.repairs:
+            problem = f"Zoo takes an env's spaces as they are, and here {' and '.join(config.env.repairs)}."
+            raise SpecError(("env", "repairs"), problem)
+        if config.env.instance_arg or config.env.one_instance:
+            key = "instance_arg" if config.env.instance_arg else "one_instance"
+            raise SpecError(("env", key), "Zoo builds several envs, each with the same arguments.")
         if config.stages:
             raise SpecError(("stages",), "Zoo cannot change an env during training.")
         if config.init_from:
@@ -141,12 +149,17 @@ class _Export:
         self.code_folders.add(str(file.parent))
         return file.stem
 
+    def env_package(self) -> str:
+        if self.env_source:
+            return self.module(self.env_source, ("env", "id"))
+        return "tune.envs" if self.env_id.partition("-v")[0] in _ONLY_IN_TUNE else ""
+
     def command(self, file: Path, workdir: Path | None) -> str:
         config, evaluation = self.config, self.config.evaluation
         options = {
             "algo": config.algo,
             "env": self.env_id,
-            "gym-packages": self.env_source and self.module(self.env_source, ("env", "id")),
+            "gym-packages": self.env_package(),
             "conf-file": file.resolve() if workdir or str(file).startswith("-") else file,
             "seed": config.seed,
             "device": config.device,
