@@ -100,6 +100,7 @@ def test_a_repaired_agent_loads_in_plain_sb3_with_gymnasiums_wrapper():
         ("ppo", "grid", {}),
         ("ppo", "small image", {}),
         ("dqn", "grid", {"normalize": True}),
+        ("dqn", "discrete start", {"normalize": {"obs": False}}),
         ("dqn", "tuple", {"normalize": True, "frame_stack": 3}),
         pytest.param("dqn", "image", {"normalize": True, "frame_stack": 2}, marks=pytest.mark.slow),
         pytest.param("dqn", "tuple with image", {"normalize": True}, marks=pytest.mark.slow),

@@ -30,6 +30,7 @@ class Needs:
     """What the policy and the vector wrappers above the repair can take."""
 
     boxes_only: bool = False
+    lone_discrete: bool = True  # as the whole observation
     multi_discrete: bool = True
     small_images: bool | tuple[str, ...] = False  # in a Dict: under every key, none or these
 
@@ -264,6 +265,8 @@ def _must_be_flat(leaf: Leaf, space: gym.Space, needs: Needs) -> bool:
         return bool(leaf.path) and not is_large_image(space) and not can_stay
     if leaf.kind == "box":
         return not leaf.shape
+    if isinstance(space, spaces.Discrete) and not leaf.path and not needs.lone_discrete:
+        return True
     return needs.boxes_only or (isinstance(space, spaces.MultiDiscrete) and not needs.multi_discrete)
 
 

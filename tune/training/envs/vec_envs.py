@@ -55,6 +55,7 @@ def needs_of(config: Config) -> Needs:
     normalised = normalize.obs and (normalize.obs_keys is None or tuple(normalize.obs_keys))
     return Needs(
         boxes_only=frame_stack_of(config.env) > 1,
+        lone_discrete=not stacks_before_normalising(config),  # SB3 would index its last observation as a row
         multi_discrete=own or not recurrent,  # SB3 gives its size as a numpy integer, which nn.LSTM refuses
         small_images=own or normalised,  # a normalised image is no image to SB3, which then flattens it
     )
