@@ -156,6 +156,20 @@ def test_racing_spares_the_other_runs_of_a_poor_trial_whatever_the_tasks_scales(
     assert [trial.outcome for trial in study.trials()][3:] == ["pruned"] * 3 + ["completed"] * 3
 
 
+def test_a_trial_that_has_kept_up_may_start_slowly_on_a_later_task(scripted):
+    def script(config, evaluation):
+        kwargs = config.env.kwargs
+        return (
+            -100
+            if (kwargs["pay"], kwargs["factor"]) == (9, 2) and evaluation < 5
+            else times_factor(config, 0)
+        )
+
+    scripted.launcher.script = script
+    study = scripted(paying(5, 6, 9, tasks=tasks_with(a=1, b=2), pruner="auto", evaluation={"count": 5}))
+    assert study.status().best.trial == 2
+
+
 def test_without_a_pruner_every_run_is_made(scripted):
     assert len(scripted(paying(5, 6, 7, 1, tasks=tasks_with(a=1, b=2))).runs()) == 8
 

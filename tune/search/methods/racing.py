@@ -4,7 +4,8 @@ docs/selection.md gives the reasons for the rule.
 """
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 
 from tune.config.schema import Settings
 from tune.config.scores import as_reward, feasible
@@ -28,37 +29,46 @@ def is_possible(settings: Settings, completed_trials: int) -> bool:
     return settings.pruner.name != "none" and completed_trials >= MIN_LEADERS
 
 
-def is_behind(
-    done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace, current: Run | None = None
-) -> bool:
-    """Whether a trial with these completed runs, and perhaps one under way, trails every leader."""
-    evaluation, tasks = space.settings.evaluation, space.tasks
-    by_leader: dict[int | None, list[Run]] = {}
-    for run in leaders_runs:
-        by_leader.setdefault(run.trial_id, []).append(run)
-    step = len(current.rewards or []) if current else 0
-    if not is_possible(space.settings, len(by_leader)) or (
-        current and not is_checkpoint(step, evaluation.count)
+def is_behind(done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
+    """Whether a trial with these completed runs trails every leader."""
+    evaluation = space.settings.evaluation
+    return _trails(done, leaders_runs, space, lambda run: as_reward(run.cost or 0.0, evaluation))
+
+
+def starts_behind(current: Run, leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
+    """Whether a trial's first run, which is under way, trails every leader's at a checkpoint.
+
+    Later runs are not judged before their end. A trial that has kept up so far has earned a slow start.
+    """
+    count, sign, step = space.settings.evaluation.count, space.tasks.sign, len(current.rewards or [])
+    if (
+        not is_checkpoint(step, count)
+        or (current.task, current.repeat) != order(space.tasks, current.slot)[0]
     ):
         return False
 
-    def score(run: Run) -> tuple[TaskName, float]:
-        return run.task, as_reward(run.cost or 0.0, evaluation)
-
-    def level(run: Run) -> tuple[TaskName, float]:
-        """Its best reward in the last stage. What it gained outside the constraints sets no bar for others."""
-        start, rewards = step - math.ceil(evaluation.count / STAGES), run.rewards or []
+    def level(run: Run) -> float:
+        """Its best reward in the last stage. What a leader gained outside the constraints sets no bar."""
+        start, rewards = step - math.ceil(count / STAGES), [sign * reward for reward in run.rewards or []]
         violations = None if run is current else (run.violations or [])[start:step]
-        recent = feasible(rewards[start:step], violations) or [
-            min(rewards, key=lambda reward: tasks.sign * reward)
-        ]
-        return run.task, max(recent, key=lambda reward: tasks.sign * reward)
+        return sign * max(feasible(rewards[start:step], violations), default=-sys.float_info.max)
+
+    return _trails([current], leaders_runs, space, level)
+
+
+def _trails(
+    own: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace, score: Callable[[Run], float]
+) -> bool:
+    """Each leader is taken on the same tasks and as many seeds as the trial has had."""
+    places, tasks = {(run.task, run.repeat) for run in own}, space.tasks
+    by_leader: dict[int | None, list[Run]] = {}
+    for run in leaders_runs:
+        if (run.task, run.repeat) in places:
+            by_leader.setdefault(run.trial_id, []).append(run)
 
     def standing(runs: Sequence[Run]) -> float:
-        """On the same tasks and as many seeds as the trial has had."""
-        at = {(run.task, run.repeat): run for run in runs}
-        finished = [score(at[run.task, run.repeat]) for run in done]
-        under_way = [level(at[current.task, current.repeat])] if current else []
-        return tasks.sign * tasks.combined(finished + under_way)
+        return tasks.sign * tasks.combined((run.task, score(run)) for run in runs)
 
-    return standing([*done, *filter(None, [current])]) < min(map(standing, by_leader.values()))
+    return is_possible(space.settings, len(by_leader)) and standing(own) < min(
+        map(standing, by_leader.values())
+    )

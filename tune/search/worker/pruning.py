@@ -39,8 +39,7 @@ class RunPruner:
             )
         if space.settings.pruner.name not in ("auto", "none"):
             return self._is_behind_on_its_task(claim, run)
-        done = [other for other in runs.of_trials(self._db, [claim.trial.id]) if other.outcome == "completed"]
-        return racing.is_behind(done, leaders_runs(self._db, claim.study), space, run)
+        return racing.starts_behind(run, leaders_runs(self._db, claim.study), space)
 
     def _is_behind_on_its_task(self, claim: Claim, own: Run) -> bool:
         """Optuna's pruners see each run of the task as a trial, without the others' infeasible evaluations."""
