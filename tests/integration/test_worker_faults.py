@@ -20,6 +20,7 @@ from tune.search.worker import local_pool
 from tune.search.worker.loop import Worker
 from tune.search.worker.pruning import RunPruner
 from tune.search.worker.served_study import ServedStudy
+from tune.storage import attempts
 
 
 @contextlib.contextmanager
@@ -118,3 +119,11 @@ def test_a_line_that_is_drawn_again_and_again_is_shown_in_flat_memory(caplog):
     assert peak < 500_000
     assert (caplog.messages[0][:7], caplog.messages[-1]) == ("working", "done")
     assert len(caplog.messages) < 20
+
+
+def test_a_study_that_another_client_deletes_frees_its_worker(scripted):
+    scripted.submit(paying(1))
+    claimed = take(scripted)
+    optuna.delete_study(study_name="study", storage=scripted.db.optuna)
+    carry_out(scripted, claimed)
+    assert attempts.held_by(scripted.db, "worker") == []

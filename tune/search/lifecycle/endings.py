@@ -36,6 +36,8 @@ def end_attempt(db: Database, attempt: Attempt, ending: Ending, wait: bool = Tru
     """Returns the outcome that stands: an earlier one if it has ended already, and None if it is gone."""
     with db.transaction():
         study = studies.find_study(db, attempt.study_id, lock=True, wait=wait)
+        if study is None and wait and attempts.lock_if_open(db, attempt):  # another client has deleted it
+            attempts.close(db, attempt, "pruned", _BY_ANOTHER_CLIENT)
         if study is None or not attempts.lock_if_open(db, attempt, wait):
             stored = attempts.get(db, attempt.id)
             return stored.outcome if stored else None
