@@ -296,6 +296,7 @@ def chaos(options: argparse.Namespace) -> bool:
         evaluation={"count": 5},
         pruner="auto",
         confirm=CONFIRM,
+        silence=["score-scale"],  # the drawn pay is what makes every score known
         seed=options.seed,
     )
     if options.tasks:

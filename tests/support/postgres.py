@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import psycopg2
@@ -75,11 +76,36 @@ class Postgres:
         finally:
             connection.close()
 
-    def new_database(self):
+    def new_database(self, options=""):
         """The URL of an empty database."""
         name = f"tune_{secrets.token_hex(4)}"
-        self.sql(f"CREATE DATABASE {name}")
+        self.sql(f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    def follow(self, primary):
+        """Before it starts: become a standby of that server."""
+        own_settings = (self.data / "postgresql.conf").read_text()
+        shutil.rmtree(self.data)
+        self._run(
+            "pg_basebackup",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            f"--dbname={primary.url('postgres')}",
+        )
+        (self.data / "postgresql.conf").write_text(own_settings)
+        return self
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
+
+    def offer_tls(self):
+        """Before it starts. Returns its certificate, which is for localhost and signed by itself."""
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=localhost"
+        command = ["openssl", *request.split(), "-keyout", "server.key", "-out", "server.crt"]
+        subprocess.run(command, cwd=self.data, user=self.run_as, check=True, capture_output=True)
+        with (self.data / "postgresql.conf").open("a") as conf:
+            conf.write("ssl = on\n")
+        return self.data / "server.crt"
 
     def __enter__(self):
         self.start()
@@ -88,3 +114,43 @@ class Postgres:
     def __exit__(self, *exception):
         self.stop("immediate")
         shutil.rmtree(self.folder)
+
+
+def find_pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+class PgBouncer:
+    """In front of a server, with transaction pooling. `settings` go into its [pgbouncer] section."""
+
+    def __init__(self, postgres, **settings):
+        self.postgres, self.port = postgres, free_port()
+        self.file = postgres.folder / f"pgbouncer-{self.port}.ini"
+        (postgres.folder / "users.txt").write_text(f'"{USER}" "{PASSWORD}"\n')
+        own = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "pool_mode": "transaction",
+        }
+        own |= {"auth_type": "md5", "auth_file": postgres.folder / "users.txt"}
+        lines = [f"{name} = {value}" for name, value in (own | settings).items()]
+        self.file.write_text(
+            "\n".join(["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]", *lines, ""])
+        )
+
+    def url_for(self, direct_url):
+        return direct_url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def __enter__(self):
+        self.process = subprocess.Popen([find_pgbouncer(), "--quiet", self.file], user=self.postgres.run_as)
+        while self.process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
+                    return self
+            time.sleep(0.02)
+        raise RuntimeError("PgBouncer did not start.")
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()

@@ -22,6 +22,7 @@ def open_database(storage: str | None, create: bool = False, connections: int = 
     try:
         db = Database(url, connections)
     except DatabaseAway as error:
-        raise InputError(f"{error}. Check the URL, and that the server runs.") from error
+        advice = "that its disk has room" if is_sqlite(url) else "the URL, and that the server runs"
+        raise InputError(f"{error}. Check {advice}.") from error
     log.info("Database: %s", db.name)
     return db

@@ -4,11 +4,13 @@ import contextlib
 import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
+import psycopg2.extensions
 import sqlalchemy
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
@@ -17,11 +19,13 @@ from sqlalchemy.engine import ExceptionContext
 from tune.errors import InputError, TuneError
 from tune.storage import migrations
 from tune.storage.optuna import session
-from tune.storage.outages import translated, translating_errors
-from tune.storage.url import displayed, is_sqlite
+from tune.storage.outages import DriverError, is_read_only, translated, translating_errors
+from tune.storage.url import displayed, has_several_hosts, is_sqlite
 
 MISSED_BEATS = 4
 DEFAULT_HEARTBEAT_SECONDS = 5.0
+MAX_TEXT_LENGTH = 2000
+_LONG_IDLE_MILLISECONDS = 600_000
 _ADVISORY_LOCK = int.from_bytes(b"tune")
 
 
@@ -43,13 +47,18 @@ class Database:
         # How long a frozen process may sit on its locks before Postgres ends its session.
         self._lock_milliseconds = math.ceil(1000 * max(MISSED_BEATS * heartbeat_seconds(), 10))
         self._thread = threading.local()
-        with translating_errors(self.name):
+        self._codec = "utf-8"
+        with translating_errors(self.name, first_contact=True):
             self.optuna = self._open(connections)
         self.engine = self.optuna.engine
         event.listen(self.engine, "handle_error", self._remember_error)
 
     def _remember_error(self, context: ExceptionContext) -> None:
-        self._thread.error = getattr(self._thread, "error", None) or context.original_exception
+        error = context.original_exception
+        if isinstance(error, DriverError):
+            self._thread.error = getattr(self._thread, "error", None) or error
+        if is_read_only(error):  # such a connection would stay on the standby after a failover
+            context.is_disconnect = True
 
     def _open(self, connections: int) -> RDBStorage:
         options = {"connect_args": self._connect_arguments(), "hide_parameters": True}
@@ -65,23 +74,37 @@ class Database:
     def _ensure_schema(self, options: dict[str, Any]) -> None:
         """Under a lock, since most of the processes that create tables at the same time crash."""
         unpooled = options | {"poolclass": NullPool}
-        with sqlalchemy.create_engine(self.url, **unpooled).begin() as connection:
-            if migrations.stored_version(connection) == migrations.VERSION:
-                return
-            self._lock_globally(connection)
-            if self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
-            session.open_storage(self.url, unpooled, create_tables=True)
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            migrations.migrate(connection)
+        engine = sqlalchemy.create_engine(self.url, **unpooled)
+        while True:
+            with engine.begin() as connection:
+                if not self.is_sqlite:
+                    connection.exec_driver_sql(_idle_limit(_LONG_IDLE_MILLISECONDS))
+                    self._codec = _codec_of(connection)
+                if migrations.stored_version(connection) == migrations.VERSION:
+                    return
+                if self.is_sqlite or connection.scalar(
+                    select(func.pg_try_advisory_xact_lock(_ADVISORY_LOCK))
+                ):
+                    self._migrate(connection, unpooled)
+                    return
+            # Not on a connection: behind a pooler, those who wait would leave the lock's holder none.
+            time.sleep(0.2)
+
+    def _migrate(self, connection: Connection, options: dict[str, Any]) -> None:
+        if self.is_sqlite:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
+        session.open_storage(self.url, options, create_tables=True)
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        migrations.migrate(connection)
 
     def _connect_arguments(self) -> dict[str, Any]:
+        """None that PgBouncer refuses or forgets, so settings are made in each transaction."""
         if self.is_sqlite:
             return {"timeout": 30}
-        settings = "-c timezone=UTC -c idle_in_transaction_session_timeout=600000"
         defaults = {
             "application_name": "tune",
+            "client_encoding": "utf8",
             "connect_timeout": 10,
             # Without these, a connection into a network partition hangs for a quarter of an hour.
             "keepalives_idle": 10,
@@ -89,10 +112,9 @@ class Database:
             "keepalives_count": 3,
             "tcp_user_timeout": 20_000,
         }
-        options = f"{self.url.query.get('options', '')} {settings}".strip()
-        return {key: value for key, value in defaults.items() if key not in self.url.query} | {
-            "options": options
-        }
+        if has_several_hosts(self.url):
+            defaults["target_session_attrs"] = "read-write"
+        return {key: value for key, value in defaults.items() if key not in self.url.query}
 
     @contextlib.contextmanager
     def _file_lock(self) -> Iterator[None]:
@@ -109,21 +131,17 @@ class Database:
     def globally_locked(self) -> Iterator[None]:
         """A transaction that excludes every other of its kind."""
         with self.transaction() as connection:
-            self._lock_globally(connection)
+            if not self.is_sqlite:  # where every writing transaction already excludes the others
+                connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield
-
-    def _lock_globally(self, connection: Connection) -> None:
-        if not self.is_sqlite:  # where every writing transaction already excludes the others
-            connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
 
     def transaction(self) -> contextlib.AbstractContextManager[Connection]:
         """For writing. Optuna's calls in this thread join it, so both sets of tables change as one."""
-        limit = f"SET LOCAL idle_in_transaction_session_timeout = {self._lock_milliseconds}"
-        return self._joined("BEGIN IMMEDIATE" if self.is_sqlite else limit)
+        return self._joined("BEGIN IMMEDIATE" if self.is_sqlite else _idle_limit(self._lock_milliseconds))
 
     def reading(self) -> contextlib.AbstractContextManager[Connection]:
         """Takes no lock. Inside a transaction, it is that transaction."""
-        return self._joined(None)
+        return self._joined(None if self.is_sqlite else _idle_limit(_LONG_IDLE_MILLISECONDS))
 
     @contextlib.contextmanager
     def _joined(self, opening: str | None) -> Iterator[Connection]:
@@ -151,6 +169,12 @@ class Database:
         postgres_now = "extract(epoch from clock_timestamp())::float8"
         return literal_column(sqlite_now if self.is_sqlite else postgres_now, Double)
 
+    def storable(self, text: str | None) -> str | None:
+        """Text such as a user's exception, which may hold a NUL or what this database's encoding lacks."""
+        return text and text[:MAX_TEXT_LENGTH].replace("\0", "").encode(self._codec, "replace").decode(
+            self._codec
+        )
+
     def read_clock(self) -> float:
         with self.reading() as connection:
             return connection.execute(select(self.now())).scalar_one()
@@ -163,6 +187,17 @@ class Database:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _idle_limit(milliseconds: int) -> str:
+    return f"SET LOCAL idle_in_transaction_session_timeout = {milliseconds}"
+
+
+def _codec_of(connection: Connection) -> str:
+    encoding = str(connection.exec_driver_sql("SHOW server_encoding").scalar())
+    return (
+        "utf-8" if encoding == "SQL_ASCII" else psycopg2.extensions.encodings[encoding]
+    )  # which takes any bytes
 
 
 def _configure_sqlite(connection: Any, _record: Any) -> None:

@@ -5,7 +5,7 @@ import logging
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import psycopg2
 import tenacity
@@ -15,13 +15,20 @@ from tune.errors import InputError, TuneError
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
 
-# libpq gives no error code for a failed connection, only the server's words.
+DriverError: TypeAlias = psycopg2.Error | sqlite3.Error
+# libpq gives no error code for a failed connection, only its own words and the server's.
 _REFUSAL = re.compile(
     r"authentication failed|no password supplied|(database|role) .* does not exist|no pg_hba.conf entry"
-    r"|invalid (dsn|integer value|port number|sslmode)|permission denied|not permitted to log in"
+    r"|permission denied|not permitted to log in|no such (database|user)|certificate"
+)
+_PASSING = re.compile(
+    r"connection (refused|reset|timed out)|timeout|no route|unreachable|no such file|translate host name"
+    r"|closed|eof detected|terminating|could not (send|receive)|the database system is|shutting down|read-only"
+    r"|too many|connection slots|no more connections|server (login|conn)|cannot connect to server"
 )
 _SQLITE_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR")
 _READ_ONLY = "25006"  # a standby, as during a failover
+_IDLE_TOO_LONG = "25P03"
 
 
 class DatabaseAway(TuneError):
@@ -33,7 +40,7 @@ class DatabaseFull(DatabaseAway):
 
 
 @contextlib.contextmanager
-def translating_errors(name: str) -> Iterator[None]:
+def translating_errors(name: str, first_contact: bool = False) -> Iterator[None]:
     """Optuna and SQLAlchemy each wrap the driver's error, and may raise another while cleaning up."""
     try:
         yield
@@ -43,28 +50,37 @@ def translating_errors(name: str) -> Iterator[None]:
         driver_error = _first_driver_error(error)
         if driver_error is None:
             raise
-        raise translated(driver_error, name) from error
+        raise translated(driver_error, name, first_contact) from error
 
 
-def _first_driver_error(error: BaseException | None) -> psycopg2.Error | sqlite3.Error | None:
+def _first_driver_error(error: BaseException | None) -> DriverError | None:
     found = None
     while error is not None and not isinstance(error, TuneError):
-        if isinstance(error, psycopg2.Error | sqlite3.Error):
+        if isinstance(error, DriverError):
             found = error
         error = error.__cause__ or error.__context__
     return found
 
 
-def translated(error: BaseException, name: str) -> TuneError:
-    cause = " ".join(str(error).strip().partition("\n")[0].split())
+def is_read_only(error: BaseException) -> bool:
+    return getattr(error, "pgcode", None) == _READ_ONLY
+
+
+def translated(error: DriverError, name: str, first_contact: bool = False) -> TuneError:
+    # With several hosts there is a line for each. The indented ones are hints.
+    lines = [" ".join(line.split()) for line in str(error).strip().splitlines() if not line[:1].isspace()]
     code = getattr(error, "pgcode", None) or getattr(error, "sqlite_errorname", None) or ""
+    cause = "; ".join(dict.fromkeys(lines[:1] if code else lines))
     if code in ("53100", "SQLITE_FULL"):
-        return DatabaseFull(f"The database {name} has no space left: {cause}")
+        return DatabaseFull(f"The database {name} has no space left on its disk: {cause}")
     if isinstance(error, sqlite3.Error):
         passing = code.startswith(_SQLITE_PASSING)
+    elif code:
+        passing = isinstance(error, psycopg2.OperationalError) or code in (_READ_ONLY, _IDLE_TOO_LONG)
+        passing = passing and not _REFUSAL.search(cause)
     else:
-        broken_link = isinstance(error, psycopg2.OperationalError | psycopg2.InterfaceError) or not code
-        passing = (broken_link or code in (_READ_ONLY, "25P03")) and not _REFUSAL.search(cause)
+        # A link that has worked can fail in any words, a server's own language included, and work again.
+        passing = not _REFUSAL.search(cause) and bool(not first_contact or _PASSING.search(cause.lower()))
     if passing:
         return DatabaseAway(f"Cannot reach the database {name}: {cause}")
     return InputError(f"Cannot use the database {name}: {cause}")

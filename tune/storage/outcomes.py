@@ -14,9 +14,3 @@ OPTUNA_STATES = {
 }
 HANDED_BACK = ("lost", "interrupted")  # these use no budget, and the run is tried again
 COUNTED = tuple(outcome for outcome in OPTUNA_STATES if outcome not in HANDED_BACK)
-MAX_REASON_LENGTH = 2000
-
-
-def storable(reason: str | None) -> str | None:
-    """Postgres takes no NUL, and UTF-8 no lone surrogate. Either can come from a user's exception."""
-    return reason and reason[:MAX_REASON_LENGTH].replace("\0", "").encode(errors="replace").decode()

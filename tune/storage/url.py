@@ -13,6 +13,9 @@ from tune.errors import InputError
 DEFAULT_SQLITE = Path(".tune") / "tune.db"
 _FORMS = "Use postgresql://USER:PASSWORD@HOST:5432/DATABASE or sqlite:///PATH."
 _CREDENTIALS = re.compile(r"(?P<user>[\w+]+://[^:/]*):(?P<password>.*)@(?P<rest>[^@]*)", re.DOTALL)
+_SEVERAL_HOSTS = re.compile(
+    r"(?P<before>postgres[\w+]*://([^/]*@)?)(?P<hosts>[^/@?]+,[^/@?]+)(?P<after>([/?].*)?)"
+)
 _PORT_AND_QUERY = re.compile(r"([^@]*@[^@/]*|\d+)/[^/?]*\?\w+=")
 
 
@@ -27,7 +30,7 @@ def resolve_url(given: str | None) -> URL:
         address, _, query = text.partition("?")
         text = f"{address}?{query.replace('@', '%40')}"
     try:
-        url = make_url(text)
+        url = _with_hosts(text) or make_url(text)
     except (ArgumentError, ValueError):
         raise InputError(f"The database URL is not a valid URL. {_FORMS}") from None  # it may hold a password
     backend = url.get_backend_name()
@@ -40,6 +43,23 @@ def resolve_url(given: str | None) -> URL:
             "The SQLite database URL needs a file for workers to share, as in sqlite:///tune.db."
         )
     return URL.create("sqlite", database=str(Path(url.database).expanduser().resolve()))
+
+
+def _with_hosts(text: str) -> URL | None:
+    """libpq's list of hosts, which SQLAlchemy takes only in the query."""
+    if not (match := _SEVERAL_HOSTS.fullmatch(text)):
+        return None
+    servers = [make_url(f"postgresql://{server}") for server in match["hosts"].split(",")]
+    query = {
+        "host": ",".join(str(server.host) for server in servers),
+        "port": ",".join(str(server.port or 5432) for server in servers),
+    }
+    return make_url(match["before"] + match["after"]).update_query_dict(query)
+
+
+def has_several_hosts(url: URL) -> bool:
+    hosts = url.query.get("host", "")
+    return isinstance(hosts, tuple) or "," in hosts
 
 
 def is_sqlite(url: URL) -> bool:

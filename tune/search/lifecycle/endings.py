@@ -14,7 +14,7 @@ from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import MISSED_BEATS, Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, storable
+from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES
 from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
@@ -77,7 +77,7 @@ def _close(db: Database, study: StoredStudy, attempt: Attempt, run: Run, ending:
     trial = trials.get(db, run.trial_id) if run.phase == "search" and run.trial_id else None
     shown = optuna_trials.lock_if_running(db, attempt.optuna_id)
     ending = _as_it_counts(db, study.space, attempt, run, ending, shown, trial)
-    outcome, reason = ending.outcome, storable(ending.reason)
+    outcome, reason = ending.outcome, db.storable(ending.reason)
     left_off = (
         {"rewards": run.rewards, "metrics": runs.details(db, run.id).metrics}
         if outcome in HANDED_BACK

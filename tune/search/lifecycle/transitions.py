@@ -10,7 +10,6 @@ from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import storable
 from tune.storage.studies import StoredStudy
 
 
@@ -44,7 +43,7 @@ def halt(db: Database, study: StoredStudy, reason: str) -> None:
     with db.transaction():
         locked = studies.find_study(db, study.id, lock=True)
         if locked and locked.token == study.token and locked.life.state == "running":
-            halted = replace(locked.life, pause="halted", reason=storable(reason))
+            halted = replace(locked.life, pause="halted", reason=db.storable(reason))
             write_note(db, studies.write_life_cycle(db, locked, halted))
 
 
