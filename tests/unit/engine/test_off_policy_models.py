@@ -147,6 +147,9 @@ def test_what_cannot_be_trained_on_is_named():
     model.learn(20).replay_buffer.actions[:] = 3
     with pytest.raises(ValueError, match="action outside 0 to 2"):
         model.train(1, 4)
+    model.replay_buffer = OffPolicyCase("dqn", 1).build(COMPILED).learn(5).replay_buffer
+    with pytest.raises(ValueError, match=r"holds observations of \(3, 4\), not \(5,\)"):
+        model.train(1, 4)
     with pytest.raises(ValueError, match="top_quantiles_to_drop_per_net=25"):
         COMPILED["tqc"]("MlpPolicy", ToyEnv(), learning_starts=1, top_quantiles_to_drop_per_net=25).learn(5)
 

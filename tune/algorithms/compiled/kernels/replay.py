@@ -41,3 +41,12 @@ def draw_transitions(
             stopped = dones[step, env] != 0 or timeouts[step, env] != 0 or step == newest
         lasts[row] = step * n_envs + env
         discounts[row] = factor * (1 - dones[step, env] * (1 - timeouts[step, env]))
+
+
+@kernel
+def gather(stored: Vector, samples: Indices, rows: Matrix) -> None:
+    """rows = stored[samples], where `stored` is flattened from rows of the same width."""
+    width = rows.shape[1]
+    for row, sample in enumerate(samples):
+        for column in range(width):
+            rows[row, column] = stored[sample * width + column]

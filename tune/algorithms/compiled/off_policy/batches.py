@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.preprocessing import get_action_dim
+from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tune.algorithms.compiled.arrays import zeros
-from tune.algorithms.compiled.kernels.replay import draw_transitions
+from tune.algorithms.compiled.kernels.replay import draw_transitions, gather
 from tune.algorithms.compiled.observations import Features
 from tune.algorithms.generators import Generators
 
@@ -29,6 +30,8 @@ class Batch:
         self.features, self.next_features = Features(network, rows), Features(network, rows)
         self.actions = zeros(rows, get_action_dim(network.action_space))
         self.returns, self.discounts = zeros(rows), zeros(rows)
+        space = network.observation_space
+        self._obs_shape, self._is_box = get_obs_shape(space), isinstance(space, spaces.Box)
         self._firsts, self._lasts = np.zeros((2, rows), np.int64)
         self._rewards, self._factors = zeros(rows, 1), zeros(rows, 1)
 
@@ -53,6 +56,10 @@ class Batch:
         rows, n_steps, filled = len(self.returns), 1, buffer.size()
         if not filled:
             raise ValueError("the replay buffer is empty")
+        if buffer.obs_shape != self._obs_shape:  # the kernels check no bounds
+            raise ValueError(
+                f"the replay buffer holds observations of {buffer.obs_shape}, not {self._obs_shape}"
+            )
         if type(buffer) is NStepReplayBuffer:
             n_steps, gamma = buffer.n_steps, buffer.gamma
         if n_steps != self._rewards.shape[1]:
@@ -72,13 +79,16 @@ class Batch:
             self._factors,
             self.discounts,
         )
-        observations = _take(buffer.observations, self._firsts)
-        next_observations = _take(buffer.next_observations, self._lasts)
+        for stored, samples, features in (
+            (buffer.observations, self._firsts, self.features),
+            (buffer.next_observations, self._lasts, self.next_features),
+        ):
+            if normalizer is None and self._is_box and stored.dtype == np.float32:
+                gather(stored.ravel(), samples, features.values)
+            else:
+                observations = _take(stored, samples)
+                features.write(observations if normalizer is None else normalizer.normalize_obs(observations))
         if normalizer is not None:
-            observations = normalizer.normalize_obs(observations)
-            next_observations = normalizer.normalize_obs(next_observations)
             rewards = normalizer.normalize_reward(rewards)
-        self.features.write(observations)
-        self.next_features.write(next_observations)
         self.actions[:] = _take(buffer.actions, self._firsts)
         self.returns[:] = rewards[:, 0] if n_steps == 1 else np.einsum("ij,ij->i", rewards, self._factors)
