@@ -39,9 +39,16 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
         (
             {"algo": "ppo_mask", "params": {"policy": "MlpLstmPolicy"}},
             "policy",
-            "masks with an LSTM are not offered",
+            "acktr, which take `masks: true`",
         ),
         ({"algo": "ppo_mask"}, "algo", "needs an action_masks"),
+        ({"masks": True}, "masks", "need an action_masks"),
+        (
+            {"masks": True, "algo": "trpo", "params": NO_PPO_PARAMS, "env": {"id": "Knapsack-v0"}},
+            "masks",
+            "trpo cannot use action masks",
+        ),
+        ({"params": {"masks": True}}, "masks", "Write masks at the top level"),
         (
             {"algo": "sac", "params": NO_PPO_PARAMS},
             "algo",

@@ -119,3 +119,32 @@ class OwnPredict(ActorCriticPolicy):
     def predict(self, *args, **kwargs):
         actions, state = super().predict(*args, **kwargs)
         return (actions + 1) % self.action_space.n, state
+
+
+class Choosy(gym.Env):
+    """One choice of each of its two dimensions is forbidden, or none. Taking it is an error."""
+
+    observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, actions="multi_discrete"):
+        binary = actions == "multi_binary"
+        self.action_space = gym.spaces.MultiBinary(2) if binary else gym.spaces.MultiDiscrete([3, 3])
+        self.choices = np.arange(2 if binary else 3)
+
+    def _next(self):
+        self.forbidden = self.np_random.integers(len(self.choices) + 1, size=2)
+        return self.np_random.uniform(-1, 1, 2).astype(np.float32)
+
+    def action_masks(self):
+        return (self.choices != self.forbidden[:, None]).ravel()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._next(), {}
+
+    def step(self, action):
+        if (action == self.forbidden).any():
+            raise ValueError("a forbidden action")
+        self.steps += 1
+        return self._next(), float(np.sum(action)), self.steps == 10, False, {}

@@ -13,6 +13,7 @@ import torch
 
 from tune.agents.agent import Agent, chosen_episodes
 from tune.agents.onnx_policy import OnnxPolicy, name_of
+from tune.algorithms.masks import uses_masks
 from tune.config.resolved import evaluation_env_of
 from tune.errors import TuneError
 from tune.protocol.results import OnnxModel, OnnxValue
@@ -40,6 +41,7 @@ def export_onnx(agent: Agent, path: Path) -> OnnxModel:
             agent._statistics,
             frame_stack_of(config.env),
             agent._stacks_first,
+            uses_masks(agent.model),
         )
         content = _traced(policy)
         session = open_session(content)

@@ -1,16 +1,16 @@
 """An agent's deterministic policy as one torch module, from raw observations to the env's actions."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import StackedObservations, VecNormalize
 from torch import Tensor, nn
 
+from tune.algorithms.masks import fixed_logits, mask_size
 from tune.training.envs.space_repair import SpaceRepair
 
 Named = dict[str, Tensor]
@@ -37,10 +37,12 @@ class OnnxPolicy(nn.Module):
         statistics: VecNormalize | None,
         frame_stack: int,
         stacks_first: bool,
+        masked: bool,
     ) -> None:
         super().__init__()
         self.policy: Any = policy
         self.repair = repair
+        self.masked = masked
         self.statistics = statistics if statistics and statistics.norm_obs else None
         self.frame_stack = frame_stack
         self.stacks_first = stacks_first
@@ -63,8 +65,8 @@ class OnnxPolicy(nn.Module):
             name: np.zeros((batch, *leaf.shape), leaf.dtype)
             for name, leaf in zip(self.observation_names, self.repair.leaves, strict=True)
         }
-        if isinstance(self.policy, MaskableActorCriticPolicy):
-            inputs["action_masks"] = np.ones((batch, cast(int, self.policy.action_net.out_features)), bool)
+        if self.masked:
+            inputs["action_masks"] = np.ones((batch, mask_size(self.policy.action_space)), bool)
         for key, (_, shape) in self.stacking.items():
             inputs[name_of("frames", key)] = np.zeros((batch, *shape), np.float32)
         if isinstance(self.policy, RecurrentActorCriticPolicy):
@@ -80,10 +82,12 @@ class OnnxPolicy(nn.Module):
         repaired = self.repair.observations([inputs[name] for name in self.observation_names], torch)
         parts = {key: self._prepared(key, part, inputs, state) for key, part in parts_of(repaired).items()}
         observation = parts.get(None, parts)
-        if isinstance(self.policy, RecurrentActorCriticPolicy):
-            actions = self._recurrent_actions(observation, inputs, state)
-        elif isinstance(self.policy, MaskableActorCriticPolicy):
-            actions = self._masked_actions(observation, inputs["action_masks"])
+        if self.masked:
+            actions = self._masked_actions(self._latent(observation, inputs, state), inputs["action_masks"])
+        elif isinstance(self.policy, RecurrentActorCriticPolicy):
+            actions = self.policy._get_action_dist_from_latent(
+                self._latent(observation, inputs, state)
+            ).mode()
         else:
             actions = self.policy._predict(observation, deterministic=True)
         actions = self._for_env(actions)
@@ -115,21 +119,22 @@ class OnnxPolicy(nn.Module):
         state[name] = torch.cat([kept, values.float()], axis)
         return state[name]
 
-    def _recurrent_actions(self, observation: Any, inputs: Named, state: Named) -> Tensor:
-        """sb3-contrib's `get_distribution`, less its branch on episode starts, which cannot be traced."""
+    def _latent(self, observation: Any, inputs: Named, state: Named) -> Tensor:
+        """The last layer's input. sb3-contrib's own way there branches on episode starts, which cannot be traced."""
         policy = self.policy
         features = BasePolicy.extract_features(policy, observation, policy.pi_features_extractor)
+        if not isinstance(policy, RecurrentActorCriticPolicy):
+            return policy.mlp_extractor.forward_actor(features)
         memory = tuple(inputs[name].transpose(0, 1).contiguous() for name in ("lstm_hidden", "lstm_cell"))
         outputs, (hidden, cell) = policy.lstm_actor(features[None], memory)
         state["lstm_hidden"], state["lstm_cell"] = hidden.transpose(0, 1), cell.transpose(0, 1)
-        return policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(outputs[0])).mode()
+        return policy.mlp_extractor.forward_actor(outputs[0])
 
-    def _masked_actions(self, observation: Any, masks: Tensor) -> Tensor:
-        policy, space = self.policy, self.policy.action_space
-        features = BasePolicy.extract_features(policy, observation, policy.pi_features_extractor)
-        logits = policy.action_net(policy.mlp_extractor.forward_actor(features)).masked_fill(
-            ~masks, -torch.inf
-        )
+    def _masked_actions(self, latent: Tensor, masks: Tensor) -> Tensor:
+        space, logits = self.policy.action_space, self.policy.action_net(latent)
+        logits = torch.where(*fixed_logits(masks, logits.shape[1]), logits)
+        if logits.shape[1] != masks.shape[1]:  # one logit for each bit
+            return logits > 0
         if isinstance(space, spaces.Discrete):
             return logits.argmax(1)
         sizes = space.nvec.flatten().tolist() if isinstance(space, spaces.MultiDiscrete) else 2

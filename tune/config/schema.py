@@ -225,6 +225,7 @@ class Config(Section):
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
     params: dict[str, Any] = {}
+    masks: bool = False
     callbacks: Components = []
     budget: RunBudget = RunBudget()
     evaluation: Evaluation = Evaluation()

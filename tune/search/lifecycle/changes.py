@@ -92,7 +92,7 @@ def _leaves(space: SearchSpace) -> dict[KeyPath, Any]:
         else:
             yield path, value
 
-    defaults = {"engine": "auto", "device": "auto", "format": 1}
+    defaults = {"engine": "auto", "device": "auto", "masks": False, "format": 1}
     return dict(leaves(defaults | space.document | space.settings.model_dump(), ()))
 
 

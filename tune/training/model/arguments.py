@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import buffers, torch_layers
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
+from tune.algorithms.masks import TakesMasks
 from tune.algorithms.schedules import Schedule
 from tune.config.catalogue import ALGORITHMS, find_algorithm
 from tune.config.compat.sb2 import PPO2_NAMES
@@ -31,7 +33,6 @@ _SET_BY_TUNE = (
     "tensorboard_log",
     "_init_setup_model",
     "compiled_rollouts",
-    "masks",
     "action_noise",
 )
 _LAYER_NORM_POLICIES = ("MlpLnLstmPolicy", "CnnLnLstmPolicy", "MultiInputLnLstmPolicy")
@@ -56,9 +57,9 @@ _CLASSES_BY_KEY = {
 
 def algorithm_class(config: Config) -> type[BaseAlgorithm]:
     algorithm = find_algorithm(config.algo)
-    reference = (
-        algorithm.compiled if config.engine == "compiled" and algorithm.compiled else algorithm.reference
-    )
+    reference = algorithm.masking if config.masks and algorithm.masking else algorithm.reference
+    if config.engine == "compiled" and algorithm.compiled:
+        reference = algorithm.compiled
     found = load_reference(reference, ("algo",))
     if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
         raise SpecError(("algo",), f"{config.algo} is not a subclass of Stable-Baselines3's BaseAlgorithm.")
@@ -113,6 +114,11 @@ def constructor_arguments(config: Config, action_space: spaces.Space | None = No
     _check_extractor(arguments.get("policy_kwargs") or {})
     if "compiled_rollouts" in defaults and config.engine != "auto":
         arguments["compiled_rollouts"] = config.engine == "compiled"
+    if config.masks and issubclass(algorithm, TakesMasks):
+        arguments["masks"] = True
+    elif config.masks and not issubclass(algorithm, MaskablePPO):
+        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking or entry.masked)
+        raise SpecError(("masks",), f"{config.algo} cannot use action masks. Algorithms that can: {able}.")
     return arguments
 
 
@@ -132,12 +138,14 @@ def schedules_of(config: Config) -> dict[str, Schedule]:
 
 def _check_names(config: Config, defaults: dict[str, Any]) -> None:
     valid = {*defaults, *(key for key, name in SCHEDULED.items() if name in defaults)} - {*_SET_BY_TUNE}
+    if config.algo in ALGORITHMS:
+        valid.discard("masks")
     if "action_noise" in defaults:
         valid |= {"noise_type", "noise_std"}
     for name in config.params:
         if name in valid:
             continue
-        if name in ("seed", "device", "env"):
+        if name in ("seed", "device", "env", "masks"):
             hint = f"Write {name} at the top level of the study."
         elif name in PPO2_NAMES:
             hint = "It is a Stable-Baselines 2 name, which `algo: ppo2` accepts."
@@ -164,11 +172,9 @@ def _policy(config: Config, algorithm: type[BaseAlgorithm]) -> Any:
     if name in _LAYER_NORM_POLICIES and config.algo == "ppo_lstm":
         return load_reference(f"tune.algorithms.layer_norm_lstm:{name}", path)
     if "Lstm" in name and not any("Lstm" in alias for alias in algorithm.policy_aliases):
-        masked = config.algo in ALGORITHMS and ALGORITHMS[config.algo].masked
-        problem = (
-            "action masks with an LSTM are not offered" if masked else f"{config.algo} has no LSTM policy"
-        )
-        raise SpecError(path, f"{problem}. The algorithms with one are ppo_lstm, ppo2 and acktr.")
+        problem = f"{config.algo} has no LSTM policy. The algorithms with one are ppo_lstm, ppo2 and acktr"
+        masked = find_algorithm(config.algo).masked
+        raise SpecError(path, problem + (", which take `masks: true`." if masked else "."))
     raise SpecError(path, f"{config.algo} has no policy {name!r}. {nearest(name, algorithm.policy_aliases)}")
 
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms import acktr, compiled
-from tune.config.catalogue import ALGORITHMS, ANY_ACTIONS, find_algorithm
+from tune.config.catalogue import ALGORITHMS, ANY_ACTIONS, MASKABLE_ACTIONS, find_algorithm
 from tune.config.schema import Config
 from tune.errors import SpecError
 from tune.protocol.messages import Resolved
@@ -112,6 +112,11 @@ def _require_compatible(config: Config, envs: VecEnv) -> None:
             "Add gymnasium.wrappers.FlattenObservation under env.wrappers.",
         )
     has_masks = envs.has_attr("action_masks")
+    if config.masks and not any(isinstance(actions, getattr(spaces, kind)) for kind in MASKABLE_ACTIONS):
+        problem = f"they need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
+        raise SpecError(("masks",), problem)
+    if config.masks and not has_masks:
+        raise SpecError(("masks",), f"they need an action_masks() method, and {config.env.id} has none.")
 
     def obstacle(name: str) -> str | None:
         algorithm = ALGORITHMS[name]

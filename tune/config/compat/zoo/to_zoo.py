@@ -74,6 +74,8 @@ class _Export:
         if config.env.instance_arg or config.env.one_instance:
             key = "instance_arg" if config.env.instance_arg else "one_instance"
             raise SpecError(("env", key), "Zoo builds several envs, each with the same arguments.")
+        if config.masks:
+            raise SpecError(("masks",), "Zoo has no action masks.")
         if config.stages:
             raise SpecError(("stages",), "Zoo cannot change an env during training.")
         if config.init_from:

@@ -1,0 +1,43 @@
+"""`masks: true`, from a search to the agent. `Choosy` fails at a forbidden action."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.agents import AGENT_ENVS, PARAMS, recorded_rewards, trained
+from tests.support.studies import tiny
+from tune import TuneError, load_agent
+
+CHOOSY = {"id": f"{AGENT_ENVS}:Choosy"}
+SLOW = [("ppo", "sb3"), ("a2c", "sb3"), ("a2c", "compiled"), ("acktr", "sb3"), ("acktr", "compiled")]
+
+
+@pytest.mark.parametrize(
+    ("algo", "engine"),
+    [
+        ("ppo_lstm", "compiled"),
+        ("ppo_lstm", "sb3"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [*SLOW, ("ppo_mask", "compiled")]),
+    ],
+)
+def test_training_evaluation_and_act_obey_the_masks(algo, engine):
+    params = PARAMS.get(algo, {"n_steps": 4})
+    run = trained(
+        algo, env=CHOOSY, params=params, masks=True, engine=engine, evaluation={"deterministic": False}
+    )
+    assert len(recorded_rewards(run)) == 4
+    agent = load_agent(run)
+    env = agent.make_env()
+    observation, _ = env.reset(seed=0)
+    for step in range(10):
+        observation, *_ = env.step(agent.act(observation, step % 2 == 0, env.action_masks()))
+
+
+def test_a_search_keeps_the_masks_in_its_export_and_zoo_refuses_them(search):
+    study = search(tiny(env={"id": "Knapsack-v0"}, masks=True, budget={"trials": 1}))
+    (trial,) = study.trials()
+    assert (trial.outcome, trial.config["masks"], trial.config["engine"]) == ("completed", True, "compiled")
+    study.export("best.yaml")
+    assert "masks: true" in Path("best.yaml").read_text()
+    with pytest.raises(TuneError, match="Zoo has no action masks"):
+        study.export("zoo.yml", format="zoo")
