@@ -136,6 +136,13 @@ def test_layers_that_go_through_blas_match(seed, monkeypatch):
     check_updates(OffPolicyCase("sac", seed), monkeypatch)
 
 
+@pytest.mark.parametrize("algo", ["sac", "dqn"])
+def test_wide_layers_and_large_batches_match(algo, monkeypatch):
+    case = OffPolicyCase(algo, 10)
+    case.params["policy_kwargs"]["net_arch"] = [130, 140]
+    check_updates(case, monkeypatch, batch_size=131)
+
+
 def test_a_log_std_beyond_its_limit_has_no_gradient(monkeypatch):
     def widen(stock):
         stock.actor.log_std.bias.data[:] = torch.tensor([2.5, -1])

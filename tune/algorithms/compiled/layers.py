@@ -31,10 +31,17 @@ _ROWS_WORTH_TRANSPOSING = 16
 _LONG_DOT_PRODUCT = 128
 
 
-def _scratch_for_transpose(weight: np.ndarray, rows: int, training: bool) -> np.ndarray:
-    """Transposed weights beat short dot products, once enough rows share the cost of transposing."""
+def _scratch_for_transpose(
+    weight: np.ndarray, rows: int, training: bool, long_dots: bool = True
+) -> np.ndarray:
+    """Transposed weights beat short dot products, once enough rows share the cost of transposing.
+
+    With many more rows they beat long ones too, by a tenth. On-policy networks keep their `long_dots`, since
+    the other rounding would stop an exported config from retraining to the same rewards.
+    """
     outputs, inputs = weight.shape
-    if training and rows >= _ROWS_WORTH_TRANSPOSING and outputs >= LANES and inputs < _LONG_DOT_PRODUCT:
+    worth_it = inputs < _LONG_DOT_PRODUCT or (not long_dots and rows >= _LONG_DOT_PRODUCT)
+    if training and rows >= _ROWS_WORTH_TRANSPOSING and outputs >= LANES and worth_it:
         return zeros(inputs, outputs)
     return EMPTY
 
@@ -57,6 +64,7 @@ class Dense:
         activation: type[nn.Module],
         source: Signal,
         training: bool,
+        long_dots: bool,
         into: Signal | None = None,
     ) -> None:
         self.parameters, self.training = [linear.weight, linear.bias], training
@@ -68,7 +76,7 @@ class Dense:
             x=x,
             weight=weight,
             bias=weights.value(linear.bias)[None],
-            transposed=_scratch_for_transpose(weight, len(x), training),
+            transposed=_scratch_for_transpose(weight, len(x), training, long_dots),
             z=self.output.value if kind in (IDENTITY, RELU) else zeros(*shape),
             y=self.output.value,
             d_y=self.output.gradient,

@@ -23,12 +23,14 @@ class Network:
 
     def __init__(self, policy: ActorCriticPolicy, weights: FlatWeights, rows: int, training: bool) -> None:
         self.features = Features(policy, rows)
-        self.actor = Tower(weights, Signal(self.features.values), training)
+        self.actor = Tower(weights, Signal(self.features.values), training, long_dots=True)
         if actor_lstm := getattr(policy, "lstm_actor", None):
             self.actor.add_lstm(actor_lstm)
 
         shared_lstm = getattr(policy, "shared_lstm", False)
-        self.critic = Tower(weights, Signal(self.actor.y if shared_lstm else self.features.values), training)
+        self.critic = Tower(
+            weights, Signal(self.actor.y if shared_lstm else self.features.values), training, long_dots=True
+        )
         if critic_lstm := getattr(policy, "lstm_critic", None):
             self.critic.add_lstm(critic_lstm)
         elif actor_lstm and not shared_lstm:

@@ -49,10 +49,10 @@ class Passes:
 class Tower:
     """Any LSTM layers and then dense ones, whose `output` is `y`. Add them all before the first pass."""
 
-    def __init__(self, weights: FlatWeights, source: Signal, training: bool) -> None:
+    def __init__(self, weights: FlatWeights, source: Signal, training: bool, long_dots: bool = False) -> None:
         self.lstms: list[Lstm] = []
         self.dense: list[Dense] = []
-        self._weights, self._training = weights, training
+        self._weights, self._training, self._long_dots = weights, training, long_dots
         self._end_at(source)
 
     def _end_at(self, output: Signal) -> None:
@@ -66,7 +66,9 @@ class Tower:
     def add_dense(
         self, linear: Any, activation: type[nn.Module] = nn.Identity, into: Signal | None = None
     ) -> Self:
-        self.dense.append(Dense(self._weights, linear, activation, self.output, self._training, into))
+        self.dense.append(
+            Dense(self._weights, linear, activation, self.output, self._training, self._long_dots, into)
+        )
         self._end_at(self.dense[-1].output)
         return self
 

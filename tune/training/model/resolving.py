@@ -113,8 +113,8 @@ def _require_compatible(config: Config, envs: VecEnv) -> None:
         )
     has_masks = envs.has_attr("action_masks")
     if config.masks and not any(isinstance(actions, getattr(spaces, kind)) for kind in MASKABLE_ACTIONS):
-        problem = f"they need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
-        raise SpecError(("masks",), problem)
+        mismatch = f"they need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
+        raise SpecError(("masks",), mismatch)
     if config.masks and not has_masks:
         raise SpecError(("masks",), f"they need an action_masks() method, and {config.env.id} has none.")
 

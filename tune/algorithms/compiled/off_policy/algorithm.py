@@ -160,6 +160,14 @@ class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
         if normalizer is not None:
             self._last_original_obs = next_obs
 
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        """SB3's, asking the schedule only once: this may run at every step."""
+        rate = self.lr_schedule(self._current_progress_remaining)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+
     def _log_update(self, **means: float) -> None:
         record = self.logger.record
         record("train/n_updates", self._n_updates, exclude="tensorboard")
