@@ -1,4 +1,4 @@
-# One config for three walk-forward folds, whose worst year may lose at most 8% from its peak on average.
+# One config for three walk-forward folds, with a cap on how far a year falls from its peak.
 # Each fold trains on some days, is scored on the next 750, and holds out the 750 after those.
 extends: trading.yaml
 
