@@ -1,3 +1,4 @@
+import ctypes.util
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.support.agents import command, command_json, drift, trained
+from tests.support.commands import tune
 from tests.support.studies import ENVS, tiny
 from tune import InputError, TuneError
 from tune.storage.artifacts.store import ArtifactStore
@@ -119,3 +121,16 @@ def test_a_study_that_cannot_be_filmed_keeps_its_result_and_says_why(search, cap
     assert [trial.outcome for trial in study.trials()] == ["completed"]
     assert study.load_agent().model.num_timesteps > 0
     assert "The env cannot be filmed: its render() gave nothing" in caplog.text
+
+
+@pytest.mark.slow
+def test_mujoco_is_filmed_without_a_screen_or_says_what_to_install(monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    env = {"id": "InvertedPendulum-v5", "max_episode_steps": 2, "kwargs": {"width": 64, "height": 64}}
+    run = trained(env=env, budget={"timesteps": 32})
+    if any(map(ctypes.util.find_library, ("EGL", "OSMesa"))):
+        tune("record", run)
+        about, frames = read_video(run / "model.mp4")
+        assert (about["size"], len(frames)) == ((64, 64), 3) and frames[0].std() > 1
+    assert "apt install libegl1" in tune("record", run, env={"MUJOCO_GL": "glfw"}, expect=1).stderr

@@ -18,6 +18,7 @@ from stable_baselines3 import PPO, SAC
 from tests.support.commands import tune
 from tests.unit.zoo import in_zoo
 from tests.unit.zoo.zoo_files import commented_command, entries_of, zoo_file
+from tune import InputError
 from tune.config.compat.zoo import entries
 from tune.config.compat.zoo.from_zoo import import_entry
 from tune.config.compat.zoo.to_zoo import zoo_yaml
@@ -200,3 +201,23 @@ def test_zoo_reads_each_of_its_entries_the_same_after_an_import_and_an_export(mo
     understood = list(zoo.map(in_zoo.understand, pairs, chunksize=100))
     assert len(understood) == len(pairs) > 500
     assert understood[1::2] == understood[::2]
+
+
+@pytest.mark.slow
+def test_the_command_for_a_shipped_env_that_zoo_lacks_runs():
+    params = {"replay_buffer_class": "HerReplayBuffer", "policy": "MultiInputPolicy", "learning_starts": 40}
+    config = read_config(
+        {"algo": "sac", "env": {"id": "ReachGoal-v0"}, "params": params, "budget": {"timesteps": 50}}
+    )
+    text = zoo_yaml(config, [], Path("her.yml"))
+    Path("her.yml").write_text(text)
+    command = commented_command(text).replace("python", sys.executable, 1)
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert Path("logs/sac/ReachGoal-v0_1/ReachGoal-v0.zip").is_file()
+
+
+def test_a_config_that_needs_a_repair_is_not_exported_as_if_it_did_not():
+    env = {"id": "Blackjack-v1", "repairs": ["observations are flattened"]}
+    with pytest.raises(InputError, match="here observations are flattened"):
+        zoo_yaml(read_config({"algo": "ppo", "env": env, "params": {}}), [], None)

@@ -23,7 +23,11 @@ from tests.support.quizzes import (
     train,
 )
 from tune.agents.onnx_export import export_onnx, open_session
+from tune.config.files.loading import load_study
+from tune.config.resolved import build_config
+from tune.training.envs.opening import open_envs
 from tune.training.envs.space_repair import Needs, SpaceRepair, plan_repair
+from tune.training.loop import TrainingRun
 
 BRIEF = {"timesteps": 64}
 
@@ -115,9 +119,6 @@ def test_a_repaired_run_retrains_evaluates_and_acts_alike(algo, observations, en
 
 
 def test_an_off_policy_buffer_holds_raw_stacks_which_are_normalised_when_sampled():
-    from tune.config.resolved import build_config
-    from tune.training.loop import TrainingRun
-
     env = {"id": "Pendulum-v1", "normalize": True, "frame_stack": 2, "max_episode_steps": 10}
     values = {"algo": "sac", "env": env, "params": OFF_POLICY, "budget": {"timesteps": 32}, "engine": "sb3"}
     with TrainingRun(build_config(values), lambda message: None) as run:
@@ -238,6 +239,28 @@ def test_arrays_changed_in_place_change_nothing(engine, wrappers):
 def test_wrappers_work_as_they_do_on_the_bare_env(algo, name, wrapper):
     budget = BRIEF if algo == "ppo_mask" else {}  # only the right answer is allowed
     assert train(quiz(name, algo=algo, env={"wrappers": [wrapper]}, budget=budget)).rewards[-1] == 10
+
+
+def test_callbacks_reach_the_envs_attributes_through_our_wrappers():
+    def opened(**env):
+        envs = open_envs(
+            load_study(quiz("Bonus", env={"vectorize": "sync"} | env)).space.fixed_config()
+        ).train
+        envs.reset()
+        return envs
+
+    bare, wrapped = opened(), opened(wrappers=[f"{ODD_ENVS}:Scaled"])
+    assert bare.envs[0].env.bonus == 1
+    bare.envs[0].env.bonus = 50
+    wrapped.set_attr("factor", 20)
+    assert [envs.step(np.zeros(4, int))[1][0] for envs in (bare, wrapped)] == pytest.approx([5, 2], abs=0.03)
+
+
+def test_an_export_that_normalised_the_images_of_its_dict_still_does():
+    params = {"policy": "MultiInputPolicy", "n_steps": 4, "n_epochs": 1}
+    study = shaped("tuple with image", params=params, env={"normalize": True}, budget={"timesteps": 16})
+    result = train(study | {"engine": "sb3", "device": "cpu"})
+    assert config_in(result.out).env.normalize.obs_keys is None
 
 
 WATCHER = """

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import tune
+from tests.support.odd_envs import Quiz
 from tests.support.quizzes import OFF_POLICY, config_in, evaluate, findings, quiz, train
-from tune.training.envs.instances import claim_numbers
+from tune.training.envs.instances import claim_numbers, taking_turns
 
 
 def on_a_port(**changes):
@@ -81,9 +82,6 @@ def test_a_study_on_a_single_instance_is_told_so_and_has_a_holdout(search):
 
 
 def test_training_does_not_go_on_from_the_tests_seed():
-    from tests.support.odd_envs import Quiz
-    from tune.training.envs.instances import taking_turns
-
     training, test = taking_turns(Quiz(), seed=0)
     starts = []
     for _ in range(3):

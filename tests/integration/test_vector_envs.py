@@ -8,6 +8,7 @@ import pytest
 import tune
 from tests.support.quizzes import OFF_POLICY, config_in, evaluate, played_by_act, quiz, train
 from tune.config.files.loading import load_study
+from tune.training.curriculum import Curriculum
 from tune.training.envs.opening import open_envs
 from tune.training.user_code import inside
 
@@ -98,6 +99,16 @@ def test_the_test_episodes_are_those_of_single_envs(name, kwargs, single_envs_sc
 def test_a_vector_env_is_learnt_and_its_agent_acts(kind, member, env):
     result = train(quiz("vector", {"kind": kind} | member, env=env, budget={"timesteps": 2048}))
     assert result.rewards[-1] == evaluate(result.out).mean_reward == played_by_act(result.out) == 10
+
+
+@pytest.mark.parametrize("kind", ["sb3", "NextStep"])
+def test_a_stage_reaches_each_env_once(kind):
+    config = load_study(
+        quiz("three", {"kind": kind}, stages=[{"at": 0, "call": "grow"}])
+    ).space.fixed_config()
+    with contextlib.closing(open_envs(config)) as envs:
+        Curriculum(config, envs.train).advance_to(0)
+        assert envs.train.get_attr("size") == [1, 1, 1]
 
 
 def test_gymnasiums_native_vector_trains_off_policy_too():

@@ -170,6 +170,13 @@ class PeeksBelow(gym.ObservationWrapper):
         return np.float32([self.env.number])
 
 
+class Scaled(gym.RewardWrapper):
+    factor = 1
+
+    def reward(self, reward):
+        return self.factor * reward
+
+
 class NarrowSeed(Quiz):
     def reset(self, *, seed=None, options=None):
         struct.pack("i", seed or 0)
@@ -343,6 +350,9 @@ class Walk(gym.Env):
             over and not even,
             {"age": self.age},
         )
+
+    def grow(self):
+        self.size = getattr(self, "size", 0) + 1
 
     def age_now(self):
         return self.age

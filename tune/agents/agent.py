@@ -23,7 +23,7 @@ from tune.errors import InputError
 from tune.protocol import run_folder
 from tune.protocol.folder_plan import folder_of
 from tune.training.envs.episodes import EpisodeResult
-from tune.training.envs.single_env import make_bare_env, with_wrappers
+from tune.training.envs.single_env import apply_wrappers, make_bare_env
 from tune.training.envs.vec_envs import (
     frame_stack_of,
     make_test_envs,
@@ -62,12 +62,7 @@ class Agent:
         env = evaluation_env_of(self._config)
         kwargs = with_callers_paths(kwargs, env.kwargs, self._workdir)
         with self._code.running():
-            bare = make_bare_env(env, "test_env", **kwargs)
-            return (
-                with_wrappers(bare, env, "test_env", lambda made: made)
-                if env.wrappers or env.preset
-                else bare
-            )
+            return apply_wrappers(make_bare_env(env, "test_env", **kwargs), env, "test_env")
 
     def reset(self) -> None:
         """Forget the past episode. Call it whenever the env is reset."""

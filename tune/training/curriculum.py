@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from tune.config.schema import Config
 from tune.errors import SpecError
+from tune.training.envs.vector_views import VectorForTraining
 
 
 class Curriculum:
@@ -19,11 +20,14 @@ class Curriculum:
         self.timesteps = config.budget.timesteps
         self.waiting = deque(sorted(config.stages, key=lambda stage: stage.at))
         self.next_at = 0.0
+        # A call to one env of a factory's vector may reach them all, so that gets a single call.
+        is_own_vector = isinstance(envs.unwrapped, VectorForTraining)
+        self.targets: list[int | None] = [None] if is_own_vector else [*range(envs.num_envs)]
 
     def advance_to(self, timesteps: int) -> None:
         while self.waiting and self.waiting[0].at * self.timesteps <= timesteps:
             due = self.waiting.popleft()
-            for index in range(self.envs.num_envs):
+            for index in self.targets:
                 stage = due.model_copy(deep=True)  # an env may change what it is given
                 for name, value in stage.set.items():
                     self.envs.env_method("set_wrapper_attr", name, value, indices=index)

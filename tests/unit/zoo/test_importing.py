@@ -1,6 +1,9 @@
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
+import torch
+import yaml
 
 from tests.unit.zoo.zoo_files import entries_of, zoo_file
 from tune.config.compat.zoo.from_zoo import import_entry
@@ -164,3 +167,36 @@ def test_a_python_file_is_not_run():
     with pytest.raises(InputError, match="never run"):
         import_entry(Path("zoo.py"), "Env-v0", "ppo")
     assert not Path("written").exists()
+
+
+def test_the_config_that_zoo_saves_beside_an_agent():
+    network = {"activation_fn": torch.nn.ReLU, "net_arch": [8]}
+    saved = {
+        "learning_rate": "lin_0.01",
+        "n_timesteps": 500.0,
+        "policy_kwargs": network,
+        "train_freq": (1, "episode"),
+    }
+    FILE.write_text(yaml.dump(OrderedDict(saved)))  # as Zoo writes it
+    config = config_from(FILE, "Pendulum-v1", "sac")
+    assert (config.env.id, config.budget.timesteps) == ("Pendulum-v1", 500)
+    assert config.params == {
+        "learning_rate": 0.01,
+        "lr_schedule": "linear",
+        "policy_kwargs": {"activation_fn": "torch.nn.modules.activation.ReLU", "net_arch": [8]},
+        "train_freq": [1, "episode"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (yaml.dump(OrderedDict(conf_file=None, n_timesteps=-1)), "Give the config.yml beside it"),
+        (yaml.dump(OrderedDict(n_timesteps=5, gamma=7)), r"line 4: .*gamma"),
+        ("n_timesteps: !!python/object/apply:os.getpid []", "is not allowed"),
+    ],
+)
+def test_other_saved_files_are_refused(text, message):
+    FILE.write_text(text)
+    with pytest.raises(InputError, match=message):
+        import_entry(FILE, "Env-v0", "ppo")

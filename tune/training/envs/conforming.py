@@ -83,7 +83,24 @@ def _one_reward(reward: Any) -> Any:
     raise TuneError(f"the env's reward must be one number, not {repr(reward)[:80]}")
 
 
-class Conformed(gym.Wrapper):
+class SeeThrough(gym.Wrapper):
+    """Users' wrappers and callbacks get and set the attributes of the env below, as if ours were not there."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return self.env.get_wrapper_attr(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_ours = name == "env" or name.startswith("_") or hasattr(type(self), name)
+        if is_ours or not self.env.set_wrapper_attr(name, value, force=False):
+            super().__setattr__(name, value)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        return self.env.set_wrapper_attr(name, value, force=force)
+
+
+class Conformed(SeeThrough):
     """Below a study's wrappers, which may be there to mend the observations, it only copies them."""
 
     def __init__(self, env: gym.Env, below_wrappers: bool = False) -> None:
@@ -112,19 +129,3 @@ class Conformed(gym.Wrapper):
             last = copied(self._conform(observation))
             return last, reward, bool(terminated), bool(truncated), dict(info or {})
         return self._conform(observation), reward, False, False, info or {}
-
-
-class SeeThrough(gym.Wrapper):
-    """Hides our own wrappers from the study's first one, which may read attributes of `self.env`."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        vars(self)["step"] = env.step  # saves a call in each step
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "env" or name.startswith("__"):
-            raise AttributeError(name)
-        return self.env.get_wrapper_attr(name)
-
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        return self.env.set_wrapper_attr(name, value, force=force)

@@ -124,7 +124,11 @@ def _usable_normalize(config: Config, space: gym.Space) -> Normalize:
     if not normalize.obs or normalize.obs_keys is not None:
         return normalize
     policy = config.params.get("policy") or " ".join(algorithm_class(config).policy_aliases)
-    has_cnn = ("Cnn" in policy or "MultiInput" in policy) and not has_own_network(config)
+    # The compiled engine has no CNN, and an export that normalises its images was trained that way.
+    is_settled = config.engine == "compiled" or (
+        "policy" in config.params and "auto" not in (config.engine, config.device)
+    )
+    has_cnn = ("Cnn" in policy or ("MultiInput" in policy and not is_settled)) and not has_own_network(config)
 
     def takes(part: gym.Space) -> bool:
         return isinstance(part, spaces.Box) and not (has_cnn and is_large_image(part))

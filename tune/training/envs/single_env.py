@@ -169,13 +169,21 @@ def with_wrappers(bare: gym.Env, env: Env, section: str, scorer: Callable[[gym.E
     """`scorer` goes below the study's wrappers, so that clipping or shaping cannot change what it adds up."""
     if not (env.wrappers or env.preset):
         return scorer(Conformed(_recording_afresh(bare)))
+    return Conformed(apply_wrappers(bare, env, section, scorer))
+
+
+def apply_wrappers(
+    bare: gym.Env, env: Env, section: str, scorer: Callable[[gym.Env], gym.Env] = lambda made: made
+) -> gym.Env:
+    if not (env.wrappers or env.preset):
+        return bare
     made: gym.Env = SeeThrough(scorer(Conformed(bare, below_wrappers=True)))
     if env.preset == "atari":
         # Ending episodes at each lost life helps learning, but the score is that of whole games.
         made = AtariWrapper(made, terminal_on_life_loss=section == "env")
     for index, wrap in enumerate(load_components(env.wrappers, (section, "wrappers"))):
         made = wrap(made, **_mask_function(wrap, made, (section, "wrappers", index)))
-    return Conformed(_recording_afresh(made))
+    return _recording_afresh(made)
 
 
 def _mask_function(wrap: Any, made: gym.Env, path: KeyPath) -> dict[str, Any]:

@@ -109,9 +109,9 @@ def holdout_finding(config: Config, run: Run) -> Finding | None:
         return None
     return Finding(
         "same-holdout",
-        f"The holdout episodes are the test episodes: new seeds changed nothing. {lead} If there is data to hold "
-        "out, name it, as in `holdout_env: {kwargs: {split: holdout}}` or "
-        "`evaluation: {holdout_scenarios: [{options: {period: last}}]}`.",
+        "The holdout episodes are the test episodes: new seeds changed nothing. The holdout score then shows "
+        "that training repeats, and nothing about data that the search has not seen. If there is such data, name it, "
+        "as in `holdout_env: {kwargs: {split: holdout}}` or `evaluation: {holdout_scenarios: [{options: {day: 9}}]}`.",
     )
 
 
