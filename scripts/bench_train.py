@@ -283,7 +283,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="seeds for each workload; medians are shown")
     parser.add_argument("--first-compile", action="store_true", help="also time compiling the kernels")
     arguments = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):  # JAX has no setting for its thread count.
+    if importlib.util.find_spec("sbx") and hasattr(
+        os, "sched_setaffinity"
+    ):  # JAX has no setting for its thread count.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     warm_up()
     print(
