@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from tests.unit.engine.cases import assert_close, collect, draw_case, flat_weights
+from tests.unit.engine.cases import assert_close, collect, draw_case, flat_weights, slow_after
 from tests.unit.engine.toy_envs import MaskedToyEnv
 from tune.algorithms.acktr import ACKTR, compiled_kfac
 from tune.algorithms.compiled import warm_up
@@ -81,7 +81,7 @@ def assert_updates_match(reference, compiled, monkeypatch):
             assert_close(actual[name], expected[name], name=name)
 
 
-@pytest.mark.parametrize("seed", range(21))
+@pytest.mark.parametrize("seed", slow_after(8, range(21)))
 @pytest.mark.parametrize("like", ["a2c", "ppo_lstm"])
 def test_losses_gradients_factors_and_weights_match(like, seed, monkeypatch):
     assert_updates_match(*build_pair(like, seed), monkeypatch)
@@ -109,7 +109,7 @@ def decompose(factor):
     n = len(factor)
     values, basis, inverse = np.zeros(n), zeros(n, n), zeros(n, n)
     return (
-        eigen.decompose(np.float32(factor), zeros(4, n), np.zeros(n), values, basis, inverse),
+        eigen.decompose(np.float32(factor), zeros(4 * n), np.zeros(n), values, basis, inverse),
         values,
         basis,
         inverse,

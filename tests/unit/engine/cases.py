@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO, RecurrentPPO
@@ -36,6 +37,11 @@ SEEDS = range(42)
 MASKED_STOCK = {"ppo": MaskedPPO, "ppo_lstm": MaskedRecurrentPPO, "a2c": MaskedA2C, "ppo_mask": MaskablePPO}
 MASKED_COMPILED = COMPILED | {"ppo_mask": CompiledMaskablePPO}
 MASKED_SEEDS = [seed for seed in range(24) if seed % 7 < 3]  # those with discrete actions
+
+
+def slow_after(count, seeds):
+    """The first seeds meet every value of the main options, and are enough for the quick suite."""
+    return [pytest.param(seed, marks=pytest.mark.slow if seed >= count else ()) for seed in seeds]
 
 
 @dataclass

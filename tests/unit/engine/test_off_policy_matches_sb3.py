@@ -12,7 +12,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 import tune.envs  # noqa: F401
-from tests.unit.engine.cases import Watch, assert_close, flat_weights
+from tests.unit.engine.cases import Watch, assert_close, flat_weights, slow_after
 from tests.unit.engine.off_policy_cases import COMPILED, SEEDS, STOCK, OffPolicyCase, stored_arrays
 from tests.unit.engine.toy_envs import ACTION_SPACES
 from tune.algorithms.compiled import blas
@@ -124,7 +124,7 @@ def check_updates(case, monkeypatch, prepare=None, **changes):
     assert_updates_match(stock, case.build(COMPILED, **changes), monkeypatch)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(12, SEEDS))
 @pytest.mark.parametrize("algo", STOCK)
 def test_losses_gradients_and_weights_match(algo, seed, monkeypatch):
     check_updates(OffPolicyCase(algo, seed), monkeypatch)

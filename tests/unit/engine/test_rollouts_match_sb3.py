@@ -5,7 +5,17 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from tests.unit.engine.cases import COMPILED, SEEDS, STOCK, Watch, arrays, assert_close, collect, draw_case
+from tests.unit.engine.cases import (
+    COMPILED,
+    SEEDS,
+    STOCK,
+    Watch,
+    arrays,
+    assert_close,
+    collect,
+    draw_case,
+    slow_after,
+)
 from tests.unit.engine.toy_envs import ACTION_SPACES
 
 
@@ -17,7 +27,7 @@ def replay(stock, actions):
     stock.policy.action_dist.sample = lambda: next(steps).reshape(shape)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(14, SEEDS))
 @pytest.mark.parametrize("algo", ["ppo", "ppo_lstm"])
 def test_buffers_and_env_actions_match(algo, seed):
     case = draw_case(algo, seed)
@@ -36,7 +46,7 @@ def test_buffers_and_env_actions_match(algo, seed):
     assert_close(compiled.env.envs[0].actions, stock.env.envs[0].actions)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(14, SEEDS))
 @pytest.mark.parametrize("algo", ["ppo", "ppo_lstm"])
 def test_predict_matches(algo, seed):
     model = draw_case(algo, seed).build(COMPILED)

@@ -18,6 +18,7 @@ from tests.unit.engine.cases import (
     draw_case,
     draw_masked_case,
     flat_weights,
+    slow_after,
 )
 from tune.algorithms.compiled.optimizer import FlatOptimizer
 
@@ -54,7 +55,7 @@ def update_both(stock, compiled, progress_remaining):
         model.train()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", slow_after(14, SEEDS))
 @pytest.mark.parametrize("algo", STOCK)
 def test_losses_gradients_and_weights_match(algo, seed, gradients):
     case = draw_case(algo, seed)

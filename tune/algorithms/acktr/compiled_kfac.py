@@ -14,7 +14,7 @@ from tune.algorithms.compiled.kernels.optimizers import norm
 from tune.algorithms.compiled.layers import Dense, Lstm
 from tune.algorithms.compiled.weights import FlatWeights
 
-_WIDEST_IN_CACHE = 384  # LAPACK decomposes larger factors more quickly
+_WIDEST_IN_CACHE = 280  # LAPACK decomposes larger factors more quickly
 
 
 class _Factor:
@@ -23,7 +23,7 @@ class _Factor:
     def __init__(self, groups: int, size: int) -> None:
         self.moments, self.basis, self.inverse = (zeros(groups, size, size) for _ in range(3))
         self.values = np.zeros((groups, size))
-        self._scratch, self._pairs, self._beside = zeros(size, size), zeros(4, size), np.zeros(size)
+        self._scratch, self._pairs, self._beside = zeros(size, size), zeros(4 * size), np.zeros(size)
 
     def average(self, rows: np.ndarray, scale: float, weight: float) -> None:
         grouped = rows.reshape(len(rows), len(self.moments), -1)

@@ -24,6 +24,7 @@ def product(
 
     `start` is (m, n), one row for all, or empty. `rectify` then applies a ReLU, and a `gate` (m, n) that is
     not empty applies a ReLU's derivative: c is zero where gate <= 0. Both cost less here than in a new pass.
+    If b or c has more columns than the other, those are left out.
     """
     m, k = c.shape[0], b.shape[0]
     for first in range(0, k, _DEPTH):

@@ -55,15 +55,16 @@ def product_band(height: int, widest: int) -> Any:
 
         # The tiles' rows all have c's length, and LLVM needs fewer registers when it knows.
         gate.row_step = c.row_step
+        width = builder.select(builder.icmp_signed("<", b.columns, c.columns), b.columns, c.columns)
         done, vectors = 0, widest
         while vectors * emit.lanes > LANES:
-            stop = emit.whole_steps_end(done, c.columns, vectors * emit.lanes)
+            stop = emit.whole_steps_end(done, width, vectors * emit.lanes)
             with emit.loop(done, stop, vectors * emit.lanes) as column:
                 tile(emit, column, vectors)
             done, vectors = stop, vectors // 2
         narrow = Emitter(builder)
-        with emit.loop(done, c.columns, LANES) as column:
-            tile(narrow, column, 1, narrow.first_lanes(builder.sub(c.columns, column)))
+        with emit.loop(done, width, LANES) as column:
+            tile(narrow, column, 1, narrow.first_lanes(builder.sub(width, column)))
 
     @intrinsic
     def band(
