@@ -2,9 +2,11 @@
 
 import copy
 import io
+import pickle
 
 import numpy as np
 import pytest
+import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
@@ -29,7 +31,7 @@ every_action_space = pytest.mark.parametrize("seed", [0, 1, 2])
 def play(model, env, steps=20):
     observations, state, starts = env.reset(), None, None
     for step in range(steps):
-        masks = env.env_method("action_masks")
+        masks = np.stack(env.env_method("action_masks"))
         actions, state = model.predict(observations, state, starts, step % 2 == 0, action_masks=masks)
         observations, _, starts, _ = env.step(actions)
 
@@ -72,7 +74,7 @@ def test_rollouts_and_predictions_match(algo, seed):
     actual, expected = arrays(compiled.rollout_buffer), arrays(stock.rollout_buffer)
     for name in expected:
         assert_close(*(np.float32(found[name]) for found in (actual, expected)), name=name)
-    masks = stock.env.env_method("action_masks")
+    masks = np.stack(stock.env.env_method("action_masks"))
     assert_close(
         *(m.predict(stock._last_obs, deterministic=True, action_masks=masks)[0] for m in (compiled, stock))
     )
@@ -132,3 +134,12 @@ def test_masks_that_cannot_work_are_named(algorithm):
         model.learn(1)
     with pytest.raises(ValueError, match="action masks for"):
         model.predict(np.ones((2, 5)), action_masks=[True] * 3)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda policy: pickle.loads(pickle.dumps(policy))])
+def test_a_policy_copied_during_a_rollout_is_a_policy_of_its_own(duplicate):
+    env, copies = MaskedToyEnv(action_space=ACTION_SPACES["discrete"]), []
+    model = ACKTR("MlpPolicy", env, n_steps=2, masks=True, compiled_rollouts=False, seed=0)
+    model.learn(2, Watch(lambda callback: copies.append(duplicate(callback.model.policy))))
+    copies[0].value_net.bias.data.fill_(100)
+    assert copies[0](torch.zeros(4, 5))[1].flatten().tolist() == [100] * 4
