@@ -9,7 +9,7 @@ import pytest
 import tune
 from tests.support.agents import command
 from tests.support.fork_server import SHARED_SERVER
-from tests.support.quizzes import ODD_ENVS, findings, quiz, train
+from tests.support.quizzes import ODD_ENVS, findings, mostly_slow, quiz, train
 from tune.config.files.yaml_io import dump_yaml
 from tune.config.findings import Code
 from tune.search.lifecycle import check
@@ -123,13 +123,7 @@ SOUND = {
 }
 
 
-def some_quick(cases):
-    return [
-        pytest.param(name, marks=[pytest.mark.slow] * bool(index % 4)) for index, name in enumerate(cases)
-    ]
-
-
-@pytest.mark.parametrize("case", some_quick(FAULTY))
+@pytest.mark.parametrize("case", mostly_slow(FAULTY))
 def test_a_fault_is_found_and_nothing_else(case):
     study, code, words = FAULTY[case]
     found = findings(study)
@@ -137,7 +131,7 @@ def test_a_fault_is_found_and_nothing_else(case):
     assert words in found[code]
 
 
-@pytest.mark.parametrize("case", some_quick(SOUND))
+@pytest.mark.parametrize("case", mostly_slow(SOUND))
 def test_a_sound_env_has_no_finding(case):
     assert findings(SOUND[case]) == {}
 

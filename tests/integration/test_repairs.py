@@ -18,6 +18,7 @@ from tests.support.quizzes import (
     OFF_POLICY,
     config_in,
     evaluate,
+    mostly_slow,
     played_by_act,
     quiz,
     train,
@@ -42,18 +43,20 @@ def weights(result):
 
 @pytest.mark.parametrize(
     "observations",
-    [
-        "discrete start",
-        "multi start",
-        "multi 2-d",
-        "scalar",
-        "tuple",
-        "nested",
-        "odd keys",
-        "list",
-        "column",
-        "tensor",
-    ],
+    mostly_slow(
+        [
+            "discrete start",
+            "multi start",
+            "multi 2-d",
+            "scalar",
+            "tuple",
+            "nested",
+            "odd keys",
+            "list",
+            "column",
+            "tensor",
+        ]
+    ),
 )
 def test_every_kind_of_observation_is_learnt_from(observations):
     result = train(shaped(observations))
@@ -61,7 +64,7 @@ def test_every_kind_of_observation_is_learnt_from(observations):
 
 
 @pytest.mark.parametrize(
-    "actions", ["discrete start", "multi start", "multi 2-d", "binary 2-d", "tuple", "dict"]
+    "actions", mostly_slow(["discrete start", "multi start", "multi 2-d", "binary 2-d", "tuple", "dict"])
 )
 def test_every_kind_of_action_reaches_the_env_inside_its_space(actions):
     result = train(shaped(actions=actions, budget={"timesteps": 2048}))
@@ -95,20 +98,22 @@ def test_a_repaired_agent_loads_in_plain_sb3_with_gymnasiums_wrapper():
 
 @pytest.mark.parametrize(
     ("algo", "observations", "env"),
-    [
-        ("ppo_lstm", "multi", {"normalize": True}),
-        ("acktr", "tuple", {"vectorize": "subprocess"}),
-        ("ppo", "discrete start", {"frame_stack": 2, "normalize": True}),
-        ("ppo", "nested", {"vectorize": "subprocess", "normalize": True}),
-        ("ppo", "tuple", {"vec_wrappers": ["stable_baselines3.common.vec_env.VecMonitor"]}),
-        ("ppo", "grid", {}),
-        ("ppo", "small image", {}),
-        ("dqn", "grid", {"normalize": True}),
-        ("dqn", "discrete start", {"normalize": {"obs": False}}),
-        ("dqn", "tuple", {"normalize": True, "frame_stack": 3}),
-        pytest.param("dqn", "image", {"normalize": True, "frame_stack": 2}, marks=pytest.mark.slow),
-        pytest.param("dqn", "tuple with image", {"normalize": True}, marks=pytest.mark.slow),
-    ],
+    mostly_slow(
+        [
+            ("ppo_lstm", "multi", {"normalize": True}),
+            ("acktr", "tuple", {"vectorize": "subprocess"}),
+            ("ppo", "discrete start", {"frame_stack": 2, "normalize": True}),
+            ("ppo", "nested", {"vectorize": "subprocess", "normalize": True}),
+            ("ppo", "tuple", {"vec_wrappers": ["stable_baselines3.common.vec_env.VecMonitor"]}),
+            ("ppo", "grid", {}),
+            ("ppo", "small image", {}),
+            ("dqn", "grid", {"normalize": True}),
+            ("dqn", "discrete start", {"normalize": {"obs": False}}),
+            ("dqn", "tuple", {"normalize": True, "frame_stack": 3}),
+            ("dqn", "image", {"normalize": True, "frame_stack": 2}),
+            ("dqn", "tuple with image", {"normalize": True}),
+        ]
+    ),
 )
 def test_a_repaired_run_retrains_evaluates_and_acts_alike(algo, observations, env):
     params = OFF_POLICY if algo == "dqn" else {"n_steps": 8}
@@ -196,7 +201,7 @@ def part(value, name):
     return value
 
 
-@pytest.mark.parametrize("form", ["array", "tensor", "list", "decimal", "bool"])
+@pytest.mark.parametrize("form", mostly_slow(["array", "tensor", "list", "decimal", "bool"]))
 def test_a_reward_in_any_form_is_learnt_from(form):
     env = {"vectorize": "subprocess", "n_envs": 2} if form == "array" else {}
     assert train(quiz("PaysIn", {"form": form}, env=env)).rewards[-1] == 10
@@ -207,7 +212,7 @@ def test_two_rewards_are_refused_with_their_value():
         train(quiz("PaysIn", {"form": "pair"}))
 
 
-@pytest.mark.parametrize("engine", ["sb3", "compiled"])
+@pytest.mark.parametrize("engine", mostly_slow(["sb3", "compiled"]))
 @pytest.mark.parametrize(
     "wrappers",
     [[], [{"gymnasium.wrappers.FrameStackObservation": {"stack_size": 2}}]],
@@ -225,16 +230,22 @@ def test_arrays_changed_in_place_change_nothing(engine, wrappers):
 
 @pytest.mark.parametrize(
     ("algo", "name", "wrapper"),
-    [
-        ("ppo", "Quiz", "gymnasium.wrappers.RecordEpisodeStatistics"),
-        ("ppo", "Quiz", f"{ODD_ENVS}:PeeksBelow"),
-        ("ppo_mask", "Masked", {"sb3_contrib.common.wrappers.ActionMasker": {"action_mask_fn": "allowed"}}),
-        (
-            "ppo_mask",
-            "Masked",
-            {"sb3_contrib.common.wrappers.ActionMasker": {"action_mask_fn": f"{ODD_ENVS}:allowed_in"}},
-        ),
-    ],
+    mostly_slow(
+        [
+            ("ppo", "Quiz", "gymnasium.wrappers.RecordEpisodeStatistics"),
+            ("ppo", "Quiz", f"{ODD_ENVS}:PeeksBelow"),
+            (
+                "ppo_mask",
+                "Masked",
+                {"sb3_contrib.common.wrappers.ActionMasker": {"action_mask_fn": "allowed"}},
+            ),
+            (
+                "ppo_mask",
+                "Masked",
+                {"sb3_contrib.common.wrappers.ActionMasker": {"action_mask_fn": f"{ODD_ENVS}:allowed_in"}},
+            ),
+        ]
+    ),
 )
 def test_wrappers_work_as_they_do_on_the_bare_env(algo, name, wrapper):
     budget = BRIEF if algo == "ppo_mask" else {}  # only the right answer is allowed
@@ -274,12 +285,14 @@ class Watcher(BaseCallback):
 
 @pytest.mark.parametrize(
     ("reading", "engine"),
-    [
-        ("self.locals['obs_tensor']", "sb3"),
-        ("self.locals.get('values')", "sb3"),
-        ("dict(self.locals)['log_probs']", "sb3"),
-        ("self.locals['infos'][0]", "compiled"),
-    ],
+    mostly_slow(
+        [
+            ("self.locals['obs_tensor']", "sb3"),
+            ("self.locals.get('values')", "sb3"),
+            ("dict(self.locals)['log_probs']", "sb3"),
+            ("self.locals['infos'][0]", "compiled"),
+        ]
+    ),
 )
 def test_a_callback_gets_the_locals_that_it_reads(reading, engine):
     Path("watcher.py").write_text(WATCHER.format(reading))

@@ -6,7 +6,7 @@ import pytest
 
 import tune
 from tests.support.odd_envs import Quiz
-from tests.support.quizzes import OFF_POLICY, config_in, evaluate, findings, quiz, train
+from tests.support.quizzes import OFF_POLICY, config_in, evaluate, findings, mostly_slow, quiz, train
 from tune.training.envs.instances import claim_numbers, taking_turns
 
 
@@ -14,7 +14,7 @@ def on_a_port(**changes):
     return quiz("OnAPort", {"folder": str(Path.cwd())}, **changes)
 
 
-@pytest.mark.parametrize("name", ["SharedBoard", "OnePerProcess"])
+@pytest.mark.parametrize("name", mostly_slow(["SharedBoard", "OnePerProcess"]))
 def test_instances_that_cannot_share_a_process_get_their_own(name):
     result = train(quiz(name))
     assert (result.rewards[-1], config_in(result.out).env.vectorize) == (10, "subprocess")
@@ -26,7 +26,7 @@ def test_a_test_env_does_not_replace_the_train_envs_data():
     assert config_in(train(study).out).env.vectorize == "subprocess"
 
 
-@pytest.mark.parametrize("name", ["Quiz", "GlobalDice", "Calendar"])
+@pytest.mark.parametrize("name", mostly_slow(["Quiz", "GlobalDice", "Calendar"]))
 def test_other_envs_stay_in_one_process_and_the_experiment_leaves_no_trace(name):
     auto, sync = (
         train(quiz(name, env={"vectorize": how}, budget={"timesteps": 256})) for how in ("auto", "sync")
@@ -34,13 +34,13 @@ def test_other_envs_stay_in_one_process_and_the_experiment_leaves_no_trace(name)
     assert (config_in(auto.out), auto.rewards) == (config_in(sync.out), sync.rewards)
 
 
-@pytest.mark.parametrize("vectorize", ["auto", "sync", "subprocess"])
+@pytest.mark.parametrize("vectorize", mostly_slow(["auto", "sync", "subprocess"]))
 def test_a_second_instance_that_fails_points_to_instance_arg(vectorize):
     with pytest.raises(tune.InputError, match=r"second beside it fails with BlockingIOError.*instance_arg"):
         findings(on_a_port(env={"vectorize": vectorize}))
 
 
-@pytest.mark.parametrize("vectorize", ["auto", "subprocess"])
+@pytest.mark.parametrize("vectorize", mostly_slow(["auto", "subprocess"]))
 def test_runs_at_once_each_get_their_own_numbers(vectorize):
     study = on_a_port(env={"instance_arg": "port", "vectorize": vectorize, "n_envs": 2})
     results = train(study, seed=[1, 2], workers=2)
@@ -66,7 +66,9 @@ def test_a_misspelt_instance_arg_is_refused():
         train(on_a_port(env={"instance_arg": "prot"}))
 
 
-@pytest.mark.parametrize("env", [{"one_instance": True}, {"n_envs": 1}], ids=["asked for", "found"])
+@pytest.mark.parametrize(
+    "env", mostly_slow([{"one_instance": True}, {"n_envs": 1}]), ids=["asked for", "found"]
+)
 def test_a_single_instance_is_trained_and_scored_in_turns(env):
     result = train(on_a_port(env=env, evaluation={"count": 8}))
     assert (result.rewards[-1], evaluate(result.out).mean_reward) == (10, 10)
@@ -79,6 +81,14 @@ def test_a_study_on_a_single_instance_is_told_so_and_has_a_holdout(search):
     study = search(on_a_port(env={"n_envs": 1}, confirm={"runs": 0, "holdout": 1}, **changes))
     assert [warning["code"] for warning in study.status().warnings] == ["one-instance"]
     assert len(study.status().confirmed.scores) == 1
+
+
+@pytest.mark.slow
+def test_a_simulator_that_never_starts_twice_is_scored_on_the_holdout_too(search):
+    evaluation = {"holdout_scenarios": [{"seed": 9}]}
+    confirm = {"runs": 0, "holdout": 1}
+    study = search(quiz("OnePerProcess", env={"one_instance": True}, evaluation=evaluation, confirm=confirm))
+    assert (study.status().confirmed.scores, study.status().warnings) == ([10], [])
 
 
 def test_training_does_not_go_on_from_the_tests_seed():

@@ -1,5 +1,6 @@
 """What a job's processes may do, and what is left of them afterwards."""
 
+import contextlib
 import json
 import os
 import signal
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support.agents import user_code
-from tests.support.commands import TUNE, wait_for
+from tests.support.commands import wait_for
 from tests.support.fork_server import SHARED_SERVER
 from tune.config.resolved import build_config
 from tune.protocol.messages import Ended, Evaluated, Overhead, TrainJob
@@ -22,7 +23,7 @@ UNRULY = Path(__file__).parent.parent / "support" / "unruly_envs.py"
 def document(name="Quiet", timesteps=64, **kwargs):
     return {
         "algo": "ppo",
-        "env": {"id": f"{UNRULY}:{name}", "kwargs": kwargs, "n_envs": 1},
+        "env": {"id": f"{UNRULY}:{name}", "kwargs": kwargs, "n_envs": 1, "vectorize": "sync"},
         "params": {"n_steps": 32, "n_epochs": 1},
         "budget": {"timesteps": timesteps},
         "evaluation": {"count": 2, "episodes": 1},
@@ -123,16 +124,17 @@ def test_an_env_that_prints_never_meets_a_broken_pipe():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["killed", "all signalled", "twice interrupted"])
-def test_however_train_is_ended_nothing_outlives_it(how):
+def test_however_train_is_ended_nothing_outlives_it(how, spawn):
     Path("config.yaml").write_text(json.dumps(document("Simulated", 10**9, hang=how == "twice interrupted")))
-    command = subprocess.Popen([*TUNE, "train", "config.yaml", "--out=run"], stderr=subprocess.DEVNULL)
+    command = spawn("train", "config.yaml", "--out=run")
     wait_for(Path("run/run.json").exists)
     family = [process.pid for process in psutil.Process(command.pid).children(recursive=True)]
     if how == "killed":
         command.kill()
     elif how == "all signalled":
         for pid in [command.pid, *family]:
-            os.kill(pid, signal.SIGTERM)
+            with contextlib.suppress(ProcessLookupError):  # the first ones' end may end it
+                os.kill(pid, signal.SIGTERM)
     else:
         wait_for(Path("hanging").exists)
         wait_for(lambda: command.send_signal(signal.SIGINT) or command.poll() is not None)

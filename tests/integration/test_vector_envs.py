@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tune
-from tests.support.quizzes import OFF_POLICY, config_in, evaluate, played_by_act, quiz, train
+from tests.support.quizzes import OFF_POLICY, config_in, evaluate, mostly_slow, played_by_act, quiz, train
 from tune.config.files.loading import load_study
 from tune.training.curriculum import Curriculum
 from tune.training.envs.opening import open_envs
@@ -76,10 +76,12 @@ def walk(name, kwargs=None, **changes):
 
 @pytest.mark.parametrize(
     ("name", "kwargs"),
-    [
-        *(("three", {"kind": kind}) for kind in [*KINDS, "stubborn", "async without shared memory"]),
-        ("Pool", {}),
-    ],
+    mostly_slow(
+        [
+            *(("three", {"kind": kind}) for kind in [*KINDS, "stubborn", "async without shared memory"]),
+            ("Pool", {}),
+        ]
+    ),
 )
 def test_the_test_episodes_are_those_of_single_envs(name, kwargs, single_envs_score):
     result = train(walk(name, kwargs))
@@ -89,12 +91,14 @@ def test_the_test_episodes_are_those_of_single_envs(name, kwargs, single_envs_sc
 
 @pytest.mark.parametrize(
     ("kind", "member", "env"),
-    [
-        ("sb3", {"member": "Quiz"}, {"normalize": True, "vectorize": "subprocess"}),
-        ("NextStep", {"member": "Shaped", "observations": "tuple", "actions": "tuple"}, {}),
-        ("sb3", {"member": "Shaped", "observations": "tuple", "actions": "tuple"}, {}),
-        ("SameStep", {"member": "Shaped", "observations": "nested", "actions": "discrete start"}, {}),
-    ],
+    mostly_slow(
+        [
+            ("sb3", {"member": "Quiz"}, {"normalize": True, "vectorize": "subprocess"}),
+            ("NextStep", {"member": "Shaped", "observations": "tuple", "actions": "tuple"}, {}),
+            ("sb3", {"member": "Shaped", "observations": "tuple", "actions": "tuple"}, {}),
+            ("SameStep", {"member": "Shaped", "observations": "nested", "actions": "discrete start"}, {}),
+        ]
+    ),
 )
 def test_a_vector_env_is_learnt_and_its_agent_acts(kind, member, env):
     result = train(quiz("vector", {"kind": kind} | member, env=env, budget={"timesteps": 2048}))
@@ -111,12 +115,22 @@ def test_a_stage_reaches_each_env_once(kind):
         assert envs.train.get_attr("size") == [1, 1, 1]
 
 
+@pytest.mark.parametrize(("kind", "algo"), mostly_slow([("sb3", "ppo_mask"), ("NextStep", "ppo")]))
+def test_masks_reach_through_a_vector(kind, algo):
+    study = quiz(
+        "three", {"kind": kind, "member": "OwnMasks"}, algo=algo, masks=True, budget={"timesteps": 64}
+    )
+    assert train(study).rewards == [10, 10]
+
+
 def test_gymnasiums_native_vector_trains_off_policy_too():
     result = train(quiz("native_cartpole", algo="dqn", params=OFF_POLICY, budget={"timesteps": 200}))
     assert evaluate(result.out).mean_reward == max(result.rewards) >= 8
 
 
-@pytest.mark.parametrize(("kind", "source"), [("sb3", {"info": "age"}), ("NextStep", {"method": "age_now"})])
+@pytest.mark.parametrize(
+    ("kind", "source"), mostly_slow([("sb3", {"info": "age"}), ("NextStep", {"method": "age_now"})])
+)
 def test_a_metric_is_read_before_the_reset(kind, source):
     study = walk("three", {"kind": kind}) | {"evaluation": {"metric": source}}
     assert train(study).rewards == train(walk("Walk") | {"evaluation": {"metric": source}}).rewards
@@ -124,11 +138,21 @@ def test_a_metric_is_read_before_the_reset(kind, source):
 
 @pytest.mark.parametrize(
     ("kind", "changes", "message"),
-    [
-        ("sb3", {"evaluation": {"metric": {"method": "age_now"}}}, "has reset before age_now can be read"),
-        ("sb3", {"env": {"wrappers": ["gymnasium.wrappers.FlattenObservation"]}}, "Wrap them in the factory"),
-        ("stubborn", {"env": {"max_episode_steps": 3}}, "Set the time limit in its factory"),
-    ],
+    mostly_slow(
+        [
+            (
+                "sb3",
+                {"evaluation": {"metric": {"method": "age_now"}}},
+                "has reset before age_now can be read",
+            ),
+            (
+                "sb3",
+                {"env": {"wrappers": ["gymnasium.wrappers.FlattenObservation"]}},
+                "Wrap them in the factory",
+            ),
+            ("stubborn", {"env": {"max_episode_steps": 3}}, "Set the time limit in its factory"),
+        ]
+    ),
 )
 def test_what_a_vector_env_cannot_do_is_refused(kind, changes, message):
     with pytest.raises(tune.InputError, match=message):

@@ -161,6 +161,15 @@ class Masked(Quiz):
         return super().mark(action - 1)
 
 
+class OwnMasks(Masked):
+    def action_masks(self):
+        return self.allowed()
+
+    def mark(self, action):
+        assert self.allowed()[action - 1]
+        return super().mark(action)
+
+
 def allowed_in(env):
     return env.unwrapped.allowed()
 

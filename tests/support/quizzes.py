@@ -1,6 +1,9 @@
 """Studies on the envs in odd_envs.py, checked and trained through the shared fork server."""
 
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 import tune
 from tests.support.fork_server import SHARED_SERVER, sharing
@@ -26,6 +29,16 @@ def quiz(name="Quiz", kwargs=None, **changes):
     return merge_documents(study, changes)
 
 
+def mostly_slow(cases):
+    """Every fourth case is in the quick suite."""
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]), marks=[pytest.mark.slow] * bool(index % 4)
+        )
+        for index, case in enumerate(cases)
+    ]
+
+
 def findings(study):
     """Each message by its code."""
     file = load_study(study)
@@ -33,7 +46,11 @@ def findings(study):
 
 
 def train(study, **options):
-    with sharing("tune.api.training"):
+    """Without the picture of its curve, which takes as long as the run."""
+    with (
+        sharing("tune.api.training"),
+        mock.patch("tune.training.curve_picture.learning_curve", return_value=b""),
+    ):
         return tune.train(study, **options)
 
 

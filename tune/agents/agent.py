@@ -190,11 +190,14 @@ def open_test_envs(
 
 
 def evaluate_agent(
-    agent: Agent, episodes: list[Scenario] | None = None, holdout: bool = False
+    agent: Agent,
+    episodes: list[Scenario] | None = None,
+    holdout: bool = False,
+    instance: gym.Env | None = None,
 ) -> list[EpisodeResult]:
-    """By default, on the episodes that scored it in training."""
+    """By default, on the episodes that scored it in training. `instance` is a bare env to play them on."""
     settings = agent._config.evaluation
-    with open_test_envs(agent, holdout) as envs:
+    with open_test_envs(agent, holdout, instance=instance) as envs:
         return play_episodes(
             agent.model, envs, episodes or evaluation_episodes(settings), settings.deterministic
         )

@@ -11,6 +11,7 @@ from tune.config.schema import Config
 from tune.config.seeds import evaluation_episodes, holdout_episodes
 from tune.errors import SpecError, missing_extra
 from tune.protocol.messages import CheckJob, Ended, Message
+from tune.training.envs.opening import same_instance_serves
 from tune.training.envs.single_env import find_env_maker, load_components
 from tune.training.envs.vec_envs import make_test_envs, needs_of, require_same_spaces
 from tune.training.evaluation import play_episodes
@@ -62,13 +63,18 @@ def check(job: CheckJob, emit: Callable[[Message], None]) -> Ended:
 
 def _train_briefly(config: Config) -> None:
     settings = config.evaluation
-    with TrainingRun(_shortened(config), emit=lambda message: None) as run:
+    with contextlib.ExitStack() as opened:
+        run = opened.enter_context(TrainingRun(_shortened(config), emit=lambda message: None))
         callbacks = [make() for make in load_components(config.callbacks, ("callbacks",))]
         with contextlib.suppress(_Enough):
             run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *callbacks])
         play_episodes(run.model, run.test_envs, evaluation_episodes(settings)[:1], settings.deterministic)
-    if config.holdout_env or settings.holdout_scenarios:  # as in a run, once the other envs are closed
-        with contextlib.closing(make_test_envs(run.config, needs_of(run.config), holdout=True)) as envs:
+        instance = run.instance if same_instance_serves(run.config, holdout=True) else None
+        if instance is None:
+            opened.close()  # as a run does before its holdout
+        if config.holdout_env or settings.holdout_scenarios:
+            envs = make_test_envs(run.config, needs_of(run.config), holdout=True, instance=instance)
+            opened.callback(envs.close)
             require_same_spaces(run.train_envs, envs, "holdout_env")
             play_episodes(
                 run.model, envs, holdout_episodes(settings, config.seed)[:1], settings.deterministic

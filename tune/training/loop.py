@@ -77,7 +77,7 @@ class TrainingRun:
             set_random_seed(self.config.seed)  # envs may draw from the global generators as they are built
             repairing = not self._resume_from or saving.has_repair(self._resume_from[run_folder.FINAL_MODEL])
             envs = opened.enter_context(contextlib.closing(open_envs(self.config, repairing)))
-            self.train_envs, self.test_envs = envs.train, envs.test
+            self.train_envs, self.test_envs, self.instance = envs.train, envs.test, envs.instance
             self.resolved = resolve(envs.config, envs.train, envs.adjustments)
             self.config = self.resolved.config
             self.family = family_of(self.config)

@@ -1,14 +1,18 @@
 """Train one run of a study, and hand back what the study keeps of it."""
 
+import contextlib
 import dataclasses
 import math
 import signal
 from collections.abc import Callable
 
+import gymnasium as gym
+
 from tune.agents.agent import Agent, evaluate_agent
 from tune.config.seeds import holdout_episodes
 from tune.protocol import run_folder
 from tune.protocol.messages import Ended, Message, Notice, TrainJob
+from tune.training.envs.opening import same_instance_serves
 from tune.training.evaluation import further_metrics, scores_of
 from tune.training.loop import TrainingRun
 from tune.training.untuned import untuned
@@ -18,32 +22,22 @@ from tune.training.user_code import describe_error
 def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     on_stop = signal.getsignal(signal.SIGTERM)
     config = untuned(job.config, job.untuned, emit)
-    with TrainingRun(config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard) as run:
+    with contextlib.ExitStack() as opened:
+        run = opened.enter_context(
+            TrainingRun(config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard)
+        )
         try:
             run.train()
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # let the envs close
-    signal.signal(signal.SIGTERM, on_stop)
-    ended = Ended("completed")
-    if not (best := run.record.best_agent):  # no evaluation kept within the constraints
-        return ended
-
-    def best_agent() -> Agent:
-        return Agent(
-            run.config, job.workdir, best[run_folder.BEST_MODEL], best.get(run_folder.BEST_STATISTICS)
-        )
-
-    if job.holdout:
-        settings = run.config.evaluation
-        with run.clock.evaluating():
-            results = evaluate_agent(best_agent(), holdout_episodes(settings, run.config.seed), holdout=True)
-        emit(run.clock.overhead)
-        score = float(scores_of(results, settings).mean())
-        if not math.isfinite(score):
-            raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
-        ended = dataclasses.replace(
-            ended, holdout_score=score, holdout_metrics=further_metrics(results, settings)
-        )
+        # A simulator that can exist only once may not start a second time in this process either.
+        instance = run.instance if job.holdout and same_instance_serves(run.config, holdout=True) else None
+        if instance is None:
+            opened.close()
+        signal.signal(signal.SIGTERM, on_stop)
+        if not run.record.best_agent:  # no evaluation kept within the constraints
+            return Ended("completed")
+        ended = _scored_on_holdout(run, job, instance) if job.holdout else Ended("completed")
     if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
         # An artifact must never cost the result.
         try:
@@ -51,7 +45,24 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
             if job.video:
                 from tune.agents.video import short_video
 
-                ended = dataclasses.replace(ended, video=short_video(best_agent()))
+                ended = dataclasses.replace(ended, video=short_video(_best_agent(run, job)))
         except Exception as error:
             emit(Notice(f"The run's agent or video was not saved: {describe_error(error)}"))
     return ended
+
+
+def _best_agent(run: TrainingRun, job: TrainJob) -> Agent:
+    best = run.record.best_agent
+    return Agent(run.config, job.workdir, best[run_folder.BEST_MODEL], best.get(run_folder.BEST_STATISTICS))
+
+
+def _scored_on_holdout(run: TrainingRun, job: TrainJob, instance: gym.Env | None) -> Ended:
+    settings = run.config.evaluation
+    episodes = holdout_episodes(settings, run.config.seed)
+    with run.clock.evaluating():
+        results = evaluate_agent(_best_agent(run, job), episodes, holdout=True, instance=instance)
+    run.emit(run.clock.overhead)
+    score = float(scores_of(results, settings).mean())
+    if not math.isfinite(score):
+        raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
+    return Ended("completed", holdout_score=score, holdout_metrics=further_metrics(results, settings))

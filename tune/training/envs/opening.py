@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from tune.config.resolved import evaluation_env_of
+from tune.config.resolved import evaluation_env_of, holdout_env_of
 from tune.config.schema import Config, Env, Normalize
 from tune.errors import SpecError
 from tune.training.envs.instances import SecondInstanceFailed, taking_turns
@@ -34,6 +34,7 @@ class RunEnvs:
     test: VecEnv
     config: Config
     adjustments: list[str]
+    instance: gym.Env | None  # the only one there can be, for further test envs
 
     def close(self) -> None:
         with contextlib.closing(self.train):
@@ -50,7 +51,7 @@ def open_envs(config: Config, repairing: bool = True) -> RunEnvs:
     try:
         return _opened(config, repairing, notes)
     except SecondInstanceFailed:
-        if config.env.n_envs > 1 or not _same_instance_serves(config):
+        if config.env.n_envs > 1 or not same_instance_serves(config):
             raise
     note = "env.one_instance false -> true, since a second instance cannot be built"
     return _opened(_with_env(config, one_instance=True, vectorize="sync"), repairing, [note])
@@ -60,11 +61,13 @@ def _with_env(config: Config, **changes: Any) -> Config:
     return config.model_copy(update={"env": config.env.model_copy(update=changes)})
 
 
-def _same_instance_serves(config: Config) -> bool:
+def same_instance_serves(config: Config, holdout: bool = False) -> bool:
     def construction(env: Env) -> Any:
         return env.id, env.kwargs, env.preset, env.max_episode_steps
 
-    return construction(config.env) == construction(evaluation_env_of(config))
+    return construction(config.env) == construction(
+        (holdout_env_of if holdout else evaluation_env_of)(config)
+    )
 
 
 def _opened(config: Config, repairing: bool, notes: list[str]) -> RunEnvs:
@@ -88,7 +91,7 @@ def _opened(config: Config, repairing: bool, notes: list[str]) -> RunEnvs:
         if isinstance(error, Exception) and not isinstance(error, SpecError | SecondInstanceFailed):
             _blame_the_train_env(config, needs, error)
         raise
-    envs = RunEnvs(train, test, config, [*notes, *(f"the env: {repair}" for repair in repairs)])
+    envs = RunEnvs(train, test, config, [*notes, *(f"the env: {repair}" for repair in repairs)], for_tests)
     with contextlib.ExitStack() as on_failure:
         on_failure.callback(envs.close)
         require_same_spaces(train, test, "test_env")
@@ -98,7 +101,7 @@ def _opened(config: Config, repairing: bool, notes: list[str]) -> RunEnvs:
 
 def _one_instance(config: Config) -> tuple[gym.Env, gym.Env]:
     path = ("env", "one_instance")
-    if not _same_instance_serves(config):
+    if not same_instance_serves(config):
         problem = (
             "test_env cannot build another env beside it. Let evaluation.scenarios' options choose the test."
         )

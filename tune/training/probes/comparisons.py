@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from tune.config.findings import Finding
@@ -132,17 +133,20 @@ def scale_finding(name: str, variants: list[Config], run: Run) -> Finding | None
     if len({env.max_episode_steps for env in envs}) > 1:
         seen = "it changes the length of the test episodes"
     elif any((env.id, env.kwargs) != (envs[0].id, envs[0].kwargs) for env in envs):
-        played = [run(lambda config=config: _played_bare(config)) for config in variants]  # type: ignore[misc]
-        worked = [(env.id, *result) for env, result in zip(envs, played, strict=True) if result]
-        seen = next(
-            (seen for other in worked[1:] for seen in _scale_differences(worked[0], other, metric.name)), None
-        )
+        played = [(config, run(partial(_played_bare, config))) for config in variants]
+        worked = [(config, (evaluation_env_of(config).id, *result)) for config, result in played if result]
+        for _, other in worked[1:]:
+            seen = seen or next(_scale_differences(worked[0][1], other, metric.name), None)
+        if seen and (again := run(partial(_played_bare, worked[0][0]))):
+            first = worked[0][1]
+            if any(_scale_differences(first, (first[0], *again), metric.name)):
+                return None  # the score differs with one value too, which is another finding
     if not seen:
         return None
     key = name.removeprefix("test_").removeprefix("env.")
     cure = (
         "Search each env in a study of its own, or list them under `tasks` with a `range` each"
-        if key == "id"
+        if key in ("id", "env")
         else f"Fix it for the test, as in `test_env: {_nested(key)}`, or score by an `evaluation.metric` that it "
         "does not change"
     )

@@ -59,7 +59,7 @@ def _findings(config: Config, options: ProbeOptions, run: Run) -> Iterator[Findi
     if options.holdout or len(scored) > 1:
         yield holdout_finding(config, run)
     for name, variants in options.variants.items():
-        yield None if unseeded else scale_finding(name, variants, run)
+        yield scale_finding(name, variants, run)
     yield run(lambda: global_seed_finding(config.env, train_episodes[0]))
     sections = [("env", config.env, train_episodes), *scored[0 if apart else 1 :]]
     misfits = (run(partial(observation_finding, env, name, episodes)) for name, env, episodes in sections)
