@@ -1,9 +1,6 @@
-"""Do the episodes that should differ really differ, and are those that should be comparable so?"""
+"""Do the test episodes differ from each other, and the holdout's from them?"""
 
-from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
-from typing import Any
 
 from tune.config.findings import Finding
 from tune.config.resolved import evaluation_env_of, holdout_env_of
@@ -105,8 +102,7 @@ def holdout_finding(config: Config, run: Run) -> Finding | None:
     options = [episode.options for episode in own]
     pairs = [(episode, own[options.index(episode.options)]) for episode in episodes[:COMPARED_EPISODES]]
     plays = [(episode, index) for index, pair in enumerate(pairs) for episode in pair]
-    traces = run(lambda: _all_same_in_pairs(config, env, plays))
-    if not traces:
+    if not run(lambda: _all_same_in_pairs(config, env, plays)):
         return None
     return Finding(
         "same-holdout",
@@ -123,68 +119,3 @@ def _all_same_in_pairs(config: Config, env: Env, plays: list[tuple[Scenario, int
             replay(made, episode, actions, episode.seed or 0, metrics=metrics) for episode, actions in plays
         )
         return all(_surely_same(trace, next(traces)) for trace in traces)
-
-
-def scale_finding(name: str, variants: list[Config], run: Run) -> Finding | None:
-    """`variants` differ only in the searched value `name`."""
-    envs = [evaluation_env_of(config) for config in variants]
-    metric = variants[0].evaluation.metric
-    seen = None
-    if len({env.max_episode_steps for env in envs}) > 1:
-        seen = "it changes the length of the test episodes"
-    elif any((env.id, env.kwargs) != (envs[0].id, envs[0].kwargs) for env in envs):
-        played = [(config, run(partial(_played_bare, config))) for config in variants]
-        worked = [(config, (evaluation_env_of(config).id, *result)) for config, result in played if result]
-        for _, other in worked[1:]:
-            seen = seen or next(_scale_differences(worked[0][1], other, metric.name), None)
-        if seen and (again := run(partial(_played_bare, worked[0][0]))):
-            first = worked[0][1]
-            if any(_scale_differences(first, (first[0], *again), metric.name)):
-                return None  # the score differs with one value too, which is another finding
-    if not seen:
-        return None
-    key = name.removeprefix("test_").removeprefix("env.")
-    cure = (
-        "Search each env in a study of its own, or list them under `tasks` with a `range` each"
-        if key in ("id", "env")
-        else f"Fix it for the test, as in `test_env: {_nested(key)}`, or score by an `evaluation.metric` that it "
-        "does not change"
-    )
-    return Finding(
-        "score-scale",
-        f"Searching {name} scores trials on different scales: {seen}. The value that pays most then wins, "
-        f"whatever the agent has learnt. {cure}.",
-    )
-
-
-def _nested(key: str) -> str:
-    first, dot, rest = key.partition(".")
-    return f"{{{first}: {_nested(rest) if dot else 'VALUE'}}}"
-
-
-def _played_bare(config: Config) -> tuple[str, list[Trace]]:
-    """Without the study's wrappers, unless they give the metric: they may change what an action does."""
-    env, metric = evaluation_env_of(config), config.evaluation.metric
-    env = env if metric.info or metric.method else env.model_copy(update={"wrappers": []})
-    episodes = evaluation_episodes(config.evaluation)
-    with closing(make_lone_env(env, "test_env")) as made:
-        plays = enumerate((episodes * 2)[:2])
-        return str(made.action_space), [
-            replay(made, episode, index, metrics={(): metric}) for index, episode in plays
-        ]
-
-
-def _scale_differences(one: tuple[Any, ...], other: tuple[Any, ...], metric: str) -> Iterator[str]:
-    if one[1] != other[1]:
-        yield from [f"{one[0]} and {other[0]} are different problems"] if one[0] != other[0] else []
-        return
-    for first, second in zip(one[2], other[2], strict=True):
-        steps = min(len(first.totals), len(second.totals))
-        if first.ended and second.ended:
-            scores = first.metrics[0], second.metrics[0]
-        elif metric == "reward":
-            scores = first.totals[steps - 1], second.totals[steps - 1]
-        else:
-            continue
-        if abs(scores[0] - scores[1]) > 1e-6 * max(map(abs, scores)):
-            yield f"with two values, the same seed and actions gave a {metric} of {scores[0]:.6g} and {scores[1]:.6g}"

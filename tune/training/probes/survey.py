@@ -14,9 +14,10 @@ from tune.protocol.messages import ProbeOptions
 from tune.training.envs.opening import open_envs
 from tune.training.envs.repaired import repair_of
 from tune.training.envs.vector_views import VectorForTraining
-from tune.training.probes.comparisons import holdout_finding, identical_episodes_finding, scale_finding
+from tune.training.probes.comparisons import holdout_finding, identical_episodes_finding
 from tune.training.probes.forking import in_fork
 from tune.training.probes.observations import observation_finding
+from tune.training.probes.scales import scale_finding
 from tune.training.probes.seeding import Run, global_seed_finding, seed_finding, train_seed_finding
 from tune.training.probes.sharing import SHARES_STATE, disturbance
 
