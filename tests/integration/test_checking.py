@@ -122,6 +122,9 @@ def test_an_env_that_fails_at_once_is_refused(search, env, message):
         search.submit(tiny(env=env))
 
 
-def test_an_env_that_fails_for_some_draws_gets_a_warning(search, caplog):
-    search.submit(tiny(env=toy_env("Toy", fault={"choice": ["none", "exception"]}, fault_at=2)))
-    assert "Some drawn values will make their trials fail: RuntimeError" in caplog.text
+def test_an_env_that_fails_for_some_draws_gets_a_warning_and_is_not_halted_by_them(search):
+    faults = [{"env.kwargs.fault": fault} for fault in ["exception"] * 3 + ["none"]]
+    env = toy_env("Toy", fault={"choice": ["none", "exception"]}, fault_at=2)
+    status = search(tiny(env=env, enqueue=faults, budget={"trials": 4})).status()
+    assert "Some drawn values will make their trials fail: RuntimeError" in status.warnings[0]["message"]
+    assert (status.state, status.outcomes["crashed"], status.outcomes["completed"]) == ("finished", 3, 1)

@@ -47,7 +47,29 @@ def test_only_feasible_evaluations_give_the_score(scripted, score, expected):
     rewards, risks = [1, 50, 3, 2, 60], [0, 11, 10, 0, float("nan")]
     scripted.launcher.script = lambda _, at: (rewards[at - 1], {"risk": risks[at - 1]})
     (trial,) = scripted(paying(1, evaluation=CAPPED | {"score": score})).trials()
-    assert (trial.cost, trial.rewards) == (-expected, rewards)
+    assert (trial.cost, trial.rewards, trial.best_reward) == (-expected, rewards, 3)
+
+
+def test_breaking_a_constraint_early_is_no_help_in_confirmation(scripted):
+    def script(config, at):
+        pay = config.env.kwargs["pay"]
+        return pay * at, {"risk": 99 * (pay == 8 and 0 < at < 10)}
+
+    scripted.launcher.script = script
+    study = scripted(paying(8, 10, evaluation=CAPPED | {"count": 10}, confirm={"runs": 2, "holdout": 1}))
+    assert study.status().confirmed.trial == 1
+
+
+def test_holdout_runs_that_were_never_feasible_are_named_as_such(scripted):
+    study = scripted(paying(4, evaluation=CAPPED, confirm={"holdout": 2}))
+    scripted.launcher.script = lambda config, at: (4, {"risk": 99})
+    study.confirm(holdout=3, baseline="defaults", workers=0)
+    scripted.work()
+    confirmed, text = study.status().confirmed, study.export_text()
+    assert (confirmed.failed, confirmed.infeasible, confirmed.baseline.infeasible) == (1, 1, 3)
+    assert "1 further runs never kept within the constraints" in text
+    assert "2 of 3 runs kept risk at most 10. Its mean over the 2 that have a score was 8." in text
+    assert "seed noise" not in text
 
 
 def test_the_sampler_learns_to_keep_within_the_constraints(scripted):

@@ -389,3 +389,12 @@ def test_a_report_or_an_export_replaces_only_its_own_kind(scripted):
         study.export("plain.yaml")
         study.export("zoo.yml", format="zoo")
     assert "Study: study" in Path("plain.yaml").read_text()
+
+
+def test_the_api_names_a_wrong_argument(scripted):
+    study = scripted(scripts.paying(1))
+    calls = {"is a folder": lambda: study.export("."), "trial must be": lambda: study.best_config(trial="1")}
+    calls |= {"workers must be": lambda: study.run("2"), "budgt": lambda: tune.check(tiny(), "budgt=1")}
+    for message, call in calls.items():
+        with pytest.raises(InputError, match=message):
+            call()

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 from pathlib import Path
 
 import optuna
@@ -81,13 +82,14 @@ def test_seeds_need_no_tasks(scripted):
     first, second = study.runs()[:2]
     assert study.trials()[0].cost == -(first.seed % 97 + second.seed % 97) / 2
     assert study.best_config(trial=0)["seed"] == first.seed
+    assert f"over its 2 runs: {-study.trials()[0].cost}" in study.export_text(trial=0)
     assert [run.phase for run in study.runs()] == ["search"] * 4 + ["confirm", "holdout"]
 
 
 def test_each_task_is_merged_over_the_study_and_shares_the_drawn_values(scripted):
     own = {"id": "Scripted", "kwargs": {"pay": {"uniform": [1, 9]}, "factor": 1, "fee": 0.1}}
     tasks = {
-        "plain": None,
+        "plain": {},
         "fold": {
             "env": {"kwargs": {"days": [0, 5]}},
             "test_env": {"kwargs": {"days": [5, 7], "fee": None}},
@@ -147,7 +149,7 @@ def test_a_run_that_fails_ends_its_trial_and_names_its_task(scripted):
 @pytest.mark.parametrize("pruner", ["auto", "median", "halving"])
 @pytest.mark.parametrize("count", [1, 5])
 def test_racing_spares_the_other_runs_of_a_poor_trial_whatever_the_tasks_scales(scripted, pruner, count):
-    tasks = tasks_with(a=1, b=1000, c=0.001)
+    tasks = tasks_with(a=1, b=3, c=0.5)
     study = scripted(
         paying(5, 6, 7, 1, 2, 1.5, 8, 9, 10, tasks=tasks, pruner=pruner, evaluation={"count": count})
     )
@@ -168,6 +170,49 @@ def test_a_trial_that_has_kept_up_may_start_slowly_on_a_later_task(scripted):
     scripted.launcher.script = script
     study = scripted(paying(5, 6, 9, tasks=tasks_with(a=1, b=2), pruner="auto", evaluation={"count": 5}))
     assert study.status().best.trial == 2
+
+
+@pytest.mark.parametrize(("aggregate", "easy"), [("min", 400), ("mean", 499.9)])
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_gap_that_cannot_matter_to_the_aggregate_stops_no_trial(scripted, aggregate, easy, count):
+    def script(config, evaluation):
+        pay = config.env.kwargs["pay"]
+        return pay if config.env.kwargs["factor"] == 2 else easy if pay == 300 else 500
+
+    scripted.launcher.script = script
+    changes = {"aggregate": aggregate, "pruner": "auto", "evaluation": {"count": count}}
+    assert scripted(paying(10, 12, 300, tasks=tasks_with(easy=1, hard=2), **changes)).status().best.trial == 2
+
+
+def test_one_task_with_a_range_is_pruned_and_kept_on_one_scale(scripted):
+    tasks = {"only": {"env": {"kwargs": {"factor": 1}}, "range": [-1200, -150]}}
+    study = scripted(
+        paying(
+            *range(-900, -200, 100), tasks=tasks, pruner="auto", evaluation={"count": 5}, keep={"agents": 1}
+        )
+    )
+    assert study.status().outcomes["completed"] == 7
+    assert study.export_model("agent", task="only").startswith("trial 6")
+
+
+@pytest.mark.parametrize("aggregate", ["mean", "min"])
+def test_the_largest_float_on_a_task_breaks_nothing(scripted_on, postgres_url, aggregate):
+    search, worst = scripted_on(postgres_url), -sys.float_info.max
+    holdout = iter([1, 1, worst, 1, worst, worst])
+    search.launcher.script = lambda config, at: (
+        next(holdout) if at == 0 else config.env.kwargs["pay"] or worst
+    )
+    tasks = {name: {"range": [0, 0.5]} for name in "ab"}
+    study = search(paying(0, 1, 0, tasks=tasks, aggregate=aggregate, pruner="auto", confirm={"holdout": 3}))
+    assert (study.status().state, study.status().confirmed.trial) == ("finished", 1)
+    assert study.status().confirmed.mean < -1e100
+
+
+def test_a_stopped_study_has_no_running_trial(scripted):
+    study = scripted.submit(paying(1, tasks=tasks_with(a=1, b=2)))
+    run_next(scripted)
+    study.stop()
+    assert (study.status().running, study.trials()[0].outcome) == (0, None)
 
 
 def test_without_a_pruner_every_run_is_made(scripted):

@@ -48,7 +48,7 @@ def test_the_export_retrains_every_task_and_the_agents_score_as_they_did(search,
     for folder in ("runs", "agents"):
         scores = command_json(capfd, "evaluate", folder)
         assert {score["task"]: score["mean_reward"] for score in scores} == pytest.approx(trial.tasks)
-    for arguments in (["evaluate", "agents"], ["train", "runs", "--resume"]):
+    for arguments in (["evaluate", "agents"], ["train", "runs", "--resume"], ["train", "agents", "--resume"]):
         command(*arguments)
         assert f"mean scaled reward {-trial.cost:.4g} over 2 tasks" in capfd.readouterr().out
     assert study.load_agent(task="swing up").make_env().action_space.shape == (1,)
@@ -101,18 +101,16 @@ def test_refused_before_any_trial_with_the_line(search, changes, line_holds, mes
     assert line_holds in text.splitlines()[line - 1]
 
 
-def test_a_space_whose_corners_are_invalid_is_accepted_and_require_spares_its_budget(search, caplog):
+def test_a_space_whose_corners_are_invalid_is_accepted_and_require_spares_its_budget(search):
     source = tiny(
         env=toy_env("Averages", short={"int": [2, 30]}, long={"int": [2, 30]}),
         budget={"trials": 4, "timesteps": 64},
     )
-    search.submit(source, "unruled")
-    assert "short must be below long" in caplog.text
-    assert "`require` can rule them out" in caplog.text
-    caplog.clear()
+    (warning,) = search.submit(source, "unruled").status().warnings
+    assert re.search("short must be below long.*`require` can rule them out", warning["message"])
     study = search(source | {"require": ["env.kwargs.short < env.kwargs.long"]})
     assert [trial.outcome for trial in study.trials()] == ["completed"] * 4
-    assert "fail" not in caplog.text
+    assert study.status().warnings == []
 
 
 @pytest.mark.parametrize(("algo", "engine"), [("ppo", "compiled"), ("ppo", "sb3"), ("acktr", "auto")])

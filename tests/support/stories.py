@@ -11,7 +11,7 @@ from tests.support.by_hand import carry_out, end, take
 from tests.support.scripted import paying
 from tune import InputError
 from tune.protocol.messages import Ended
-from tune.storage import attempts, runs
+from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.outcomes import COUNTED, HANDED_BACK, OPTUNA_STATES
 
@@ -78,9 +78,10 @@ class Story:
         self.search.submit(self.source)
 
     def change_budget(self):
-        status, asked = self.study.status(), self.chance.randint(1, self.trials + 3)
+        asked = self.chance.randint(1, self.trials + 3)
+        begun = sum(trial.outcome not in HANDED_BACK for trial in self.study.trials())
         self.search.submit(self.source, overrides=[f"budget.trials={asked}"])
-        self.trials = max(asked, status.trials_done + status.running)
+        self.trials = max(asked, begun)
         assert self.study.status().budget == self.trials
 
     def confirm(self):
@@ -94,7 +95,10 @@ class Story:
 
     def check(self):
         status, stored = self.study.status(), self.study._stored()
-        assert status.trials_done + status.running <= status.budget
+        assert (
+            sum(trial.outcome not in HANDED_BACK for trial in trials.all_of(self.search.db, stored.id))
+            <= status.budget
+        )
         assert self.begun("confirm") <= stored.life.confirm_rounds
         assert stored.space.settings.confirm.holdout == self.holdout
         holders = kept.holders(self.search.db, stored.id)["agent"]

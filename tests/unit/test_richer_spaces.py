@@ -97,6 +97,17 @@ def test_every_draw_meets_the_rules(sampler):
     assert {params["env.kwargs.short"] for params in draws(space, 3, {"env.kwargs.short": 6})} == {6}
 
 
+def test_a_rule_sees_the_value_that_a_task_puts_in_place_of_a_drawn_one():
+    tasks = {"drawn": {}, "fixed": {"env": {"kwargs": {"long": 5}}}}
+    drawn = draws(space_of(require=["env.kwargs.short < env.kwargs.long"], tasks=tasks), 8)
+    assert all(each["env.kwargs.short"] < min(each["env.kwargs.long"], 5) for each in drawn)
+
+
+def test_timesteps_from_a_flag_name_the_tasks_that_keep_their_own(caplog):
+    load_study("ppo-suite", ["budget.timesteps=1000"])
+    assert "keep their own timesteps: cartpole, pendulum" in caplog.text
+
+
 def test_a_choice_is_compared_by_its_label_or_its_value_and_a_rule_holds_in_every_task():
     params = {"n_steps": {"choice": {"few": 8, "some": 64, "many": 512}}, "batch_size": {"pow2": [8, 4096]}}
     rules = ["batch_size <= n_steps * env.n_envs", "n_steps != 'some'"]
@@ -141,6 +152,13 @@ def test_a_choice_is_compared_by_its_label_or_its_value_and_a_rule_holds_in_ever
         ({"params": {"n_steps": {"int": [8, 64], "stpe": 8}}}, "n_steps", "int takes no other key than step"),
         ({"tasks": {"a": {"env": "A", "range": [0, 1]}, "b": {"env": "B"}}}, "b:", "it needs a range"),
         ({"tasks": {"a": {"test_env": "A"}, "b": {}}}, "a:", "it needs a range"),
+        ({"tasks": {"a": {"range": [0, 1]}, "b": {}}}, "b:", "since another task has one"),
+        ({"tasks": {"a": {}, "b": None}}, "b:", "no such task to remove"),
+        (
+            {"evaluation": {"metric": {"info": "x"}, "constraints": [{"method": "x", "max": 1}]}},
+            "evaluation",
+            "two different",
+        ),
         ({"tasks": {"a": {"range": [5, 1]}}}, "a:", "low below high"),
         ({"tasks": {"a": {"params": {"gamma": 1}}}}, "params", "unknown key"),
         ({"tasks": {"a": {"budget": {"trials": 3}}}}, "trials", "unknown key"),

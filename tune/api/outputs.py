@@ -16,6 +16,8 @@ def require_room_for_report(path: Path) -> None:
 
 def require_room_for_export(path: Path) -> None:
     """An export may replace an earlier one, or any other plain config."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'best.yaml'}.")
     if _is_free_or_begins(path, b"# Study: "):
         return
     if path.suffix.lower() not in (".yaml", ".yml"):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tune.api import PathLike, outputs
 from tune.api.agents import load_agent
+from tune.api.arguments import as_list, whole_number
 from tune.config.files.loading import find_study_file, load_study, with_baseline_inline
 from tune.config.files.writing import document_yaml, write_document
 from tune.config.space import read_config
@@ -20,7 +21,7 @@ from tune.machine import usable_cores
 from tune.protocol.run_folder import write_atomically
 from tune.search.lifecycle import submit
 from tune.search.results import export, listing
-from tune.search.results.export import Export
+from tune.search.results.export import Choice, Export
 from tune.search.results.listing import Run, Trial
 from tune.search.results.status import Status, read_status, require_success
 from tune.search.results.summary import plan_line
@@ -116,9 +117,14 @@ class Study:
         submit.reopen_for_confirmation(self._db, self.name, changes)
         self.run(workers)
 
+    def _choose(self, study: studies.StoredStudy, trial: int | None) -> Choice:
+        return export.choose_trial(
+            self._db, study, None if trial is None else whole_number("trial", trial, 0)
+        )
+
     def _export(self, trial: int | None, task: str | None) -> Export:
         study = self._stored()
-        return export.export_config(self._db, study, export.choose_trial(self._db, study, trial), task)
+        return export.export_config(self._db, study, self._choose(study, trial), task)
 
     def best_config(self, trial: int | None = None, task: str | None = None) -> dict[str, Any]:
         """The resolved config of the confirmed winner, else of the best trial, or of the given trial."""
@@ -166,9 +172,7 @@ class Study:
     def export_model(self, folder: PathLike, trial: int | None = None, task: str | None = None) -> str:
         """Write that config's stored agent as a run folder, or one for each task. Returns which run trained it."""
         study = self._stored()
-        return export.write_agents(
-            self._db, study, export.choose_trial(self._db, study, trial), Path(folder), task
-        )
+        return export.write_agents(self._db, study, self._choose(study, trial), Path(folder), task)
 
     def load_agent(self, trial: int | None = None, task: str | None = None) -> "Agent":
         """That config's stored agent."""
@@ -191,11 +195,11 @@ class Study:
 
 
 def _worker_count(workers: int | None, status: Status) -> int:
-    if workers is not None and workers < 0:
-        raise InputError(f"workers must be 0 or more, not {workers}.")
+    if workers is not None:
+        return whole_number("workers", workers, 0)
     trials_left = usable_cores() if status.budget is None else status.budget - status.trials_done
     useful = max(trials_left * status.runs_per_trial, status.extra_runs - status.extra_runs_done, 1)
-    return min(usable_cores(), useful) if workers is None else workers
+    return min(usable_cores(), useful)
 
 
 def start(
@@ -216,7 +220,10 @@ def start(
     Each of `overrides` is `a.b=VALUE`. With `stored`, no file is read, even if one has the study's name.
     """
     budget = {"trials": trials, "timesteps": timesteps}
-    overrides = [*overrides, *(f"budget.{key}={value}" for key, value in budget.items() if value is not None)]
+    overrides = [
+        *as_list(overrides)[0],
+        *(f"budget.{key}={value}" for key, value in budget.items() if value is not None),
+    ]
     source = study if isinstance(study, dict) else os.fspath(study)
     started = None
     if stored:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.api import PathLike
+from tune.api.arguments import as_list
 from tune.config.catalogue import shipped_studies
 from tune.config.files.loading import load_study
 from tune.config.files.template import study_template
@@ -29,7 +30,7 @@ def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Ch
     """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
     from tune.search.lifecycle.check import bundle_of, check_file  # imports Optuna
 
-    file = load_study(study if isinstance(study, dict) else os.fspath(study), overrides)
+    file = load_study(study if isinstance(study, dict) else os.fspath(study), as_list(overrides)[0])
     bundle = bundle_of(file)
     log.info("Checking %s.", file.name)
     searched = {name: found.describe() for name, found in file.space.distributions.items()}

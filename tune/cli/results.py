@@ -67,38 +67,37 @@ def trials(study: StudyName, output_format: ListFormat = "table", storage: Stora
         show_json([vars(trial) for trial in found])
         return
     tasks = list(dict.fromkeys(name for trial in found for name in trial.tasks))
-    best = [(max if status.goal == "maximize" else min)(trial.rewards, default=None) for trial in found]
     if output_format == "csv":
-        _show_trials_as_csv(found, best, tasks)
+        _show_trials_as_csv(found, tasks)
         return
     rows = [
         [
             trial.number,
             trial.outcome or trial.state.lower(),
-            *map(_short, [*map(trial.tasks.get, tasks)] if tasks else [reward]),
+            *map(_short, [*map(trial.tasks.get, tasks)] if tasks else [trial.best_reward]),
             _short(trial.cost),
             *([] if tasks else [len(trial.rewards)]),
             _short(trial.cpu_seconds),
             trial.reason or " ".join(f"{name}={_short(value)}" for name, value in trial.params.items()),
         ]
-        for trial, reward in zip(found, best, strict=True)
+        for trial in found
     ]
     scores = [*tasks, "cost"] if tasks else [f"best {status.metric}", "cost", "evaluations"]
     show(table(["trial", "outcome", *scores, "CPU s", "reason or parameters"], rows))
 
 
-def _show_trials_as_csv(found: list["Trial"], best: list[float | None], tasks: list[str]) -> None:
+def _show_trials_as_csv(found: list["Trial"], tasks: list[str]) -> None:
     fields = ["number", "state", "outcome", "reason", "cost", "seed", "timesteps", "cpu_seconds", "worker"]
     names = list(dict.fromkeys(name for trial in found for name in trial.params))
     headings = [*fields, "best_reward", *(f"params.{name}" if name in fields else name for name in names)]
     rows = (
         [
             *(getattr(trial, field) for field in fields),
-            reward,
+            trial.best_reward,
             *map(trial.params.get, names),
             *map(trial.tasks.get, tasks),
         ]
-        for trial, reward in zip(found, best, strict=True)
+        for trial in found
     )
     show_csv([*headings, *(f"tasks.{name}" for name in tasks)], rows)
 

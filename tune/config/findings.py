@@ -18,6 +18,7 @@ Code = Literal[
     "one-instance",
     "tuned-baseline",
     "slow-env",
+    "failing-draws",
 ]
 
 

@@ -44,7 +44,7 @@ class Region:
 
     @cached_property
     def _fixed_values(self) -> list[dict[str, Any]]:
-        """The rules' names that are not searched, with the values that each task gives them."""
+        """For each task, the rules' names that are not searched or that it sets, with their values."""
         names, found = sorted(self._names - self._space.distributions.keys()), []
         for task in self._space.tasks.by_name.values():
             corners = [
@@ -60,6 +60,8 @@ class Region:
                 for name in (name for name in rule.names if name in names and name not in fixed):
                     hint = nearest(name, {*self._space.distributions, *corners[0]})
                     raise SpecError(rule.path, f"{name} is neither searched nor fixed in the study. {hint}")
+            own = _leaves(task.model_dump(exclude_unset=True), "")
+            fixed |= {name: value for name, value in own if name in self._names and value is not None}
             found += [] if fixed in found else [fixed]
         return found
 
@@ -71,7 +73,7 @@ class Region:
             value = draw_tree(searched[name], lambda found: params[found.name])
             drawn[name] = Labelled(params[name], value) if isinstance(searched[name], Choice) else value
         broken = (
-            rule for fixed in self._fixed_values for rule in self.rules if not rule.holds(fixed | drawn)
+            rule for fixed in self._fixed_values for rule in self.rules if not rule.holds(drawn | fixed)
         )
         return next(broken, None)
 
@@ -120,17 +122,15 @@ class Region:
         return SpecError(rule.path, f"none of {MAX_DRAWS:,} draws meets {rule.text!r}{together}.")
 
 
+def _leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from (
+            _leaves(item, f"{prefix}{key}.") if isinstance(item, dict | list) else [(f"{prefix}{key}", item)]
+        )
+
+
 def _scalars(values: dict[str, Any]) -> dict[str, Any]:
     """A config's plain values, named as they would be if they were searched."""
-
-    def leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from (
-                leaves(item, f"{prefix}{key}.")
-                if isinstance(item, dict | list)
-                else [(f"{prefix}{key}", item)]
-            )
-
     sections = {key: values[key] for key in ("algo", "env", "test_env", "budget") if key in values}
     defaults = {"env.n_envs": find_algorithm(canonical_name(values["algo"])).n_envs}
-    return defaults | dict(leaves(sections, "")) | dict(leaves(values["params"], ""))
+    return defaults | dict(_leaves(sections, "")) | dict(_leaves(values["params"], ""))

@@ -172,6 +172,14 @@ class Evaluation(Section):
     holdout_scenarios: list[Scenario] = []
     max_steps: Count | None = None
 
+    @model_validator(mode="after")
+    def _constraints_are_unambiguous(self) -> Self:
+        sources = {(metric.name, metric.info, metric.method) for metric in [Metric(), *self.metrics.values()]}
+        for name in (constraint.metric.name for constraint in self.constraints):
+            if sum(source[0] == name for source in sources) > 1:
+                raise ValueError(f"a constraint is on {name!r}, but two different metrics have that name")
+        return self
+
     @property
     def metrics(self) -> dict[KeyPath, Metric]:
         """All that each episode is measured by, each at the key that names it."""

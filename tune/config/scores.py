@@ -17,6 +17,11 @@ def mean(values: Sequence[float]) -> float:
         return statistics.mean(values)
 
 
+def bounded(value: float) -> float:
+    """For arithmetic on scores whose squares would otherwise overflow."""
+    return max(min(value, 1e150), -1e150)
+
+
 def cost_of(rewards: Sequence[float], evaluation: Evaluation) -> float:
     """What Optuna minimises: the study's score, negated unless lower is better."""
     costs = [as_cost(reward, evaluation) for reward in rewards]

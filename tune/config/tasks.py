@@ -12,7 +12,7 @@ from tune.config.distributions import distributions_in, draw_tree, parse_tree
 from tune.config.files.merging import merge_values
 from tune.config.param_rules import Number
 from tune.config.schema import Aggregate, Count, Scenario, Section, Settings
-from tune.config.scores import mean
+from tune.config.scores import bounded, mean
 from tune.config.validation import validated
 from tune.errors import InputError, SpecError, nearest
 from tune.text import as_file_name, printable
@@ -85,9 +85,14 @@ class Tasks:
     def runs_per_trial(self) -> int:
         return len(self.by_name) * self.seeds
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether a trial is its one run, with that run's own curve and cost."""
+        return not self.named and self.seeds == 1
+
     def scaled(self, name: TaskName, score: float) -> float:
         span = self.by_name[name].range
-        return score if span is None else (score - span[0]) / (span[1] - span[0])
+        return score if span is None else bounded((score - span[0]) / (span[1] - span[0]))
 
     def means(self, scores: Iterable[tuple[TaskName, float]]) -> dict[TaskName, float]:
         """Each task's mean over its runs, for the tasks that have any."""
@@ -117,12 +122,15 @@ class Tasks:
         return {name: parent / as_file_name(name) if name else parent for name in self.by_name}
 
     def require_one_scale(self, env_ids: Mapping[TaskName, str]) -> None:
-        if len(set(env_ids.values())) > 1:
+        differ = len(set(env_ids.values())) > 1
+        cause = "the tasks' envs differ" if differ else "another task has one"
+        if differ or any(task.range for task in self.by_name.values()):
             for name in (name for name, task in self.by_name.items() if task.range is None):
                 raise SpecError(
                     ("tasks", str(name)),
-                    f"it needs a range, since the tasks' envs differ and the largest scores would outweigh the rest. "
-                    f"Write `range: [LOW, HIGH]` with a poor and a good score on {env_ids[name]}, the lower first.",
+                    f"it needs a range, since {cause}, and the largest "
+                    "scores would outweigh the rest. Write `range: [LOW, HIGH]` with a poor and a good score on "
+                    f"{env_ids[name]}, the lower first.",
                 )
 
     @contextlib.contextmanager
@@ -169,7 +177,9 @@ def _read_task(name: str, changes: Any) -> Task:
     path = ("tasks", name)
     if not name.strip() or len(name) > MAX_NAME_LENGTH or printable(name) != name:
         raise SpecError(path, f"a task's name is 1 to {MAX_NAME_LENGTH} printable characters.")
-    tree = parse_tree({} if changes is None else changes, path, path)
+    if changes is None:
+        raise SpecError(path, "there is no such task to remove. For one that changes nothing, write {}.")
+    tree = parse_tree(changes, path, path)
     for found in distributions_in(tree):
         raise SpecError(
             path,

@@ -95,6 +95,11 @@ def _planned_tasks(study: StudyFile, out: Path | None, resume: bool) -> Iterator
     if not (resume and tasks_folder.is_tasks_folder(parent)):
         run_folder.require_unused(parent)
     folders, before = study.space.tasks.folders_in(parent), set(parent.iterdir())
+    if resume and study.places.source == str(parent / tasks_folder.CONFIG) and not study.overrides:
+        begun = {task: folder / run_folder.CONFIG for task, folder in folders.items()}
+        configs |= {
+            task: load_study(path).space.fixed_config() for task, path in begun.items() if path.is_file()
+        }
     try:
         with contextlib.ExitStack() as held:
             plans = [

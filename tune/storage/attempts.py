@@ -73,6 +73,14 @@ def count_open(db: Database) -> Counter[int]:
         return Counter(connection.scalars(select(column.study_id).where(_is_open)))
 
 
+def count_trials_running(db: Database, study_id: int) -> int:
+    query = select(func.count(_run.trial_id.distinct())).where(
+        column.study_id == study_id, _is_open, _in_search
+    )
+    with db.reading() as connection:
+        return connection.execute(query).scalar_one()
+
+
 def count_handed_back(db: Database, study_id: int) -> Counter[str]:
     """In the search, by outcome."""
     query = select(column.outcome).where(
@@ -133,6 +141,13 @@ def lock_if_open(db: Database, attempt: Attempt, wait: bool = True) -> bool:
     query = select(column.id).where(column.id == attempt.id, _is_open).with_for_update(skip_locked=not wait)
     with db.reading() as connection:
         return connection.scalar(query) is not None
+
+
+def lock_all_open(db: Database, study_id: int) -> None:
+    """Before changing several attempts' trials. Their workers lock the attempt first, and so must we."""
+    query = select(column.id).where(column.study_id == study_id, _is_open).with_for_update()
+    with db.reading() as connection:
+        connection.execute(query).all()
 
 
 def is_wanted(db: Database, attempt: Attempt) -> bool:

@@ -1,5 +1,8 @@
 """How a trial, a run or an attempt can end."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from optuna.trial import TrialState
 
 OPTUNA_STATES = {
@@ -14,3 +17,7 @@ OPTUNA_STATES = {
 }
 HANDED_BACK = ("lost", "interrupted")  # these use no budget, and the run is tried again
 COUNTED = tuple(outcome for outcome in OPTUNA_STATES if outcome not in HANDED_BACK)
+
+
+def count_settled(by_outcome: Mapping[Any, int]) -> int:
+    return sum(by_outcome[outcome] for outcome in COUNTED)

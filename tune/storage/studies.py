@@ -11,7 +11,7 @@ from tune.config.files.bundling import Bundle, Manifest
 from tune.config.files.merging import merge_documents
 from tune.config.space import SearchSpace
 from tune.errors import InputError, nearest
-from tune.storage import tables
+from tune.storage import attempts, tables
 from tune.storage.database import Database
 from tune.storage.optuna import studies as optuna_studies
 from tune.text import printable
@@ -197,6 +197,7 @@ def delete_study(db: Database, study: StoredStudy) -> None:
 
 def _delete(db: Database, study: StoredStudy) -> None:
     with db.transaction() as connection:
+        attempts.lock_all_open(db, study.id)
         connection.execute(tables.studies.delete().where(column.token == study.token))
         for optuna_id in (study.optuna_id, study.confirmation_id):
             optuna_studies.delete(db, optuna_id, study.token)

@@ -88,6 +88,13 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
         document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
         space = SearchSpace(document)
         space.validate()
+    own = [name for name, task in space.tasks.by_name.items() if task.budget.timesteps]
+    if own and any(value_at(change.data, ("budget", "timesteps")) for change in changes):
+        log.warning(
+            "Warning: these tasks keep their own timesteps: %s. To change one, add --set tasks.%s.budget.timesteps=N.",
+            ", ".join(map(str, own)),
+            own[0],
+        )
     return StudyFile(name, space, workdir, places, written, [change.data for change in changes])
 
 

@@ -100,36 +100,45 @@ def _shown(value: Any) -> str:
     return value if value is _UNSET else json.dumps(value, ensure_ascii=False)[:120]
 
 
+def flagged_earlier(study: StoredStudy) -> Sequence[str]:
+    return CHANGEABLE if study.flagged is None else study.flagged
+
+
 def changed_document(
     study: StoredStudy, given: dict[str, Any], flagged: Sequence[str]
 ) -> tuple[dict[str, Any], list[str]]:
     """The stored document with the given one's changeable settings, and the names of those that flags now hold.
 
-    A setting that an earlier flag gave stays, unless the given document offers at least as much of everything.
     All else stays as stored, down to the order of a choice's labels, which Optuna depends on.
     """
-    earlier = CHANGEABLE if study.flagged is None else study.flagged
-    held = [name for name in earlier if name not in flagged]
-
-    def document(holding: Iterable[str]) -> dict[str, Any]:
-        taken = _with_settings(study.document, given, CHANGEABLE)
-        taken = merge_documents(taken, {"silence": given.get("silence")})
-        return _with_settings(taken, study.document, [name for name in CHANGEABLE if name in holding])
-
-    confirms = SearchSpace(given).settings.confirm is not None
-    for name in [name for name in reversed(held) if confirms or not name.startswith("confirm.")]:
-        without = [other for other in held if other != name]
-        now, then = (_amounts(SearchSpace(document(names)).settings) for names in (held, without))
-        if all(then.get(key, 0) >= amount for key, amount in now.items()):
-            held = without
-    kept, offered = (_values(SearchSpace(document(names)).settings) for names in (held, []))
+    offered = _with_settings(study.document, given, CHANGEABLE)
+    offered = merge_documents(offered, {"silence": given.get("silence")})
+    held = _still_held(study, offered, [name for name in flagged_earlier(study) if name not in flagged])
+    document = _with_settings(offered, study.document, held)
+    stays, asked = _values(SearchSpace(document).settings), _values(SearchSpace(offered).settings)
     for name in held:
-        if kept.get(name) != offered.get(name) and name in offered:
+        if name in asked and stays.get(name) != asked[name]:
             log.warning(
                 "%s stays at %s, since leaving out a flag lowers nothing. To change it, add --set %s=%s.",
-                *(name, _shown(kept.get(name)), name, _shown(offered[name])),
+                *(name, _shown(stays.get(name)), name, _shown(asked[name])),
             )
-    return document(held), [*held, *flagged]
+    return document, [*held, *flagged]
+
+
+def _still_held(study: StoredStudy, offered: dict[str, Any], left_out: Sequence[str]) -> list[str]:
+    """A flag that is left out holds its setting, unless the file gives at least as much of everything without it."""
+
+    def amounts(holding: Sequence[str]) -> dict[str, float]:
+        return _amounts(SearchSpace(_with_settings(offered, study.document, holding)).settings)
+
+    held = [name for name in CHANGEABLE if name in left_out]
+    file_confirms = SearchSpace(offered).settings.confirm is not None
+    for name in [name for name in reversed(held) if file_confirms or not name.startswith("confirm.")]:
+        others = [other for other in held if other != name]
+        without_it = amounts(others)
+        if all(without_it.get(key, 0) >= amount for key, amount in amounts(held).items()):
+            held = others
+    return held
 
 
 def _with_settings(document: dict[str, Any], source: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

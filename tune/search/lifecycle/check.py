@@ -92,9 +92,11 @@ def check_space(
             builds = (MAX_BUILDS if task == first else len(configs)) if thorough else int(task == first)
             working[task] = _check_task(space, task, configs, try_out, builds, thorough, failures)
         if failures and thorough:
-            log.warning(
-                "Some drawn values will make their trials fail: %s. `require` can rule them out.", failures[0]
+            message = (
+                f"Some drawn values will make their trials fail: {failures[0]}. "
+                "Those trials use budget, and `require` can rule them out."
             )
+            findings["failing-draws"] = Finding("failing-draws", message)
         deadline = time.monotonic() + PROBE_SECONDS
         for task, config in working.items() if thorough else ():
             seconds = max(deadline - time.monotonic(), 0.0)

@@ -26,7 +26,7 @@ class Claim:
     @property
     def is_whole_trial(self) -> bool:
         """Whether its Optuna trial shows this run alone."""
-        return self.run.phase != "search" or self.study.space.tasks.runs_per_trial == 1
+        return self.run.phase != "search" or self.study.space.tasks.is_plain
 
 
 def claim(db: Database, study: StoredStudy, worker_id: str) -> Claim | None:

@@ -64,10 +64,11 @@ def sweep(db: Database, connected_seconds: float) -> list[Attempt]:
 def hand_back_open_trials(db: Database, study: StoredStudy) -> None:
     """When the search is cut short. More trials would open them again."""
     ending = Ending("interrupted", "the search was ended before it")
+    attempts.lock_all_open(db, study.id)
     for trial in trials.unfinished(db, study.id):
         own = {run.id: run for run in runs.of_trials(db, [trial.id])}
         for attempt in attempts.of_runs(db, list(own)):
-            if attempt.outcome is None and attempts.lock_if_open(db, attempt):
+            if attempt.outcome is None:
                 _close(db, study, attempt, own[attempt.run_id], ending)
         if (trial := trials.get(db, trial.id)).outcome is None:
             _end_trial(db, trial, ending.outcome, ending.reason, db.read_clock())
@@ -153,7 +154,7 @@ def _settle_trial(
 ) -> None:
     """The first run that does not complete ends its trial, and so does the last that does."""
     space, tasks = study.space, study.space.tasks
-    alone = tasks.runs_per_trial == 1
+    alone = tasks.is_plain
     if outcome in HANDED_BACK and not alone:
         return
     if outcome != "completed":

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from tune.config.schema import Settings
 from tune.config.tasks import TaskName
 from tune.errors import InputError
-from tune.search.lifecycle.snapshot import CRASHES_TO_HALT, Snapshot
+from tune.search.lifecycle.snapshot import Snapshot
 from tune.search.methods import finalists, racing
 from tune.search.methods.rounds import Round, evidence, rounds_of
 from tune.storage.outcomes import COUNTED
@@ -102,23 +102,26 @@ def on_confirm(study: Snapshot, name: str, rounds: int | None, other_changes: bo
 
 def _search(study: Snapshot) -> Step:
     if cause := _repeated_crash(study):
-        reason = f"{CRASHES_TO_HALT} trials in a row crashed and none has completed. The last: {cause}"
+        reason = f"{study.crashes_to_halt} trials in a row crashed and none has completed. The last: {cause}"
         return Move(replace(study.life, pause="halted", reason=reason))
-    # A trial's runs go one at a time while racing may yet spare the rest. But no worker idles for that.
+    of_open_trials = _next_of_trials(study, [trial for trial in study.unfinished if trial.outcome is None])
+    # A trial's runs go one at a time while racing may yet spare the rest.
     races = racing.is_possible(study.settings, study.outcomes["completed"])
-    starts = [_next_of_trial(study, trial) for trial in study.unfinished if trial.outcome is None]
-    busy = {run.trial_id for run in study.runs if run.running and run.phase == "search"}
-    for start in filter(None, starts):
-        if not (races and start.trial_id in busy):
-            return start
+    busy = {run.trial_id for run in study.runs if run.running and run.phase == "search"} if races else set()
+    if due := [start for start in of_open_trials if start.trial_id not in busy]:
+        return due[0]
     if _has_room(study):
-        handed_back = (_next_of_trial(study, trial) for trial in study.unfinished if trial.outcome)
+        handed_back = _next_of_trials(study, [trial for trial in study.unfinished if trial.outcome])
         slot = study.outcomes.total()
-        return next(
-            filter(None, handed_back), Start("search", slot, None, *racing.order(study.tasks, slot)[0])
+        return (
+            handed_back[0]
+            if handed_back
+            else Start("search", slot, None, *racing.order(study.tasks, slot)[0])
         )
+    if of_open_trials:  # but no worker idles for that
+        return of_open_trials[0]
     if study.outcomes[None]:
-        return next(filter(None, starts), Wait())
+        return Wait()
     if not study.outcomes["completed"]:
         return _end(study, _why_none_completed(study))
     if study.settings.confirm is None:
@@ -133,11 +136,16 @@ def _has_room(study: Snapshot) -> bool:
     return not out_of_time and study.trials_done + study.outcomes[None] < (budget.total_trials or math.inf)
 
 
-def _next_of_trial(study: Snapshot, trial: Trial) -> Start | None:
-    own = [run for run in study.runs if run.phase == "search" and run.trial_id == trial.id]
-    if trial.params is None and any(run.running for run in own):  # its first attempt is still drawing it
-        return None
-    return _next_of("search", trial.slot, trial.id, own, racing.order(study.tasks, trial.slot))
+def _next_of_trials(study: Snapshot, some: Iterable[Trial]) -> list[Start]:
+    starts = []
+    for trial in some:
+        own = [run for run in study.runs if run.phase == "search" and run.trial_id == trial.id]
+        being_drawn = trial.params is None and any(run.running for run in own)
+        if not being_drawn:
+            starts.append(
+                _next_of("search", trial.slot, trial.id, own, racing.order(study.tasks, trial.slot))
+            )
+    return list(filter(None, starts))
 
 
 def _next_of(
@@ -212,7 +220,11 @@ def _next_slot(study: Snapshot, phase: Phase) -> int:
 
 def _repeated_crash(study: Snapshot) -> str | None:
     recent = [trial for trial in study.last_ended if (trial.ended_at or 0) > study.life.crashes_since]
-    return recent[0].reason if [trial.outcome for trial in recent] == ["crashed"] * CRASHES_TO_HALT else None
+    return (
+        recent[0].reason
+        if [trial.outcome for trial in recent] == ["crashed"] * study.crashes_to_halt
+        else None
+    )
 
 
 def _why_none_completed(study: Snapshot) -> str:

@@ -20,7 +20,7 @@ def cost_to_keep(db: Database, study: StoredStudy, run: Run) -> float | None:
         return None if any(other.task == run.task and other.id in holders for other in others) else math.inf
     best = trials.best(db, study.id, count)
     # One run of several says too little about where its trial will end.
-    return best[-1].cost if len(best) == count and study.space.tasks.runs_per_trial == 1 else math.inf
+    return best[-1].cost if len(best) == count and study.space.tasks.is_plain else math.inf
 
 
 def tidy(db: Database, study: StoredStudy) -> None:

@@ -9,12 +9,13 @@ from tune.config.tasks import TaskName, Tasks
 from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
-from tune.storage.outcomes import COUNTED
+from tune.storage.outcomes import count_settled
 from tune.storage.runs import Run
 from tune.storage.studies import LifeCycle, StoredStudy
 from tune.storage.trials import Trial
 
 CRASHES_TO_HALT = 3
+CRASHES_TO_HALT_IF_FORESEEN = 20  # the check saw some draws fail, and others work
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class Snapshot:
     completed_runs: Sequence[Run] = ()  # the completed trials', in the confirm stage
     winner_id: int | None = None
     lacking_agent: Sequence[TaskName] = ()  # the tasks for which the winner has none
+    crashes_to_halt: int = CRASHES_TO_HALT
 
     @property
     def trials_done(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in COUNTED)
+        return count_settled(self.outcomes)
 
 
 def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
@@ -42,6 +44,8 @@ def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
     space, life = study.space, study.life
     outcomes, unfinished = trials.count_outcomes(db, study.id), trials.unfinished(db, study.id)
     winner = None if life.winner is None else trials.numbered(db, study.id, life.winner)
+    foreseen = any(warning["code"] == "failing-draws" for warning in study.warnings)
+    crashes_to_halt = CRASHES_TO_HALT_IF_FORESEEN if foreseen else CRASHES_TO_HALT
     return Snapshot(
         space.settings,
         space.tasks,
@@ -50,11 +54,12 @@ def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
         attempts.searched_seconds(db, study.id) if space.settings.budget.hours else 0.0,
         unfinished,
         runs.in_play(db, study.id, [trial.id for trial in unfinished]),
-        () if outcomes["completed"] else trials.last_ended(db, study.id, CRASHES_TO_HALT),
+        () if outcomes["completed"] else trials.last_ended(db, study.id, crashes_to_halt),
         None if outcomes["completed"] else trials.nearest_to_feasible(db, study.id),
         runs.of_completed_trials(db, study.id) if life.stage == "confirm" else (),
         winner.id if winner else None,
         _lacking_agent(db, study, winner) if winner else (),
+        crashes_to_halt,
     )
 
 

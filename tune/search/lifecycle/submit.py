@@ -66,8 +66,10 @@ def resume_stored(db: Database, name: str, overrides: Sequence[str], from_study:
         parsed = list(map(parse_override, overrides))
         document = with_baseline_inline(with_overrides(study.document, parsed), Path.cwd())
         study.space_of(document).validate()
-        earlier = changes.CHANGEABLE if study.flagged is None else study.flagged
-        flagged = {*earlier, *changes.flagged_by([override.data for override in parsed])}
+        flagged = {
+            *changes.flagged_earlier(study),
+            *changes.flagged_by([override.data for override in parsed]),
+        }
         _resume(db, study, document, Manifest(**study.manifest), sorted(flagged))
 
 
@@ -149,8 +151,7 @@ def reopen_for_confirmation(db: Database, name: str, given: dict[str, Any]) -> S
         section = stored if isinstance(stored, dict) else {}
         study.space_of(study.document | {"confirm": section | given}).validate()
         lasting = {key: value for key, value in given.items() if key != "runs"}
-        earlier = changes.CHANGEABLE if study.flagged is None else study.flagged
-        flagged = sorted({*earlier, *changes.flagged_by([{"confirm": lasting}])})
+        flagged = sorted({*changes.flagged_earlier(study), *changes.flagged_by([{"confirm": lasting}])})
         study = _change_settings(db, study, study.document | {"confirm": section | lasting}, flagged)
         step = plan.on_confirm(read_snapshot(db, study), name, given.get("runs"), other_changes=bool(lasting))
         return transitions.advance(db, transitions.move(db, study, step))[0]

@@ -4,14 +4,13 @@ docs/selection.md gives the reasons for the rule and how it does on real curves.
 """
 
 import math
-import sys
 from collections.abc import Iterable, Sequence
 
 from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.config.scores import mean
+from tune.config.scores import bounded
 
 Curve = Sequence[float]
 
@@ -25,7 +24,6 @@ SLOW_START = 1 / 3
 EARLY_SHARE_AHEAD = 0.4
 LATE_SHARE_AHEAD = 0.6
 
-_HUGE = sys.float_info.max  # a difference of two rewards can overflow
 # A failed trial is run again, and would otherwise count twice.
 _PEER_STATES = (TrialState.RUNNING, TrialState.PRUNED, TrialState.COMPLETE)
 
@@ -50,9 +48,7 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     if step / count <= SLOW_START:
         return ahead / len(leads) > EARLY_SHARE_AHEAD
     # Where few configs learn at all, most peers stay at the floor and only the mean shows the others.
-    return (
-        ahead / len(leads) > LATE_SHARE_AHEAD or mean([max(min(lead, _HUGE), -_HUGE) for lead in leads]) > 0
-    )
+    return ahead / len(leads) > LATE_SHARE_AHEAD or math.fsum(map(bounded, leads)) > 0
 
 
 class CurvePruner(BasePruner):

@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tune.config.scores import bounded
+
 Curve = Sequence[float]
 
 TRIALS_PER_RUN = 5
@@ -101,17 +103,12 @@ def score(curve: Curve) -> float:
     The end matters most, but the rest averages out its noise and ranks runs that all reach the ceiling.
     """
     steps = range(1, len(curve) + 1)
-    return math.fsum(step * _bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
-
-
-def _bounded(reward: float) -> float:
-    """Some envs mark a failure with the largest float, whose sums and squares would overflow."""
-    return max(min(reward, 1e150), -1e150)
+    return math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
 
 
 def _failure_score(rewards: Sequence[float]) -> float:
     """Return a score as far below the lowest reward as the highest is above it, whatever their scale."""
-    low, high = _bounded(min(rewards, default=0.0)), _bounded(max(rewards, default=0.0))
+    low, high = bounded(min(rewards, default=0.0)), bounded(max(rewards, default=0.0))
     return low - (high - low or max(abs(low), 1.0))
 
 

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
+from tune.config.scores import bounded
+
 CONFIDENCE = 0.95
 
 Sample = TypeVar("Sample")
@@ -49,8 +51,10 @@ def jackknife_values(samples: Sequence[Sample], estimate: Callable[[Sequence[Sam
     """
     if len(samples) < 2:
         return [estimate(samples) for _ in samples]
-    without_each = [estimate([*samples[:index], *samples[index + 1 :]]) for index in range(len(samples))]
-    whole, centre = estimate(samples), statistics.mean(without_each)
+    without_each = [
+        bounded(estimate([*samples[:index], *samples[index + 1 :]])) for index in range(len(samples))
+    ]
+    whole, centre = bounded(estimate(samples)), statistics.mean(without_each)
     return [whole + (len(samples) - 1) * (centre - value) for value in without_each]
 
 
@@ -63,7 +67,7 @@ def _checked(scores: Sequence[float]) -> list[float]:
 
 def _standard_error(values: Sequence[float]) -> float:
     # Measured from the first value, so that equal scores give exactly zero.
-    offsets = [value - values[0] for value in values]
+    offsets = [bounded(value) - bounded(values[0]) for value in values]
     centre = statistics.fmean(offsets)
     return math.hypot(*(offset - centre for offset in offsets)) / math.sqrt(len(values) * (len(values) - 1))
 

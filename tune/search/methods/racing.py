@@ -4,11 +4,10 @@ docs/selection.md gives the reasons for the rule.
 """
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 
 from tune.config.schema import Settings
-from tune.config.scores import as_reward, feasible
+from tune.config.scores import as_reward, bounded, feasible
 from tune.config.space import SearchSpace
 from tune.config.tasks import TaskName, Tasks
 from tune.search.methods.curve_pruner import STAGES, is_checkpoint
@@ -16,6 +15,7 @@ from tune.storage.runs import Run
 
 LEADERS = 3
 MIN_LEADERS = 2  # one lucky trial is no reason to stop
+MARGIN = 0.1  # of the spread among the leaders, within which a trial is not clearly behind
 
 
 def order(tasks: Tasks, slot: int) -> list[tuple[TaskName, int]]:
@@ -31,8 +31,7 @@ def is_possible(settings: Settings, completed_trials: int) -> bool:
 
 def is_behind(done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
     """Whether a trial with these completed runs trails every leader."""
-    evaluation = space.settings.evaluation
-    return _trails(done, leaders_runs, space, lambda run: as_reward(run.cost or 0.0, evaluation))
+    return _trails(done, leaders_runs, space, lambda run: _score(run, space))
 
 
 def starts_behind(current: Run, leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
@@ -51,24 +50,38 @@ def starts_behind(current: Run, leaders_runs: Sequence[Run], space: SearchSpace)
         """Its best reward in the last stage. What a leader gained outside the constraints sets no bar."""
         start, rewards = step - math.ceil(count / STAGES), [sign * reward for reward in run.rewards or []]
         violations = None if run is current else (run.violations or [])[start:step]
-        return sign * max(feasible(rewards[start:step], violations), default=-sys.float_info.max)
+        return sign * max(feasible(rewards[start:step], violations), default=-math.inf)
 
     return _trails([current], leaders_runs, space, level)
 
 
+def _score(run: Run, space: SearchSpace) -> float:
+    return as_reward(run.cost or 0.0, space.settings.evaluation)
+
+
 def _trails(
-    own: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace, score: Callable[[Run], float]
+    own: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace, measure: Callable[[Run], float]
 ) -> bool:
-    """Each leader is taken on the same tasks and as many seeds as the trial has had."""
-    places, tasks = {(run.task, run.repeat) for run in own}, space.tasks
+    """Whether each leader's aggregate would fall, were its runs moved by the trial's gaps to them in `measure`."""
+    tasks, mine = space.tasks, {(run.task, run.repeat): bounded(measure(run)) for run in own}
     by_leader: dict[int | None, list[Run]] = {}
     for run in leaders_runs:
-        if (run.task, run.repeat) in places:
-            by_leader.setdefault(run.trial_id, []).append(run)
+        by_leader.setdefault(run.trial_id, []).append(run)
+    if not is_possible(space.settings, len(by_leader)):
+        return False
 
-    def standing(runs: Sequence[Run]) -> float:
-        return tasks.sign * tasks.combined((run.task, score(run)) for run in runs)
+    def gap(run: Run) -> float:
+        place = run.task, run.repeat
+        return mine[place] - bounded(measure(run)) if place in mine else 0.0
 
-    return is_possible(space.settings, len(by_leader)) and standing(own) < min(
-        map(standing, by_leader.values())
+    def aggregate(runs: Sequence[Run], moved: bool) -> float:
+        return tasks.sign * tasks.combined(
+            (run.task, bounded(_score(run, space)) + moved * gap(run)) for run in runs
+        )
+
+    real = [aggregate(runs, moved=False) for runs in by_leader.values()]
+    margin = MARGIN * (max(real) - min(real))
+    return all(
+        aggregate(runs, moved=True) < score - margin
+        for runs, score in zip(by_leader.values(), real, strict=True)
     )

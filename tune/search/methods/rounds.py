@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.config.scores import as_reward, feasible
+from tune.config.scores import as_reward
 from tune.config.space import SearchSpace
 from tune.config.tasks import Tasks
 from tune.search.methods import finalists
@@ -29,10 +29,21 @@ class Round:
         """As finalists.py takes it: higher is better, and empty if a run failed."""
         if not self.is_completed(tasks):
             return []
-        curves = {run.task: feasible(run.rewards or [], run.violations) for run in self.runs}
-        if len(curves) == 1:
-            return [tasks.sign * reward for curve in curves.values() for reward in curve]
-        return [tasks.sign * tasks.combined({task: finalists.score(curve) for task, curve in curves.items()})]
+        curves = {run.task: _credited(run, tasks.sign) for run in self.runs}
+        if not tasks.named:
+            return curves[None]
+        scores = {task: tasks.sign * finalists.score(curve) for task, curve in curves.items()}
+        return [tasks.sign * tasks.combined(scores)]
+
+
+def _credited(run: Run, sign: int) -> list[float]:
+    """Higher is better. An infeasible evaluation counts for no more than the last feasible one, or the run's lowest."""
+    rewards = [sign * reward for reward in run.rewards or []]
+    credited, standing = [], min(rewards)
+    for reward, violation in zip(rewards, run.violations or [0] * len(rewards), strict=True):
+        standing = standing if violation else reward
+        credited.append(min(reward, standing))
+    return credited
 
 
 def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tune.config.distributions import INTEGER_KINDS, Range
 from tune.config.space import SearchSpace
-from tune.storage.outcomes import COUNTED
+from tune.storage.outcomes import count_settled
 from tune.storage.trials import Trial
 
 MIN_LEADERS, MAX_LEADERS = 5, 20
@@ -22,7 +22,7 @@ _REMEDIES = {
 
 def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Trial]) -> list[str]:
     """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
-    ended = sum(outcomes[outcome] for outcome in COUNTED)
+    ended = count_settled(outcomes)
     advice = [
         f"{outcomes[outcome]} of {ended} trials {remedy}"
         for outcome, remedy in _REMEDIES.items()

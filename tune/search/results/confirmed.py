@@ -22,6 +22,7 @@ class Scores:
     interval: tuple[float, float] | None
     scores: list[float]
     failed: int  # seeds that gave no score
+    infeasible: int  # those of them that never kept within the constraints
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,9 @@ def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str
     """From the config that it really had."""
     run = max((run for each in rounds for run in each.runs), key=lambda run: run.outcome == "completed")
     document, confirm = details(db, run.id).config, space.settings.confirm
-    if not (document and confirm and confirm.baseline):
+    if not (confirm and confirm.baseline):
+        return "one that the study no longer names"
+    if not document:
         return "a config that did not start"
     return describe_baseline(confirm.baseline, document, space.untuned_in_baseline(run.task))
 
@@ -102,6 +105,7 @@ def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:
         interval,
         [_aggregate([each], tasks) for each in scored],
         len(rounds) - len(scored),
+        sum(any(run.outcome == "infeasible" for run in each.runs) for each in rounds),
         {
             name: _scores([run for run in runs if run.task == name])
             for name in tasks.names
@@ -126,7 +130,9 @@ def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
 def _scores(runs: Sequence[Run]) -> Scores:
     scores = [run.holdout_score for run in runs if run.holdout_score is not None]
     centre, interval = intervals.mean_interval(scores) if scores else (None, None)
-    return Scores(centre, interval, scores, len(runs) - len(scores))
+    return Scores(
+        centre, interval, scores, len(runs) - len(scores), sum(run.outcome == "infeasible" for run in runs)
+    )
 
 
 def _kept(constraint: Constraint, runs: Sequence[Run], space: SearchSpace) -> Kept:

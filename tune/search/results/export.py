@@ -75,18 +75,14 @@ def export_config(db: Database, study: StoredStudy, choice: Choice, task: str | 
     own = runs.of_trials(db, [trial.id])
     if task is not None or not space.tasks.named:
         return _export_of_run(db, study, _first_run(study, trial, own, task), choice)
-    first = _export_of_run(db, study, own[0], choice)
-    facts = [
-        f"Study: {study.name}",
-        f"{trial.label.capitalize()}{choice.role}",
-        _result(study, trial, aggregated=True),
-    ]
-    facts += [f"  {name}: {score}" for name, score in task_scores(own, space).items()]
-    resumed = any(
-        attempt.resumed for attempt in attempts.of_runs(db, [run.id for run in own if not run.repeat])
+    scores = [f"  {name}: {score}" for name, score in task_scores(own, space).items()]
+    details = _begun(db, study, own[0])
+    facts = _facts(
+        study, trial.label + choice.role, [_result(study, trial), *scores], details, choice.verdict
     )
-    document = space.document_of(trial.params or {}, first.document["seed"])
-    return Export(document, trial.label + choice.role, facts + first.facts[3:], resumed)
+    first_seed = attempts.of_runs(db, [run.id for run in own if not run.repeat])
+    document = space.document_of(trial.params or {}, (details.config or {})["seed"])
+    return Export(document, trial.label + choice.role, facts, any(attempt.resumed for attempt in first_seed))
 
 
 def _first_run(study: StoredStudy, trial: Trial, own: list[Run], task: TaskName) -> Run:
@@ -98,33 +94,44 @@ def _first_run(study: StoredStudy, trial: Trial, own: list[Run], task: TaskName)
     raise InputError(f"The {trial.label} of {study.name} has not run on {task}. Export it without --task.")
 
 
-def _result(study: StoredStudy, ended: Trial | Run, aggregated: bool = False) -> str:
-    evaluation = study.space.settings.evaluation
+def _result(study: StoredStudy, ended: Trial | Run) -> str:
+    evaluation, tasks = study.space.settings.evaluation, study.space.tasks
     if ended.cost is None:
         return f"Outcome: {ended.outcome or 'still running'}. {ended.reason or ''}"
-    score = (
-        study.space.tasks.measure(evaluation.metric.name)
-        if aggregated
-        else f"{evaluation.score} {evaluation.metric.name}"
-    )
+    score = f"{evaluation.score} {evaluation.metric.name}"
+    if isinstance(ended, Trial) and not tasks.is_plain:
+        score = f"the trial's {tasks.measure(evaluation.metric.name)} over its {tasks.runs_per_trial} runs"
     return f"{score[0].upper()}{score[1:]}: {as_reward(ended.cost, evaluation)} (cost {ended.cost})"
 
 
-def _export_of_run(db: Database, study: StoredStudy, run: Run, choice: Choice | None = None) -> Export:
-    details, last = runs.details(db, run.id), attempts.of_runs(db, [run.id])[-1]
-    label = run.label(last.number) + (choice.role if choice else "")
+def _begun(db: Database, study: StoredStudy, run: Run) -> runs.Details:
+    details = runs.details(db, run.id)
     if details.config is None:
-        raise InputError(f"The {run.label(last.number)} of {study.name} has no config yet.")
-    facts = [
+        raise InputError(f"The trial {run.trial} of {study.name} has no config yet.")
+    return details
+
+
+def _facts(
+    study: StoredStudy, label: str, results: list[str], details: runs.Details, verdict: list[str]
+) -> list[str]:
+    return [
         f"Study: {study.name}",
         f"{label[0].upper()}{label[1:]}",
-        _result(study, run if run.outcome or not choice else choice.trial),
+        *results,
+        f"Seed: {(details.config or {})['seed']}",
+        *verdict,
+        *warning_lines(unsilenced(study.warnings, study.space.settings.silence)),
+        versions_comment(details.versions or study.versions),
     ]
-    facts += [f"Seed: {details.config['seed']}", *(choice.verdict if choice else [])]
-    facts += warning_lines(unsilenced(study.warnings, study.space.settings.silence))
-    return Export(
-        details.config, label, [*facts, versions_comment(details.versions or study.versions)], last.resumed
-    )
+
+
+def _export_of_run(db: Database, study: StoredStudy, run: Run, choice: Choice | None = None) -> Export:
+    details, last = _begun(db, study, run), attempts.of_runs(db, [run.id])[-1]
+    label = run.label(last.number) + (choice.role if choice else "")
+    results = [] if choice and study.space.tasks.is_plain else [_result(study, run)]
+    results += [_result(study, choice.trial)] if choice else []
+    facts = _facts(study, label, results, details, choice.verdict if choice else [])
+    return Export(details.config or {}, label, facts, last.resumed)
 
 
 def write_agents(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.config.scores import as_reward
+from tune.config.scores import as_reward, feasible
 from tune.config.space import SearchSpace
 from tune.search.methods.rounds import task_scores
 from tune.storage import attempts, runs, trials
@@ -28,6 +28,7 @@ class Trial:
     reason: str | None
     cost: float | None
     rewards: list[float]
+    best_reward: float | None  # within the constraints
     params: dict[str, Any]
     tasks: dict[str, float]
     config: dict[str, Any] | None
@@ -160,20 +161,23 @@ def _trial(
     earlier: int | None,
 ) -> Trial:
     last, details = max(tries, key=lambda attempt: attempt.started_at), ledger.details[own[0].id]
-    alone, current = space.tasks.runs_per_trial == 1, last.number == trial.number
+    alone, current = space.tasks.is_plain, last.number == trial.number
     curves = last.left_off or {"rewards": own[0].rewards, "metrics": details.metrics}
+    rewards = (curves["rewards"] if alone else trial.rewards if current else None) or []
     seed = (details.config or {}).get("seed")
-    plain = len(space.tasks.names) == 1 and not space.tasks.named
     return Trial(
         number=last.number,
         state=state,
         outcome=trial.outcome if current else last.outcome if last.outcome in HANDED_BACK else "interrupted",
         reason=trial.reason if current else last.reason,
         cost=trial.cost if current else None,
-        rewards=((trial.rewards if current else None) or (curves["rewards"] if alone else None)) or [],
+        rewards=rewards,
+        best_reward=_best(feasible(rewards, own[0].violations if alone and current else None), space),
         params=trial.params or {},
         tasks=task_scores(own, space) if current else {},
-        config=details.config if plain or seed is None else space.document_of(trial.params or {}, seed),
+        config=details.config
+        if not space.tasks.named or seed is None or trial.params is None
+        else space.document_of(trial.params, seed),
         seed=seed,
         timesteps=_total(
             attempt.timesteps for attempt in tries if alone or attempt.outcome not in HANDED_BACK
@@ -187,15 +191,21 @@ def _trial(
     )
 
 
+def _best(rewards: list[float], space: SearchSpace) -> float | None:
+    return max(rewards, key=lambda reward: space.tasks.sign * reward, default=None)
+
+
 def _foreign(trial: FrozenTrial, space: SearchSpace) -> Trial:
     """One that another Optuna client has enqueued or added."""
     unknown: dict[str, Any] = dict.fromkeys(Trial.__dataclass_fields__)
-    costs = [cost for _, cost in sorted(trial.intermediate_values.items())]
+    evaluation = space.settings.evaluation
+    rewards = [as_reward(cost, evaluation) for _, cost in sorted(trial.intermediate_values.items())]
     known: dict[str, Any] = {
         "number": trial.number,
         "state": trial.state.name,
         "cost": trial.value if trial.state == TrialState.COMPLETE else None,
-        "rewards": [as_reward(cost, space.settings.evaluation) for cost in costs],
+        "rewards": rewards,
+        "best_reward": _best(rewards, space),
         "params": trial.params,
         "tasks": {},
         "metrics": {},

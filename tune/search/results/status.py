@@ -12,7 +12,7 @@ from tune.search.methods.rounds import rounds_of
 from tune.search.results.confirmed import Confirmed, confirmed_of
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.database import Database
-from tune.storage.outcomes import COUNTED, HANDED_BACK, OPTUNA_STATES
+from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, count_settled
 from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 from tune.storage.workers import WorkerStatus, workers_of
@@ -33,7 +33,6 @@ class Status:
     stage: studies.Stage
     reason: str | None
     metric: str
-    goal: str
     measure: str  # what a trial's score is: the metric, or its aggregate over the tasks
     budget: int | None
     runs_per_trial: int
@@ -49,7 +48,7 @@ class Status:
 
     @property
     def trials_done(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in COUNTED)
+        return count_settled(self.outcomes)
 
 
 def require_success(study: StoredStudy) -> None:
@@ -76,14 +75,13 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             stage=life.stage,
             reason=life.reason,
             metric=settings.evaluation.metric.name,
-            goal=settings.evaluation.metric.goal,
             measure=space.tasks.measure(settings.evaluation.metric.name),
             budget=settings.budget.total_trials,
             runs_per_trial=space.tasks.runs_per_trial,
             outcomes={
                 name: handed_back[name] if name in HANDED_BACK else counts[name] for name in OPTUNA_STATES
             },
-            running=counts[None],
+            running=attempts.count_trials_running(db, study.id),
             extra_runs=extra_runs,
             extra_runs_done=extra_runs_done,
             seconds_left=_seconds_left(db, study, counts, extra_runs - extra_runs_done, workers),
@@ -114,7 +112,7 @@ def _extra_runs(study: StoredStudy, counts: Counter[str | None], later: Sequence
     if settings.confirm and life.winner is None:
         rounds["confirm"] = life.confirm_rounds
         if life.stage != "confirm":
-            total_trials = settings.budget.total_trials or sum(counts[outcome] for outcome in COUNTED)
+            total_trials = settings.budget.total_trials or count_settled(counts)
             planned = len(rounds_of(later, "confirm")) + plan.planned_rounds(settings, total_trials)
             rounds["confirm"] = max(planned, life.confirm_rounds)
     planned_runs = Counter({phase: count * per_round for phase, count in rounds.items()})
@@ -134,7 +132,7 @@ def _seconds_left(
     if study.life.state != "running" or not able or not counts["completed"]:
         return None
     spent, per_whole_run = attempts.search_lengths(db, study.id)
-    budget, done = study.space.settings.budget, sum(counts[outcome] for outcome in COUNTED)
+    budget, done = study.space.settings.budget, count_settled(counts)
     limits = [] if study.life.stage == "search" else [0.0]
     if budget.total_trials:
         limits.append(max(budget.total_trials - done - counts[None] / 2, 0) * spent / done / able)

@@ -11,6 +11,7 @@ _VERDICTS = {
     "worse": "Tuning did not help: the baseline beats the winner by more than seed noise explains.",
     "unclear": "The data cannot tell whether tuning helped: the difference is within seed noise.",
 }
+_TOO_FEW = "The data cannot tell whether tuning helped: each side needs two scores."
 
 
 def outcome_counts(status: Status) -> str:
@@ -50,7 +51,9 @@ def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[
         lines += [
             *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
             f"The baseline was {confirmed.baseline.description}.",
-            _VERDICTS[confirmed.verdict],
+            _VERDICTS[confirmed.verdict]
+            if min(len(confirmed.scores), len(confirmed.baseline.scores)) > 1
+            else _TOO_FEW,
         ]
     return lines
 
@@ -69,12 +72,19 @@ def _constraint_text(kept: Kept) -> str:
         for side, bound in (("least", kept.min), ("most", kept.max))
         if bound is not None
     )
-    measured = "" if kept.mean is None else f" Its mean was {number(kept.mean)}."
+    over = "" if len(kept.values) == kept.runs else f" over the {len(kept.values)} that have a score"
+    measured = "" if kept.mean is None else f" Its mean{over} was {number(kept.mean)}."
     return f"{kept.within} of {kept.runs} runs kept {kept.metric} {bounds}.{measured}"
 
 
 def _holdout_text(holdout: Scores, metric: str) -> str:
-    failed = f" {holdout.failed} further runs failed and have no score." if holdout.failed else ""
+    causes = {
+        "never kept within the constraints": holdout.infeasible,
+        "failed": holdout.failed - holdout.infeasible,
+    }
+    failed = "".join(
+        f" {count} further runs {cause} and have no score." for cause, count in causes.items() if count
+    )
     if holdout.mean is None:
         return f"with no score on new seeds.{failed}"
     if holdout.interval is None:

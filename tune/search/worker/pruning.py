@@ -32,7 +32,7 @@ class RunPruner:
     def should_prune(self, claim: Claim, run: Run) -> bool:
         """`run` holds the rewards so far, and so does the ledger."""
         space, attempt = claim.study.space, claim.attempt
-        if space.tasks.runs_per_trial == 1 and not space.settings.evaluation.constraints:
+        if space.tasks.is_plain and not space.settings.evaluation.constraints:
             costs = [as_cost(reward, space.settings.evaluation) for reward in run.rewards or []]
             return self._pruner.prune(
                 self._trials, self._history.running_trial(attempt.optuna_id, attempt.number, costs)

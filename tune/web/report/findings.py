@@ -43,7 +43,7 @@ class Findings:
     @cached_property
     def trials(self) -> list[Trial]:
         """One that is still on its only run holds its rewards so far."""
-        alone = self.study.space.tasks.runs_per_trial == 1
+        alone = self.study.space.tasks.is_plain
         return [
             dataclasses.replace(trial, rewards=own[0].rewards)
             if alone and (own := self._search_runs[trial.id])
