@@ -1,15 +1,17 @@
 """Envs in forked processes, whose faults reach the run with their cause."""
 
 import contextlib
+import faulthandler
 import multiprocessing
 import signal
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import IO, Any
 
 import gymnasium as gym
 import numpy as np
@@ -21,7 +23,7 @@ from stable_baselines3.common.vec_env.subproc_vec_env import _worker
 from tune.algorithms.vec_env import check_finite
 from tune.errors import SpecError, TuneError
 from tune.training.envs.instances import SecondInstanceFailed
-from tune.training.user_code import describe_error, describe_exit
+from tune.training.user_code import describe_error, describe_exit, place_in_dump
 
 CLOSE_SECONDS = 1.5
 
@@ -38,7 +40,8 @@ class _Failure:
 class _Remote:
     """The run's end of the pipe to one env."""
 
-    def __init__(self, pipe: Connection, process: BaseProcess) -> None:
+    def __init__(self, pipe: Connection, process: BaseProcess, stacks: IO[str]) -> None:
+        self.stacks = stacks
         self.pipe = pipe
         self.process = process
 
@@ -51,13 +54,19 @@ class _Remote:
             message = self.pipe.recv()
         except (EOFError, ConnectionError) as error:
             self.process.join(CLOSE_SECONDS)
-            raise EnvProcessDied(f"an env's process {describe_exit(self.process.exitcode or 0)}") from error
+            self.stacks.seek(0)
+            place = place_in_dump(self.stacks.read())
+            ending = describe_exit(self.process.exitcode or 0) + (f" in {place}" if place else "")
+            raise EnvProcessDied(f"an env's process {ending}") from error
         if isinstance(message, _Failure):
             raise message.error
         return message
 
 
-def _serve(make: Callable[[], gym.Env], seed: int, pipe: Connection, inherited: list[Connection]) -> None:
+def _serve(
+    make: Callable[[], gym.Env], seed: int, pipe: Connection, inherited: list[Connection], stacks: IO[str]
+) -> None:
+    faulthandler.enable(stacks, all_threads=False)  # its own file: envs often crash at the same moment
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the run decides when its envs close
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for other_end in inherited:
@@ -88,10 +97,11 @@ class ForkedVecEnv(SubprocVecEnv):
             for index, make in enumerate(makers):
                 ours, theirs = context.Pipe()
                 inherited = [*(end.pipe for end in self.ends), ours]
-                process = context.Process(target=_serve, args=(make, seed + index, theirs, inherited))
+                stacks = tempfile.TemporaryFile("a+")  # noqa: SIM115 (closed with the envs)
+                process = context.Process(target=_serve, args=(make, seed + index, theirs, inherited, stacks))
                 process.start()
                 theirs.close()
-                self.ends.append(_Remote(ours, process))
+                self.ends.append(_Remote(ours, process, stacks))
             self.remotes = self.ends
             VecEnv.__init__(self, len(makers), *self._spaces_once_built())
         except BaseException:
@@ -136,6 +146,7 @@ class ForkedVecEnv(SubprocVecEnv):
         for end in ends:
             end.send(("close", None))
             end.pipe.close()
+            end.stacks.close()
         deadline = time.monotonic() + CLOSE_SECONDS
         for end in ends:
             end.process.join(max(deadline - time.monotonic(), 0))

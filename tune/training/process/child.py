@@ -18,7 +18,7 @@ from tune.training.faults import ending_for
 from tune.training.folder_training import FolderTraining
 from tune.training.probes.forking import kill_descendants
 from tune.training.study_training import train_for_study
-from tune.training.user_code import inside, place_in_dump
+from tune.training.user_code import inside
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -50,7 +50,7 @@ def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -
         os.register_at_fork(after_in_child=caller.close)  # env processes must not hold the pipe open
         threading.Thread(target=_end_all_when_closed, args=(lifeline,), daemon=True).start()
         with contextlib.suppress(_Stopped):
-            caller.send(_carry_out(caller.recv(), caller.send, stacks))
+            caller.send(_carry_out(caller.recv(), caller.send))
         status = 0
     finally:
         with contextlib.suppress(Exception):
@@ -65,7 +65,7 @@ def _end_all_when_closed(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _carry_out(job: Job, emit: Callable[[Message], None], stacks: IO[str]) -> Ended:
+def _carry_out(job: Job, emit: Callable[[Message], None]) -> Ended:
     try:
         if isinstance(job, FolderJob):
             training = FolderTraining(job, emit)
@@ -79,8 +79,6 @@ def _carry_out(job: Job, emit: Callable[[Message], None], stacks: IO[str]) -> En
                 return check(job, emit)
             return train_for_study(job, emit)
     except EnvProcessDied as error:
-        stacks.seek(0)
-        place = place_in_dump(stacks.read())
-        return Ended("crashed", f"{error} in {place}" if place else str(error))
+        return Ended("crashed", str(error))
     except (Exception, SystemExit) as error:
         return ending_for(error)
