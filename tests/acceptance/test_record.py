@@ -14,6 +14,8 @@ from tests.support.studies import ENVS, tiny
 from tune import InputError, TuneError
 from tune.storage.artifacts.store import ArtifactStore
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -95,7 +97,6 @@ def test_a_missing_extra_gives_its_install_command(run, monkeypatch, arguments, 
         command(*arguments, run)
 
 
-@pytest.mark.slow
 def test_a_study_stores_a_short_small_video_as_an_optuna_artifact(search, sqlite_url):
     search(tiny(env=drift(length=320, frames="wide"), budget={"trials": 1}, keep={"video": True}))
     storage = optuna.storages.RDBStorage(sqlite_url)
@@ -123,7 +124,6 @@ def test_a_study_that_cannot_be_filmed_keeps_its_result_and_says_why(search, cap
     assert "The env cannot be filmed: its render() gave nothing" in caplog.text
 
 
-@pytest.mark.slow
 def test_mujoco_is_filmed_without_a_screen_or_says_what_to_install(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
         monkeypatch.delenv(name, raising=False)

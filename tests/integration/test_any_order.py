@@ -20,6 +20,7 @@ def test_trials_of_one_run(scripted, seed):
     assert_exact(story)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(quick=2, slow=4))
 def test_trials_of_several_tasks_and_seeds(scripted, seed):
     scripted.launcher.script = noisy

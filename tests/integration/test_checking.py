@@ -106,6 +106,7 @@ def test_refused_with_the_line_and_the_cause(search, changes, line_holds, messag
     assert list_studies(search.db) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "message"),
     [

@@ -153,6 +153,7 @@ def test_edits_keep_a_study_whole(search, dashboard_on):
     assert studies.list_studies(search.db) == []
 
 
+@pytest.mark.slow
 def test_agents_and_studies_that_are_gone_are_forgotten(search, dashboard_on):
     source = paying(1, 2, keep={"agents": 1})
     search(source, overrides=["budget.trials=1"])

@@ -14,6 +14,8 @@ from tune.config.files.yaml_io import dump_yaml
 from tune.config.findings import Code
 from tune.search.lifecycle import check
 
+pytestmark = pytest.mark.slow
+
 NORMALIZE = "gymnasium.wrappers.NormalizeObservation"
 SCENARIOS = [{"seed": 1, "options": {"period": "first"}}, {"seed": 2, "options": {"period": "second"}}]
 LAST = {"kwargs": {"period": "last"}}
@@ -136,7 +138,6 @@ def test_a_sound_env_has_no_finding(case):
     assert findings(SOUND[case]) == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "env_id", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "FrozenLake-v1", "Taxi-v4", "Knapsack-v0"]
 )
@@ -152,7 +153,6 @@ def test_a_finding_names_its_task_and_is_told_once():
     assert findings(study)["global-seed"].startswith("On the task first: ")
 
 
-@pytest.mark.slow
 def test_the_probes_of_a_slow_env_end_in_time_and_say_so(monkeypatch):
     monkeypatch.setattr(check, "PROBE_SECONDS", 0.5)
     study = quiz(
@@ -161,7 +161,6 @@ def test_the_probes_of_a_slow_env_end_in_time_and_say_so(monkeypatch):
     assert list(findings(study)) == ["slow-env"]
 
 
-@pytest.mark.slow
 def test_a_finding_stays_with_its_study_until_the_file_silences_it(
     search, sqlite_url, capfd, caplog, monkeypatch
 ):
@@ -208,7 +207,6 @@ def test_the_docs_list_every_code():
     assert [code for code in Code.__args__ if f"| `{code}` |" not in page] == []
 
 
-@pytest.mark.slow
 def test_an_env_that_seeds_numpy_does_not_keep_our_engine_from_learning():
     seeding, sound = (
         train(quiz("Target", {"how": how}, algo="a2c", params={}, budget={"timesteps": 4000}))

@@ -15,6 +15,8 @@ from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway, patiently
 from tune.storage.url import displayed, resolve_url
 
+pytestmark = pytest.mark.slow
+
 
 def connect(url):
     """As a worker does, which waits after DatabaseAway and leaves after an InputError."""
@@ -70,7 +72,6 @@ def test_a_server_that_is_not_up_yet_is_waited_for():
         connect(f"postgresql://tune@127.0.0.1:{free_port()},127.0.0.1:{free_port()}/tune")
 
 
-@pytest.mark.slow
 def test_tls_needs_the_right_certificate_and_name(postgres, scripted_on, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))  # where libpq looks for a root certificate
     server = Postgres()
@@ -96,7 +97,6 @@ def test_a_connection_made_while_the_database_was_read_only_is_replaced(postgres
     assert study.status().best.reward == 1
 
 
-@pytest.mark.slow
 def test_a_study_goes_on_when_a_standby_is_promoted_under_it(postgres, scripted_on):
     with Postgres() as primary, Postgres().follow(primary) as standby:
         hosts = f"127.0.0.1:{standby.port},127.0.0.1:{primary.port}"

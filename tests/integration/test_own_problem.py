@@ -10,6 +10,8 @@ from tests.support.studies import ENVS, tiny, toy_env
 from tune import InputError, TuneError
 from tune.config.files.yaml_io import dump_yaml
 
+pytestmark = pytest.mark.slow
+
 ONE = {"trials": 1}
 REGISTERING_MODULE = """
 import gymnasium as gym

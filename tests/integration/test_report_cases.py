@@ -15,6 +15,8 @@ from tune.errors import InputError
 from tune.storage import runs, studies, tables
 from tune.web.report import write_report
 
+pytestmark = pytest.mark.slow
+
 
 def report_on(db):
     """The page's words, and each figure's traces by their names."""

@@ -14,8 +14,9 @@ from tune.config.files.loading import load_study
 from tune.protocol.messages import Ended, Evaluated, TrainJob
 from tune.protocol.run_folder import unpack
 
+pytestmark = pytest.mark.slow
+
 SHORT = ["budget.trials=1", "budget.timesteps=64", "evaluation={count: 2, episodes: 2}", "confirm=false"]
-QUICK = ("ppo", "ppo-lstm", "acktr", "dqn", "ars")
 ON_ONE_ENV = [name for name in shipped_studies() if name != "ppo-suite"]
 NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
 
@@ -40,10 +41,7 @@ def test_every_algorithm_has_a_shipped_study():
     assert {algorithm.space for algorithm in ALGORITHMS.values()} <= set(shipped_studies())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in ON_ONE_ENV],
-)
+@pytest.mark.parametrize("name", ON_ONE_ENV)
 def test_a_trial_exports_and_retrains_to_the_same_weights(search, fork_server, name):
     study = search(name, overrides=SHORT)
     (trial,) = study.trials()

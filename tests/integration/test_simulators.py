@@ -9,6 +9,8 @@ from tests.support.odd_envs import Quiz
 from tests.support.quizzes import OFF_POLICY, config_in, evaluate, findings, mostly_slow, quiz, train
 from tune.training.envs.instances import claim_numbers, taking_turns
 
+pytestmark = pytest.mark.slow
+
 
 def on_a_port(**changes):
     return quiz("OnAPort", {"folder": str(Path.cwd())}, **changes)
@@ -75,7 +77,6 @@ def test_a_single_instance_is_trained_and_scored_in_turns(env):
     assert config_in(result.out).env.one_instance
 
 
-@pytest.mark.slow
 def test_a_study_on_a_single_instance_is_told_so_and_has_a_holdout(search):
     changes = {"algo": "dqn", "params": OFF_POLICY, "budget": {"timesteps": 64}}
     study = search(on_a_port(env={"n_envs": 1}, confirm={"runs": 0, "holdout": 1}, **changes))
@@ -83,7 +84,6 @@ def test_a_study_on_a_single_instance_is_told_so_and_has_a_holdout(search):
     assert len(study.status().confirmed.scores) == 1
 
 
-@pytest.mark.slow
 def test_a_simulator_that_never_starts_twice_is_scored_on_the_holdout_too(search):
     evaluation = {"holdout_scenarios": [{"seed": 9}]}
     confirm = {"runs": 0, "holdout": 1}

@@ -155,6 +155,7 @@ def test_a_reason_with_any_characters_is_stored(db):
     assert runs.get(db, claimed.run.id).reason.startswith("ab?'; --x")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement", ["INSERT INTO trials", "SELECT trials.trial_id", "INSERT INTO tune_runs"]
 )

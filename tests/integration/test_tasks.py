@@ -219,6 +219,7 @@ def test_without_a_pruner_every_run_is_made(scripted):
     assert len(scripted(paying(5, 6, 7, 1, tasks=tasks_with(a=1, b=2))).runs()) == 8
 
 
+@pytest.mark.slow
 def test_racing_finds_the_config_that_is_best_on_no_single_task(scripted):
     scripted.launcher.script = lambda config, _: 500 + times_factor(config, _)
     changes = {"tasks": tasks_with(up=1, down=-1), "aggregate": "min", "pruner": "auto"}

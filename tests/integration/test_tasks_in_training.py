@@ -15,6 +15,8 @@ from tests.support.studies import ENVS, tiny, toy_env
 from tune import InputError
 from tune.config.files.yaml_io import dump_yaml
 
+pytestmark = pytest.mark.slow
+
 SUITE = {
     "pole": {"env": "CartPole-v1", "range": [0, 500]},
     "swing up": {

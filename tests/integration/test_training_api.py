@@ -23,7 +23,7 @@ def shared_server():
 
 def test_results_have_the_attributes_that_the_json_has_as_keys(capfd):
     result = tune.train(write_config(), out="run", seed=3, overrides=["evaluation.count=2"])
-    assert dataclasses.asdict(result) == command_json(capfd, "train", "run", "--resume")
+    assert dataclasses.asdict(result) == command_json(capfd, "train", "run", "--resume") | {"task": None}
     score = tune.evaluate(result.out)
     assert (score.mean_reward, len(result.rewards)) == (max(result.rewards), 2)
     printed = command_json(capfd, "evaluate", "run")

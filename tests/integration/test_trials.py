@@ -237,6 +237,7 @@ def test_stop_at_reward_auto_is_the_envs_threshold(search):
     assert one_trial(search, budget={"stop_at_reward": "auto"}).config["budget"]["stop_at_reward"] == 475
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pruner", ["auto", "median", "halving", "hyperband"])
 def test_bad_trials_are_pruned_and_have_no_cost(search, pruner):
     pays = [9, 8, 9, 8, 9, 1, 1, 1, 1, 1]

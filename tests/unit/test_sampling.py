@@ -57,4 +57,6 @@ def test_training_test_and_holdout_seeds_are_apart():
     clashing = Evaluation(seed=first + 3)
     assert training_seed(0, "search", 0, [Evaluation(), clashing]) != first
     assert [episode.seed for episode in evaluation_episodes(clashing)] == list(range(first + 3, first + 13))
-    assert min(episode.seed for episode in holdout_episodes(clashing, first)) > 2**31
+    holdout = {episode.seed for episode in holdout_episodes(clashing, first)}
+    assert len(holdout) == 10 and max(holdout) < 2**31
+    assert holdout.isdisjoint(range(first, first + 4096))  # those of the train envs, and here of the tests
