@@ -48,7 +48,8 @@ def test_every_entry_converts_and_is_the_first_trial_of_its_search(algo):
         assert config.budget.timesteps == entry["n_timesteps"]
         space = SearchSpace(import_entry(zoo_file(algo), env_id, algo, search=True).document)
         space.validate()
-        first = space.draw(lambda distribution, queued=space.settings.enqueue[0]: queued[distribution.name])
+        drawn = space.draw(lambda distribution, queued=space.settings.enqueue[0]: queued[distribution.name])
+        first = space.config_of(drawn, space.tasks.names[0])
         defaults = library_defaults(algo)
         assert defaults | flattened(first.params) == defaults | flattened(config.params), env_id
         assert (first.env, first.budget) == (config.env, config.budget)
@@ -84,7 +85,7 @@ def test_the_classic_control_entries_train(algo):
         with TrainingRun(config, emit=lambda message: None) as run:
             run.train()
         assert run.model._n_updates > 0, env_id
-        assert math.isfinite(run.record.rewards[0]), env_id
+        assert math.isfinite(run.record.feasible_rewards[0]), env_id
 
 
 @pytest.mark.slow
