@@ -57,7 +57,12 @@ evaluation: {count: 2, episodes: 2}
 confirm: {runs: 2, holdout: 2}
 keep: {agents: 1}
 """
-
+TASKS = """
+extends: sample.yaml
+tasks:
+  light: {env: {kwargs: {g: 5.0}}}
+  heavy: {}
+"""
 
 TUNE = [sys.executable, "-P", "-B", "-m", "tune"]
 # Studies that are left half run: the run in which their worker gets a signal, and that signal.
@@ -99,6 +104,7 @@ def make_studies(folder: Path) -> None:
         elif number == signal.SIGTERM:
             tune(f"stop --study {name}")
     tune("start --study sample.yaml --name halted --workers 1", expect=1, SWING_FAILS="1")
+    tune("start --study suite.yaml --workers 1")
     tune("start --study ppo-lstm --name submitted --workers 0")
     for status in json.loads(tune("list --json")):
         listed = tune(f"trials --study {status['name']} --format json")
@@ -110,6 +116,7 @@ def make_studies(folder: Path) -> None:
 def make_samples() -> None:
     Path("swing.py").write_text(ENV)
     Path("sample.yaml").write_text(STUDY)
+    Path("suite.yaml").write_text(TASKS)
     with Postgres() as postgres:
         os.environ["TUNE_STORAGE"] = postgres.url("postgres")
         make_studies(Path("postgres"))
@@ -119,6 +126,8 @@ def make_samples() -> None:
     tune("export --study sample -o export.yaml")
     tune("train export.yaml --out finished")
     tune("train export.yaml --out unfinished --set budget.checkpoint_seconds=1e-6", expect=1, SWING_FAILS="1")
+    tune("export --study suite -o suite-export.yaml")
+    tune("train suite-export.yaml --out suite-runs")
     with contextlib.closing(sqlite3.connect(".tune/tune.db")) as database:
         database.execute("VACUUM")
 

@@ -16,6 +16,7 @@ from tune.storage.connecting import open_database
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
 HALF_RUN = [path for path in SAMPLES if "postgres/dump.sql" in zipfile.ZipFile(path).namelist()]
+WITH_TASKS = [path for path in SAMPLES if "suite.yaml" in zipfile.ZipFile(path).namelist()]
 SQLITE = "sqlite:///.tune/tune.db"
 PASSING = ("seconds_left", "workers")  # these depend on the time of asking
 
@@ -123,3 +124,13 @@ def test_the_export_trains_and_the_run_folders_evaluate_and_resume(sample, capfd
     assert before == recorded_rewards("unfinished")[:1]
     summary = json.loads(Path("unfinished/run.json").read_text())
     assert (summary["resumed"], summary["finished"]) == (True, True)
+
+
+@pytest.mark.parametrize("path", WITH_TASKS, ids=lambda path: path.stem)
+def test_a_study_of_tasks_keeps_an_agent_and_a_run_folder_for_each(path, empty_folder, capfd):
+    unpack(path)
+    tune.open_study("suite").export_model("agents")
+    for folder in ("agents", "suite-runs"):
+        best = {task: max(recorded_rewards(f"{folder}/{task}")) for task in ("light", "heavy")}
+        scores = {score["task"]: score["mean_reward"] for score in command_json(capfd, "evaluate", folder)}
+        assert scores == pytest.approx(best, rel=1e-4)
