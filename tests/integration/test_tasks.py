@@ -158,18 +158,24 @@ def test_racing_spares_the_other_runs_of_a_poor_trial_whatever_the_tasks_scales(
     assert [trial.outcome for trial in study.trials()][3:] == ["pruned"] * 3 + ["completed"] * 3
 
 
-def test_a_trial_that_has_kept_up_may_start_slowly_on_a_later_task(scripted):
+@pytest.mark.parametrize(
+    ("pay", "slow_until", "loss", "outcome"),
+    [(9, 2, 100, "completed"), (9, 3, 100, "pruned"), (20, 4, 35, "completed")],
+    ids=["a slow start", "still slow in the second half", "made up for by the first task"],
+)
+def test_a_later_run_is_judged_in_its_second_half_with_the_runs_before_it(
+    scripted, pay, slow_until, loss, outcome
+):
     def script(config, evaluation):
-        kwargs = config.env.kwargs
-        return (
-            -100
-            if (kwargs["pay"], kwargs["factor"]) == (9, 2) and evaluation < 5
-            else times_factor(config, 0)
-        )
+        is_slow = (config.env.kwargs["pay"], config.env.kwargs["factor"]) == (
+            pay,
+            2,
+        ) and evaluation <= slow_until
+        return times_factor(config, 0) - loss * is_slow
 
     scripted.launcher.script = script
-    study = scripted(paying(5, 6, 9, tasks=tasks_with(a=1, b=2), pruner="auto", evaluation={"count": 5}))
-    assert study.status().best.trial == 2
+    study = scripted(paying(5, 6, pay, tasks=tasks_with(a=1, b=2), pruner="auto", evaluation={"count": 5}))
+    assert study.trials()[2].outcome == outcome
 
 
 @pytest.mark.parametrize(("aggregate", "easy"), [("min", 400), ("mean", 499.9)])

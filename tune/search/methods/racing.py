@@ -34,16 +34,15 @@ def is_behind(done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpa
     return _trails(done, leaders_runs, space, lambda run: _score(run, space))
 
 
-def starts_behind(current: Run, leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
-    """Whether a trial's first run, which is under way, trails every leader's at a checkpoint.
+def falls_behind(current: Run, done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
+    """Whether a trial trails every leader at a checkpoint of its current run, with its completed runs.
 
-    Later runs are not judged before their end. A trial that has kept up so far has earned a slow start.
+    Runs after the first are judged only in their second half. A trial that has kept up has earned a slow start.
     """
     count, sign, step = space.settings.evaluation.count, space.tasks.sign, len(current.rewards or [])
-    if (
-        not is_checkpoint(step, count)
-        or (current.task, current.repeat) != order(space.tasks, current.slot)[0]
-    ):
+    place = current.task, current.repeat
+    is_first = place == order(space.tasks, current.slot)[0]
+    if not is_checkpoint(step, count) or not (is_first or step > count / 2):
         return False
 
     def level(run: Run) -> float:
@@ -52,7 +51,10 @@ def starts_behind(current: Run, leaders_runs: Sequence[Run], space: SearchSpace)
         violations = None if run is current else (run.violations or [])[start:step]
         return sign * max(feasible(rewards[start:step], violations), default=-math.inf)
 
-    return _trails([current], leaders_runs, space, level)
+    def measure(run: Run) -> float:
+        return level(run) if (run.task, run.repeat) == place else _score(run, space)
+
+    return _trails([*done, current], leaders_runs, space, measure)
 
 
 def _score(run: Run, space: SearchSpace) -> float:

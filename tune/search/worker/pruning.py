@@ -39,7 +39,10 @@ class RunPruner:
             )
         if space.settings.pruner.name not in ("auto", "none"):
             return self._is_behind_on_its_task(claim, run)
-        return racing.starts_behind(run, leaders_runs(self._db, claim.study), space)
+        done = [
+            other for other in runs.of_trials(self._db, [run.trial_id or 0]) if other.outcome == "completed"
+        ]
+        return racing.falls_behind(run, done, leaders_runs(self._db, claim.study), space)
 
     def _is_behind_on_its_task(self, claim: Claim, own: Run) -> bool:
         """Optuna's pruners see each run of the task as a trial, without the others' infeasible evaluations."""
