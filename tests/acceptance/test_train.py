@@ -53,6 +53,7 @@ def test_a_run_fills_a_numbered_folder_and_prints_only_its_result(capfd):
     assert {"rollout/ep_rew_mean", "train/value_loss"} <= set(logged.Tags()["scalars"])
 
 
+@pytest.mark.slow
 def test_an_export_trains_to_its_trials_rewards_with_the_trials_gamma(search, capfd):
     """Cases 7 and 8."""
     params = {

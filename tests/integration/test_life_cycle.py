@@ -162,6 +162,7 @@ def test_delete_removes_everything_and_frees_the_name(scripted_on, any_url):
     assert search(paying(3)).status().best.reward == 3
 
 
+@pytest.mark.slow
 def test_confirmation_is_apart_from_the_search_and_uses_new_seeds(searcher_on, any_url, tmp_path):
     search, log = searcher_on(any_url), tmp_path / "log"
     holdout_env = {"kwargs": {"length": 10, "split": "holdout", "log": str(log)}}
@@ -179,6 +180,7 @@ def test_confirmation_is_apart_from_the_search_and_uses_new_seeds(searcher_on, a
     assert study.export("best.yaml") == "trial 1, the confirmed winner"
 
 
+@pytest.mark.slow
 def test_confirm_later_adds_runs_and_compares_with_a_baseline(search, tmp_path):
     study = search(paying(2, 8))
     assert study.status().confirmed is None
@@ -199,6 +201,7 @@ def test_confirm_later_adds_runs_and_compares_with_a_baseline(search, tmp_path):
     assert (study.status().confirmed.baseline.scores, study.status().confirmed.verdict) == ([45, 45], "worse")
 
 
+@pytest.mark.slow
 def test_raising_trials_after_confirmation_chooses_the_winner_again(search):
     queued = paying(2, 3, 9, confirm={"runs": 1, "holdout": 1})
     assert search(queued, overrides=["budget.trials=2"]).status().confirmed.trial == 1

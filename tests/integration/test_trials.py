@@ -200,6 +200,7 @@ def test_endless_episodes_are_capped_with_a_warning(search, caplog):
     assert "cut at the cap of 10,000 steps" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_scores_do_not_depend_on_the_number_of_test_envs_or_evaluations(search):
     def rewards(name, test_env, count):
         changes = {
@@ -214,6 +215,7 @@ def test_the_scores_do_not_depend_on_the_number_of_test_envs_or_evaluations(sear
     assert rewards("rarely", {"n_envs": 5}, 1) == one[-1:]
 
 
+@pytest.mark.slow
 def test_sampled_evaluation_leaves_training_as_it_was(search):
     def last(name, count):
         evaluation = {"count": count, "deterministic": False}
