@@ -1,15 +1,23 @@
-"""What this machine offers: cores, thread settings and library versions."""
+"""What this machine offers: cores, thread settings, signals and library versions."""
 
 import contextlib
 import functools
 import gc
 import math
 import os
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 TRAINING_LIBRARIES = ("stable-baselines3", "sb3-contrib", "gymnasium", "torch")
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def heeded_stop_signals() -> list[signal.Signals]:
+    """Without a hang-up that is being ignored, as under nohup."""
+    ignores_hang_up = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [number for number in STOP_SIGNALS if not (number == signal.SIGHUP and ignores_hang_up)]
 
 
 def single_threaded() -> dict[str, str]:

@@ -13,7 +13,7 @@ from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
 from tune.errors import InputError, TuneError, missing_extra
 from tune.protocol import tasks_folder
 from tune.protocol.folder_plan import folder_of
-from tune.protocol.launcher import ForkServer
+from tune.protocol.launcher import ForkServer, stop_and_wait
 from tune.protocol.messages import AgentJob, AgentUse, Ended, Notice
 from tune.protocol.results import OnnxModel, Score, Video
 from tune.protocol.run_folder import BEST_MODEL, require_run_folder
@@ -118,9 +118,7 @@ def _result(launcher: ForkServer, job: AgentJob) -> Any:
             if isinstance(ended, Notice):
                 log.warning("Warning: %s: %s", job.source, ended.text)
     except KeyboardInterrupt:
-        child.stop()  # which closes its envs and removes partial files
-        while not isinstance(child.receive(POLL_SECONDS), Ended):
-            pass
+        stop_and_wait(child)  # it closes its envs and removes partial files
         raise
     if ended.outcome == "completed":
         return ended.result

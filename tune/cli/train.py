@@ -15,6 +15,7 @@ from tune.api.arguments import MAX_SEED
 from tune.cli.agents import evaluate, onnx, record
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import say, show, show_json, table
+from tune.machine import heeded_stop_signals
 from tune.protocol.results import TrainResult
 
 if TYPE_CHECKING:
@@ -91,9 +92,8 @@ class _StopSignals:
     @contextlib.contextmanager
     def handled(self) -> Iterator[None]:
         with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as restore:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                    restore.callback(signal.signal, number, signal.signal(number, self._handle))
+            for number in heeded_stop_signals():
+                restore.callback(signal.signal, number, signal.signal(number, self._handle))
             yield
 
     def _handle(self, number: int, _: object) -> None:

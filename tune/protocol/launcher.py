@@ -35,6 +35,12 @@ class Child(Protocol):
         """Ask it to end. Keep receiving until it has."""
 
 
+def stop_and_wait(child: Child) -> None:
+    child.stop()
+    while not isinstance(child.receive(0.1), Ended):
+        pass
+
+
 class Launcher(Protocol):
     def launch(self, job: Job, seconds: float | None = None, memory_mb: int | None = None) -> Child: ...
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from tune.algorithms.generators import drawing_afresh
 from tune.algorithms.masks import uses_masks
 from tune.config.schema import Evaluation, Scenario
 from tune.training.envs.episodes import RESULT_KEY, EpisodeResult
+from tune.training.global_generators import restoring_globals, seed_globals
 
 
 def play_episodes(
@@ -60,12 +60,10 @@ def _action_masks(envs: VecEnv, playing: list[int | None]) -> np.ndarray:
 
 @contextlib.contextmanager
 def _own_random_state(model: BaseAlgorithm, seed: int) -> Iterator[None]:
-    python_state, numpy_state, action_space = random.getstate(), np.random.get_state(), model.action_space
+    action_space = model.action_space
     gpus = [model.device] if model.device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        random.seed(seed)
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+    with restoring_globals(gpus):
+        seed_globals(seed)
         if gpus:
             torch.cuda.manual_seed(seed)
         model.action_space = copy.deepcopy(action_space)  # DQN explores by sampling it
@@ -74,8 +72,6 @@ def _own_random_state(model: BaseAlgorithm, seed: int) -> Iterator[None]:
             yield
         finally:
             model.action_space = action_space
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
 
 
 @contextlib.contextmanager

@@ -34,16 +34,17 @@ def is_behind(done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpa
     return _trails(done, leaders_runs, space, lambda run: _score(run, space))
 
 
-def falls_behind(current: Run, done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
-    """Whether a trial trails every leader at a checkpoint of its current run, with its completed runs.
+def is_judged_now(current: Run, space: SearchSpace) -> bool:
+    """Runs after the first are judged only in their second half. A trial that has kept up has earned a slow start."""
+    count, step = space.settings.evaluation.count, len(current.rewards or [])
+    is_first = (current.task, current.repeat) == order(space.tasks, current.slot)[0]
+    return is_checkpoint(step, count) and (is_first or step > count / 2)
 
-    Runs after the first are judged only in their second half. A trial that has kept up has earned a slow start.
-    """
+
+def falls_behind(current: Run, done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
+    """Whether a trial trails every leader with its current run so far, and its completed runs."""
     count, sign, step = space.settings.evaluation.count, space.tasks.sign, len(current.rewards or [])
     place = current.task, current.repeat
-    is_first = place == order(space.tasks, current.slot)[0]
-    if not is_checkpoint(step, count) or not (is_first or step > count / 2):
-        return False
 
     def level(run: Run) -> float:
         """Its best reward in the last stage. What a leader gained outside the constraints sets no bar."""

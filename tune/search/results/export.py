@@ -148,20 +148,18 @@ def write_agents(
     run_folder.require_unused(folder)
     if not folders.keys() <= chosen.keys():
         raise _not_stored(study, choice)
-    exports = []
+    exports, bundle = [], stored_bundle(db, study)
     for name, target in folders.items():
         run = chosen[name]
         exports.append(_export_of_run(db, study, run, choice if run.phase == "search" else None))
         if (agent := kept.load(db, run.id, "agent")) is None:
             raise _not_stored(study, choice)
         run_folder.write_files(target, run_folder.unpack(agent))
-        write_document(
-            target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, stored_bundle(db, study)
-        )
+        write_document(target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, bundle)
     if folders.keys() == {task}:
         return exports[0].description
     whole = export_config(db, study, choice)
-    write_document(folder / tasks_folder.CONFIG, whole.document, whole.comments, stored_bundle(db, study))
+    write_document(folder / tasks_folder.CONFIG, whole.document, whole.comments, bundle)
     return f"{whole.description}, for each of its tasks"
 
 

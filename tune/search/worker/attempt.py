@@ -15,7 +15,7 @@ from tune.config.schema import Config
 from tune.config.scores import as_cost, as_reward, cost_of, feasible, reaches_target, violation_of
 from tune.errors import SpecError
 from tune.machine import library_versions
-from tune.protocol.launcher import Child, Launcher
+from tune.protocol.launcher import Child, Launcher, stop_and_wait
 from tune.protocol.messages import (
     Checkpoint,
     Ended,
@@ -148,7 +148,7 @@ class RunningAttempt:
             except _CalledOff:
                 self.in_hand.called_off.set()
             except Exception:
-                _stop_and_wait(child)
+                stop_and_wait(child)
                 raise
             # With every evaluation in, the result is moments away and worth the wait.
             if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
@@ -287,12 +287,6 @@ class RunningAttempt:
             if ended.holdout_score is None
             else f"{score}, and {ended.holdout_score:.6g} on new episodes"
         )
-
-
-def _stop_and_wait(child: Child) -> None:
-    child.stop()
-    while not isinstance(child.receive(POLL_SECONDS), Ended):
-        pass
 
 
 def _finite(value: float) -> float | None:

@@ -39,6 +39,8 @@ class RunPruner:
             )
         if space.settings.pruner.name not in ("auto", "none"):
             return self._is_behind_on_its_task(claim, run)
+        if not racing.is_judged_now(run, space):
+            return False
         done = [
             other for other in runs.of_trials(self._db, [run.trial_id or 0]) if other.outcome == "completed"
         ]

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 
+from tune.machine import heeded_stop_signals
 from tune.protocol.launcher import ForkServer, Launcher
 from tune.search.results.status import require_success
 from tune.search.worker.loop import Worker
@@ -34,9 +35,8 @@ def run_worker(
     """
     shutdown = threading.Event()
     signalled: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda received, _: signalled.append(received))
+    for number in heeded_stop_signals():
+        signal.signal(number, lambda received, _: signalled.append(received))
     if managed:
         threading.Thread(target=_wait_for_stdin, args=(signalled,), daemon=True).start()
     done: concurrent.futures.Future[None] = concurrent.futures.Future()

@@ -1,7 +1,6 @@
 """Play an episode with fixed random actions, and keep enough of it to tell it from another."""
 
 import copy
-import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,13 +8,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
 
 from tune.config.schema import Metric, Scenario
 from tune.errors import KeyPath
 from tune.training.envs.conforming import ARRAY_SPACES, as_numbers, part_at
 from tune.training.envs.episodes import measure, raw_reward_of
 from tune.training.envs.space_repair import children_of
+from tune.training.global_generators import seed_globals
 
 MAX_STEPS = 3000
 MIN_STEPS = 8
@@ -64,12 +63,6 @@ class RandomActions:
         if isinstance(self._space, gym.spaces.Discrete):
             return self._space.sample(mask)
         return self._space.sample(tuple(np.split(mask, np.cumsum(self._space.nvec)[:-1])))
-
-
-def seed_globals(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.default_generator.manual_seed(seed)
 
 
 def replay(

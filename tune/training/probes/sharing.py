@@ -1,17 +1,15 @@
 """Do two instances of an env in one process disturb each other?"""
 
 import contextlib
-import random
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-import torch
 
 from tune.config.resolved import evaluation_env_of
 from tune.config.schema import Config, Env, Scenario
 from tune.training.envs.single_env import find_env_maker, is_vector, vector_arguments
 from tune.training.envs.vec_envs import make_lone_env
+from tune.training.global_generators import restoring_globals
 from tune.training.probes.forking import in_fork
 from tune.training.probes.replay import MIN_STEPS, RandomActions, replay
 
@@ -59,12 +57,9 @@ def disturbance(config: Config, vectors_too: bool) -> str | None:
 
         def move_neighbours(_: Any) -> None:
             # Envs that merely draw from the same global generator do each other no harm.
-            states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-            for neighbour in neighbours:
-                neighbour.move()
-            random.setstate(states[0])
-            np.random.set_state(states[1])
-            torch.set_rng_state(states[2])
+            with restoring_globals():
+                for neighbour in neighbours:
+                    neighbour.move()
 
         together = replay(env, episode, steps=MIN_STEPS, watch=move_neighbours)
         return None if alone.matches(together) else SHARES_STATE

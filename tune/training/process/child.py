@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
 from tune.agents.jobs import use_agent
+from tune.machine import STOP_SIGNALS
 from tune.protocol.messages import AgentJob, CheckJob, Ended, FolderJob, Job, Message
 from tune.training.dry_run import check
 from tune.training.envs.subprocess_env import EnvProcessDied
@@ -19,8 +20,6 @@ from tune.training.folder_training import FolderTraining
 from tune.training.probes.forking import kill_descendants
 from tune.training.study_training import train_for_study
 from tune.training.user_code import inside
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class _Stopped(BaseException):

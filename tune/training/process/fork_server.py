@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
-from tune.machine import loading_libraries
+from tune.machine import STOP_SIGNALS, loading_libraries
 from tune.protocol.launcher import MAX_HANDLES, REQUEST_BYTES
 
 
@@ -30,7 +30,6 @@ def _dying_with_caller(caller_pid: int) -> Iterator[None]:
 def serve(requests: socket.socket, caller_pid: int) -> None:
     with _dying_with_caller(caller_pid):
         from tune.algorithms import compiled
-        from tune.training.process.child import STOP_SIGNALS
         from tune.training.process.eager_optimizers import keep_optimizers_eager
         from tune.training.process.supervisor import reap_children, supervise
 

@@ -16,10 +16,11 @@ from typing import IO, NoReturn
 
 import psutil
 
+from tune.machine import STOP_SIGNALS
 from tune.protocol.launcher import GRACE_SECONDS, STDERR
 from tune.protocol.messages import Ended, Exited, Limits, Stop
 from tune.training.probes.forking import kill_descendants
-from tune.training.process.child import STOP_SIGNALS, run_child
+from tune.training.process.child import run_child
 from tune.training.user_code import describe_exit, place_in_dump
 
 POLL_SECONDS = 0.1

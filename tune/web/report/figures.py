@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tune.storage.trials import Trial
 from tune.text import number
 from tune.web.report import plotting
-from tune.web.report.findings import Findings
+from tune.web.report.findings import FAILURES, Findings
 from tune.web.report.plotting import Figure, Trace, as_text, axis, dots, figure, rows, thinned
 
 MAX_CURVES = 100  # of each outcome
@@ -95,7 +95,7 @@ def learning_curves(findings: Findings) -> Figure | None:
 
     traces = [
         lines("pruned", ended("pruned"), plotting.MUTED, 1.5, 0.8),
-        lines("failed", ended("diverged", "timed_out", "infeasible", "crashed"), plotting.FAILED, 1.5, 0.8),
+        lines("failed", ended(*FAILURES), plotting.FAILED, 1.5, 0.8),
         lines("interrupted", ended("interrupted"), plotting.INK, 1, 0.4),
         lines("completed", findings.best_first, plotting.COMPLETED, 1.5, 0.45),
         lines("running", ended(None), plotting.RUNNING, 2, 1),

@@ -14,6 +14,8 @@ from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
 
+FAILURES = ("diverged", "timed_out", "infeasible", "crashed")
+
 
 @dataclasses.dataclass(frozen=True)
 class Finalist:

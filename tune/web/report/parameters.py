@@ -9,7 +9,7 @@ from tune.search.results.advice import on_scale
 from tune.storage.trials import Trial
 from tune.text import number
 from tune.web.report import plotting
-from tune.web.report.findings import Findings
+from tune.web.report.findings import FAILURES, Findings
 from tune.web.report.plotting import Figure, as_text, axis, dots, figure, thinned
 
 MAX_POINTS = 200  # of each outcome
@@ -42,11 +42,7 @@ def score_against(findings: Findings, distribution: Distribution) -> Figure | No
             found.append((_place(distribution, value, trial.number), score, hint))
         return found
 
-    failures = [
-        trial
-        for trial in findings.trials
-        if trial.outcome in ("diverged", "timed_out", "infeasible", "crashed")
-    ]
+    failures = [trial for trial in findings.trials if trial.outcome in FAILURES]
     winner = [findings.winner] if findings.winner else []
     traces = [
         dots("pruned", points(pruned), plotting.MUTED, size=7),
