@@ -35,6 +35,20 @@ def test_more_workers_than_a_pooler_has_connections_share_an_empty_database(
         assert (study.status().confirmed.scores, len(study.runs())) == ([6, 6], 10)
 
 
+def test_opening_a_database_holds_one_of_a_poolers_connections_at_a_time(postgres, postgres_url, scripted_on):
+    need(find_pgbouncer(), "PgBouncer was not found. Install it: apt install pgbouncer")
+    scripted_on(postgres_url)
+    with PgBouncer(postgres, default_pool_size=1, query_wait_timeout=10) as pooler:
+        assert scripted_on(pooler.url_for(postgres_url))(paying(1)).status().state == "finished"
+
+
+def test_optunas_tables_of_another_version_are_refused(postgres, postgres_url, scripted_on):
+    scripted_on(postgres_url)
+    postgres.sql("UPDATE alembic_version SET version_num = 'v9'", postgres_url.rpartition("/")[2])
+    with pytest.raises(InputError, match="no longer compatible with the table schema"):
+        scripted_on(postgres_url)
+
+
 @pytest.mark.parametrize(("encoding", "stored"), [("SQL_ASCII", "é ≥ 1"), ("LATIN1", "é ? 1")])
 def test_a_run_ends_with_its_reason_in_any_encoding(postgres, scripted_on, encoding, stored):
     search = scripted_on(postgres.new_database(f"ENCODING '{encoding}' TEMPLATE template0"))

@@ -17,7 +17,13 @@ def open_storage(url: URL, engine_options: dict[str, Any], create_tables: bool) 
     optuna.logging.set_verbosity(optuna.logging.ERROR)  # it narrates each study and each lost connection
     text = with_password(url).replace("{", "{{").replace("}", "}}")  # Optuna calls format() on it
     try:
-        return RDBStorage(text, engine_options, skip_table_creation=not create_tables)
+        # Optuna's check holds two connections at once, so processes that start together can deadlock a pooler.
+        storage = RDBStorage(
+            text, engine_options, skip_compatibility_check=True, skip_table_creation=not create_tables
+        )
+        if storage.get_current_version() != storage.get_head_version():
+            storage._version_manager.check_table_schema_compatibility()  # for its advice
+        return storage
     except RuntimeError as error:  # Optuna's own schema is of another version
         raise InputError(f"Cannot use the database {displayed(url)}: {error}") from error
 
