@@ -226,7 +226,10 @@ def seconds_per_bare_run(configs: list[Config], processes: int) -> float:
         list(
             pool.map(run, servers, itertools.repeat([CheckJob(configs[0], Path.cwd(), True)]))
         )  # loads torch
-        began, waiting = time.monotonic(), iter([TrainJob(config, Path.cwd()) for config in configs])
+        began, waiting = (
+            time.monotonic(),
+            iter([TrainJob(config, Path.cwd(), Path.cwd()) for config in configs]),
+        )
         list(pool.map(run, servers, itertools.repeat(waiting)))
         return (time.monotonic() - began) / len(configs)
 

@@ -16,6 +16,8 @@ def empty_folder(tmp_path, monkeypatch):
     """Each test runs in its own folder, and never sees the developer's database."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TUNE_STORAGE", raising=False)
+    monkeypatch.delenv("TUNE_ARTIFACTS", raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.browser import dashboard_url, fetch
-from tests.support.commands import need, tune, wait_for
+from tests.support.commands import find_tool, need, tune, wait_for
 from tests.support.postgres import Postgres
 from tests.support.studies import tiny
 from tune.search.worker.service import SHUTDOWN_SECONDS
@@ -21,7 +21,7 @@ PASSWORD = """p@ss:/w#rd $HOME ${x} %41 "it's" \\ é"""
 
 def compose_services(env_file=""):
     """What Compose makes of our file, in a project folder with this .env."""
-    program = shutil.which("docker-compose") or shutil.which("docker-compose", path=ROOT / ".tools" / "bin")
+    program = find_tool("docker-compose")
     need(program, "docker-compose was not found. Install it, for example from conda-forge.")
     shutil.copy(ROOT / "docker-compose.yml", ".")
     Path(".env").write_text(env_file)

@@ -1,9 +1,11 @@
 """Real worker processes under real signals and outages."""
 
+import contextlib
 import os
 import resource
 import signal
 import time
+import zipfile
 
 import psutil
 import pytest
@@ -13,9 +15,9 @@ from tests.support.envs import read_log
 from tests.support.postgres import INSTALL_HINT, PASSWORD, Postgres, find_binaries
 from tests.support.studies import ENVS, tiny, toy_env
 from tune.machine import THREAD_VARIABLES
-from tune.protocol.run_folder import pack, unpack
 from tune.storage import runs, studies
 from tune.storage.artifacts import kept
+from tune.storage.artifacts.contents import ContentGone
 from tune.storage.outages import patiently
 
 pytestmark = pytest.mark.slow
@@ -112,12 +114,14 @@ def test_a_retry_resumes_from_its_checkpoint(search, sqlite_url, spawn, gated, t
     worker = spawn("worker", "--storage", sqlite_url)
     gated.wait_for(1)
     (run,) = runs.all_of(search.db, 1)
-    wait_for(
-        lambda: (
-            b'"timesteps": 128'
-            in unpack(kept.load(search.db, run.id, "checkpoint") or pack({})).get("run.json", b"")
-        )
-    )
+
+    def summary():
+        with contextlib.suppress(ContentGone):  # a later one has replaced it
+            if checkpoint := kept.open_of_run(search.db, run.id, "checkpoint"):
+                return zipfile.ZipFile(checkpoint).read("run.json")
+        return b""
+
+    wait_for(lambda: b'"timesteps": 128' in summary())
     worker.terminate()
     worker.wait(60)
     gated.open()

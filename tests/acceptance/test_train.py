@@ -144,7 +144,12 @@ def test_a_killed_run_resumes_from_its_periodic_checkpoint(tmp_path, capfd):
     written.write_bytes(before[written])
     checkpoint = Path("run/checkpoint.bin")
     whole = before[checkpoint]
-    for damaged in (b"", b"torn", pack({}), whole[:1000] + bytes(100) + whole[1100:]):
+    for damaged in (
+        b"",
+        b"torn",
+        pack(Path("empty.zip"), {}).read_bytes(),
+        whole[:1000] + bytes(100) + whole[1100:],
+    ):
         checkpoint.write_bytes(damaged)
         with pytest.raises(TuneError, match=r"checkpoint\.bin is damaged"):
             command("train", "run", "--resume")

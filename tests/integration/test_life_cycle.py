@@ -20,7 +20,7 @@ from tune.config.files.yaml_io import dump_yaml
 from tune.protocol.messages import Ended
 from tune.search.results.summary import plan_line
 from tune.storage import tables
-from tune.storage.artifacts import kept
+from tune.storage.artifacts import kept, stores
 from tune.storage.artifacts.store import ArtifactStore
 
 
@@ -129,7 +129,7 @@ def test_only_the_best_few_keep_their_agents_as_optuna_artifacts(searcher_on, an
 
 
 def test_an_oversized_agent_does_not_cost_the_result(search, monkeypatch, caplog):
-    monkeypatch.setattr(kept, "MAX_BYTES", 1000)
+    monkeypatch.setattr(stores, "MAX_BYTES_IN_DATABASE", 20_000)  # which its code fits
     assert search(paying(4)).status().best.reward == 20
     assert "The agent of trial 0 was not stored" in caplog.text
 
@@ -157,6 +157,8 @@ def test_delete_removes_everything_and_frees_the_name(scripted_on, any_url):
             tables.attempts,
             tables.artifacts,
             tables.files,
+            tables.contents,
+            tables.chunks,
         ):
             assert connection.scalar(select(func.count()).select_from(table)) == 0
     assert search(paying(3)).status().best.reward == 3
@@ -264,7 +266,7 @@ def test_a_winner_with_no_holdout_run_gets_its_trials_agent(scripted):
 
 
 def test_a_winner_whose_agent_cannot_be_stored_is_not_trained_again(scripted, monkeypatch):
-    monkeypatch.setattr(kept, "MAX_BYTES", 20)
+    monkeypatch.setattr(stores, "MAX_BYTES_IN_DATABASE", 20)
     study = scripted(scripts.paying(1, confirm={"holdout": 1}))
     assert [run.phase for run in study.runs()] == ["search", "holdout"]
 

@@ -2,6 +2,8 @@
 
 import io
 import math
+import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,7 +14,6 @@ from tests.support.studies import tiny, toy_env
 from tune.config.catalogue import ALGORITHMS, shipped_studies
 from tune.config.files.loading import load_study
 from tune.protocol.messages import Ended, Evaluated, TrainJob
-from tune.protocol.run_folder import unpack
 
 pytestmark = pytest.mark.slow
 
@@ -24,11 +25,14 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
 def retrain(fork_server, path):
     """Its rewards, and the files of its run folder."""
     file = load_study(path)
-    child = fork_server.launch(TrainJob(file.space.fixed_config(), file.workdir, keep_below_cost=math.inf))
+    child = fork_server.launch(
+        TrainJob(file.space.fixed_config(), file.workdir, Path.cwd(), keep_below_cost=math.inf)
+    )
     rewards = []
     while not isinstance(message := child.receive(1), Ended):
         rewards += [message.reward] if isinstance(message, Evaluated) else []
-    return rewards, unpack(message.agent)
+    with zipfile.ZipFile(message.agent) as agent:
+        return rewards, {name: agent.read(name) for name in agent.namelist()}
 
 
 def weights_in(model):

@@ -11,7 +11,7 @@ from sqlalchemy import event
 from tests.support.postgres import PASSWORD, free_port
 from tests.support.studies import tiny
 from tune import InputError, TuneError
-from tune.config.files.bundling import Bundle, Manifest
+from tune.config.files.bundling import Manifest
 from tune.config.files.loading import load_study
 from tune.search.lifecycle.claim import claim
 from tune.search.lifecycle.endings import Ending, end_attempt, sweep
@@ -24,7 +24,7 @@ from tune.storage.url import resolve_url
 
 def create(db, budget):
     space = load_study(tiny(budget={"trials": budget})).space
-    return studies.create_study(db, "s", space, Bundle(Manifest(), bytes), versions={}, queue=[])
+    return studies.create_study(db, "s", space, Manifest(), versions={}, queue=[])
 
 
 def end(db, claimed, outcome, reason=None):

@@ -31,7 +31,7 @@ def document(name="Quiet", timesteps=64, **kwargs):
 
 
 def launch(values, **options):
-    return SHARED_SERVER.launch(TrainJob(build_config(values), Path.cwd(), **options))
+    return SHARED_SERVER.launch(TrainJob(build_config(values), Path.cwd(), Path.cwd(), **options))
 
 
 def messages_of(child):

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +35,11 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
     return value
+
+
+def find_tool(name):
+    """On the path, or where .ci/run installs programs from conda-forge."""
+    return shutil.which(name) or shutil.which(name, path=Path(__file__).parents[2] / ".tools" / "bin")
 
 
 def need(found, what_to_install):

@@ -33,6 +33,7 @@ class ScriptedLauncher:
     def __init__(self, script=pay_of):
         self.script = script
         self.jobs = []
+        self.checkpoint = b"a checkpoint"
 
     def launch(self, job, seconds=None, memory_mb=None):
         if isinstance(job, CheckJob):
@@ -54,7 +55,8 @@ class ScriptedLauncher:
             yield Overhead(0.25, 0.125 * number)
             steps = config.budget.timesteps * number // config.evaluation.count
             yield Evaluated(number, steps, float(answer[0]), 0.0, answer[1])
-            yield Checkpoint(b"a checkpoint")
+            (job.outbox / "checkpoint").write_bytes(self.checkpoint)
+            yield Checkpoint(job.outbox / "checkpoint")
         keeps = job.keep_below_cost is not None and min(costs) <= job.keep_below_cost
         note = json.dumps({"seed": config.seed, "kwargs": config.env.kwargs})
         holdout = self._ask(config, 0) if job.holdout else (None, {})
@@ -62,7 +64,7 @@ class ScriptedLauncher:
             yield holdout
         yield Ended(
             "completed",
-            agent=pack({"model.zip": note.encode()}) if keeps else None,
+            agent=pack(job.outbox / "agent.zip", {"model.zip": note.encode()}) if keeps else None,
             holdout_score=holdout[0],
             holdout_metrics=holdout[1],
         )

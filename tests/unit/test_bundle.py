@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tune import InputError, TuneError
-from tune.config.files.bundling import MAX_BYTES, Bundle, Manifest, collect_bundle
+from tune.config.files.bundling import Bundle, Manifest, collect_bundle
 
 
 def write(files):
@@ -41,9 +41,9 @@ def test_named_code_travels_with_what_it_imports_and_nothing_else(tmp_path):
 
 def test_data_past_the_limit_is_refused_with_advice(tmp_path):
     with Path("big.bin").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
-    with pytest.raises(InputError, match=r"limit of 256 MB.*Mount the data"):
-        collect_bundle({"files": ["*.bin"]}, tmp_path)
+        file.truncate(2**28 + 1)
+    with pytest.raises(InputError, match=r"limit of 256 MB.*Mount the data.*TUNE_ARTIFACTS"):
+        collect_bundle({"files": ["*.bin"]}, tmp_path, 2**28)
     with pytest.raises(InputError, match=r"gone\.csv does not exist"):
         collect_bundle({"files": ["gone.csv"]}, tmp_path)
 
@@ -52,11 +52,11 @@ def test_data_past_the_limit_is_refused_with_advice(tmp_path):
 def test_nothing_unpacks_outside_its_folder(tmp_path, name):
     manifest = Manifest({name.format(folder=tmp_path): hashlib.sha256(b"x").hexdigest()})
     with pytest.raises(TuneError, match="outside the study's folder"):
-        Bundle(manifest, lambda sha256: b"x").unpack(tmp_path / "into" / "files")
+        Bundle(manifest, lambda sha256: [b"x"]).unpack(tmp_path / "into" / "files")
     assert [path.name for path in tmp_path.rglob("*")] == ["into"]
 
 
 def test_a_damaged_file_is_not_unpacked(tmp_path):
     with pytest.raises(TuneError, match="does not match its hash"):
-        Bundle(Manifest({"a": "0" * 64}), lambda sha256: b"x").unpack(tmp_path / "files")
+        Bundle(Manifest({"a": "0" * 64}), lambda sha256: [b"x"]).unpack(tmp_path / "files")
     assert not (tmp_path / "files").exists()

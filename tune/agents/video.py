@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -38,19 +37,17 @@ def record_video(agent: Agent, path: Path, count: int = 1, seed: int | None = No
     return Video(str(path), encoder.frames, encoder.fps, [result.reward for result in results])
 
 
-def short_video(agent: Agent) -> bytes:
-    """An MP4 of the start of the first test episode, small enough for the database."""
-    with tempfile.TemporaryDirectory(prefix="tune-video-") as folder:
-        path = Path(folder, "short.mp4")
-        with Encoder(path, SHORT_SIDE) as encoder, contextlib.suppress(_LongEnough):
+def short_video(agent: Agent, path: Path) -> Path:
+    """An MP4 of the start of the first test episode, small enough to keep."""
+    with Encoder(path, SHORT_SIDE) as encoder, contextlib.suppress(_LongEnough):
 
-            def take(frame: np.ndarray, fps: float) -> None:
-                encoder.add(frame, fps)
-                if encoder.frames == SHORT_FRAMES:
-                    raise _LongEnough
+        def take(frame: np.ndarray, fps: float) -> None:
+            encoder.add(frame, fps)
+            if encoder.frames == SHORT_FRAMES:
+                raise _LongEnough
 
-            _film(agent, chosen_episodes(agent._config.evaluation, 1, None), take)
-        return path.read_bytes()
+        _film(agent, chosen_episodes(agent._config.evaluation, 1, None), take)
+    return path
 
 
 def _film(agent: Agent, episodes: list[Scenario], take: TakeFrame) -> list[EpisodeResult]:

@@ -29,9 +29,10 @@ class Checked:
 def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
     """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
     from tune.search.lifecycle.check import bundle_of, check_file  # imports Optuna
+    from tune.storage.artifacts.stores import configured_location
 
     file = load_study(study if isinstance(study, dict) else os.fspath(study), as_list(overrides)[0])
-    bundle = bundle_of(file)
+    bundle = bundle_of(file, configured_location())
     log.info("Checking %s.", file.name)
     searched = {name: found.describe() for name, found in file.space.distributions.items()}
     warnings = unsilenced(check_file(file, bundle), file.space.settings.silence)

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from tune.config.catalogue import find_algorithm
 from tune.machine import single_threaded
-from tune.protocol.messages import AgentJob, Checkpoint, Ended, Exited, FolderJob, Job, Limits, Message, Stop
+from tune.protocol.messages import AgentJob, Ended, Exited, FolderJob, Job, Limits, Message, Stop
 
 STDERR = 2
 GRACE_SECONDS = 2.5  # for a stopped child to close its envs
@@ -119,7 +119,6 @@ class _ForkedChild:
         self._control_lock = threading.Lock()
         self._grace_seconds = grace_seconds
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._checkpoint = b""
         threading.Thread(target=self._read, args=(job, pipe), daemon=True, name="child").start()
 
     def _read(self, job: Job, pipe: Connection) -> None:
@@ -127,8 +126,6 @@ class _ForkedChild:
         with pipe, contextlib.suppress(EOFError, OSError):
             pipe.send(job)
             while not isinstance(message := pipe.recv(), Ended):
-                if isinstance(message, Checkpoint):  # in a long outage, hold only the latest
-                    self._checkpoint, message = message.data, Checkpoint(b"")
                 self._messages.put(message)
             ended = message
         try:
@@ -142,13 +139,9 @@ class _ForkedChild:
 
     def receive(self, timeout: float) -> Message | None:
         try:
-            message = self._messages.get(timeout=timeout)
+            return self._messages.get(timeout=timeout)
         except queue.Empty:
             return None
-        if isinstance(message, Checkpoint):
-            data, self._checkpoint = self._checkpoint, b""
-            return Checkpoint(data) if data else None
-        return message
 
     def stop(self) -> None:
         self._order(Stop(self._grace_seconds))

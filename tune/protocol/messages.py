@@ -14,7 +14,8 @@ from tune.errors import KeyPath
 class TrainJob:
     config: Config
     workdir: Path
-    checkpoint: bytes | None = None
+    outbox: Path  # where it leaves its checkpoints, its agent and its video
+    checkpoint: Path | None = None
     checkpoint_seconds: float | None = None
     keep_below_cost: float | None = None  # send the agent back unless the run costs more than this
     video: bool = False
@@ -121,7 +122,7 @@ class Overhead:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    data: bytes
+    path: Path  # removed once there is a later one, so a worker on a slow link skips it
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,8 @@ class Ended:
     reason: str | None = None
     traceback: str | None = None
     fault_path: KeyPath | None = None  # set when the study file is at fault, whatever was drawn
-    agent: bytes | None = None  # a zipped run folder
-    video: bytes | None = None
+    agent: Path | None = None  # a zipped run folder
+    video: Path | None = None
     holdout_score: float | None = None
     holdout_metrics: dict[str, float] = field(default_factory=dict)  # the further ones
     result: Any = None  # of an AgentJob

@@ -1,12 +1,13 @@
-"""The files of a run folder, and their packed form in the database."""
+"""The files of a run folder, and their packed form."""
 
-import io
+import contextlib
 import json
 import os
+import shutil
 import zipfile
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from tune.errors import InputError, TuneError
 
@@ -27,42 +28,34 @@ def agent_paths(source: Path) -> tuple[Path, Path]:
     return source, source.with_name(FINAL_STATISTICS if source.name == FINAL_MODEL else BEST_STATISTICS)
 
 
-def pack(files: Files) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+@contextlib.contextmanager
+def new_archive(file: IO[bytes], files: Files) -> Iterator[zipfile.ZipFile]:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
-    return buffer.getvalue()
+        yield archive
 
 
-def unpack(packed: bytes) -> Files:
-    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
-        return {Path(name).name: archive.read(name) for name in archive.namelist()}
+def pack(path: Path, files: Files) -> Path:
+    with writing_atomically(path) as file, new_archive(file, files):
+        return path
 
 
-class DamagedCheckpoint(TuneError):
-    pass
+def unpack_into(folder: Path, packed: IO[bytes]) -> None:
+    with zipfile.ZipFile(packed) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member, writing_atomically(folder / Path(name).name) as file:
+                shutil.copyfileobj(member, file)
 
 
-def unpack_checkpoint(packed: bytes) -> Files:
-    try:
-        files = unpack(packed)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-        raise DamagedCheckpoint(f"its checkpoint is {'damaged' if packed else 'empty'}") from error
-    if not files.keys() >= {SUMMARY, FINAL_MODEL}:
-        raise DamagedCheckpoint("its checkpoint holds no agent")
-    return files
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
-        path.write_bytes(content)
-        return
+@contextlib.contextmanager
+def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                yield file
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -70,9 +63,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise TuneError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def write_files(folder: Path, files: Files) -> None:
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+def write_atomically(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
+        path.write_bytes(content)
+        return
+    with writing_atomically(path) as file:
+        file.write(content)
 
 
 def require_unused(folder: Path) -> None:

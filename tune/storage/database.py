@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -19,13 +20,14 @@ from sqlalchemy.engine import ExceptionContext
 from tune.errors import InputError, TuneError
 from tune.storage import migrations
 from tune.storage.optuna import session
-from tune.storage.outages import DriverError, is_read_only, translated, translating_errors
+from tune.storage.outages import DatabaseFull, DriverError, is_read_only, translated, translating_errors
 from tune.storage.url import displayed, has_several_hosts, is_sqlite
 
 MISSED_BEATS = 4
 DEFAULT_HEARTBEAT_SECONDS = 5.0
 MAX_TEXT_LENGTH = 2000
 _LONG_IDLE_MILLISECONDS = 600_000
+_SPARE_BYTES = 16 * 2**20  # for the write-ahead log and the results
 _ADVISORY_LOCK = int.from_bytes(b"tune")
 
 
@@ -174,6 +176,11 @@ class Database:
         return text and text[:MAX_TEXT_LENGTH].replace("\0", "").encode(self._codec, "replace").decode(
             self._codec
         )
+
+    def require_room(self, size: int) -> None:
+        """SQLite on a disk that is quite full cannot even delete."""
+        if self.is_sqlite and shutil.disk_usage(str(self.url.database)).free < size + _SPARE_BYTES:
+            raise DatabaseFull(f"The database {self.name} has no space left on its disk for {size:,} bytes")
 
     def read_clock(self) -> float:
         with self.reading() as connection:

@@ -12,6 +12,7 @@ from tune.config.files.merging import merge_documents
 from tune.config.space import SearchSpace
 from tune.errors import InputError, nearest
 from tune.storage import attempts, tables
+from tune.storage.artifacts import contents, files
 from tune.storage.database import Database
 from tune.storage.optuna import studies as optuna_studies
 from tune.text import printable
@@ -60,6 +61,7 @@ class StoredStudy:
     flagged: list[str] | None
     manifest: dict[str, Any]
     versions: dict[str, str]
+    artifact_store: str | None
     queue: list[dict[str, Any]]
     warnings: list[dict[str, str]]
     created_at: float
@@ -128,7 +130,14 @@ def require_study(db: Database, name: str, lock: bool = False) -> StoredStudy:
     return study
 
 
-def create_study(db: Database, name: str, space: SearchSpace, bundle: Bundle, **values: Any) -> StoredStudy:
+def create_study(
+    db: Database,
+    name: str,
+    space: SearchSpace,
+    manifest: Manifest,
+    uploaded: files.UploadedFiles | None = None,
+    **values: Any,
+) -> StoredStudy:
     """Call it under the global lock."""
     with db.transaction() as connection:
         if optuna_studies.find_id(connection, name) is not None:
@@ -139,13 +148,14 @@ def create_study(db: Database, name: str, space: SearchSpace, bundle: Bundle, **
         optuna_id = optuna_studies.create(db, name, space.objective_name, token)
         optuna_studies.show_study_file(db, optuna_id, space.document)
         values |= {"name": name, "token": token, "optuna_id": optuna_id, "document": space.document}
-        values |= {"manifest": dataclasses.asdict(bundle.manifest)}
+        values |= {
+            "manifest": dataclasses.asdict(manifest),
+            "artifact_store": uploaded and uploaded.content.store,
+        }
         insert = tables.studies.insert().values(created_at=db.now()).returning(column.id)
         study_id = connection.execute(insert, values).scalar_one()
-        for sha256 in set(bundle.manifest.hashes.values()):
-            connection.execute(
-                tables.files.insert().values(study_id=study_id, sha256=sha256, content=bundle.read(sha256))
-            )
+        if uploaded:
+            files.adopt(db, uploaded, study_id)
         return require_study(db, name)
 
 
@@ -193,6 +203,7 @@ def ensure_confirmation_id(db: Database, study: StoredStudy) -> int:
 def delete_study(db: Database, study: StoredStudy) -> None:
     with db.transaction():
         _delete(db, find_study(db, study.id, lock=True) or study)
+    contents.remove_orphans(db, study.artifact_store)
 
 
 def _delete(db: Database, study: StoredStudy) -> None:
@@ -204,10 +215,4 @@ def _delete(db: Database, study: StoredStudy) -> None:
 
 
 def stored_bundle(db: Database, study: StoredStudy) -> Bundle:
-    def read(sha256: str) -> bytes:
-        files = tables.files
-        query = select(files.c.content).where(files.c.study_id == study.id, files.c.sha256 == sha256)
-        with db.reading() as connection:
-            return connection.scalar(query) or b""  # unpacking checks the hash
-
-    return Bundle(Manifest(**study.manifest), read)
+    return files.stored_bundle(db, study.id, Manifest(**study.manifest))

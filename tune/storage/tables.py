@@ -46,6 +46,7 @@ studies = Table(
     _json("flagged"),  # the settings that a flag last set
     Column("manifest", JSON, nullable=False),
     Column("versions", JSON, nullable=False),
+    Column("artifact_store", Text),  # a folder or an s3:// address, or null for the database
     Column("queue", JSON, nullable=False),  # parameters for the first trials
     Column("warnings", JSON, nullable=False, server_default="[]"),
     Column("created_at", Double, nullable=False),
@@ -157,11 +158,10 @@ workers = Table(
 artifacts = Table(
     "tune_artifacts",
     metadata,
-    Column("id", Text, primary_key=True),
+    Column("id", Text, primary_key=True),  # its content's too
     _study_id(),
     Column("run_id", Integer, nullable=False),
     Column("kind", Text, nullable=False),
-    Column("content", LargeBinary, nullable=False),
     Index("tune_artifacts_by_study", "study_id", "kind"),
 )
 
@@ -170,5 +170,29 @@ files = Table(
     metadata,
     _study_id(primary_key=True),
     Column("sha256", Text, primary_key=True),
-    Column("content", LargeBinary, nullable=False),
+    # Its place in a content.
+    Column("content_id", Text, nullable=False, server_default=""),
+    Column("start", BigInteger, nullable=False, server_default="0"),
+    Column("size", BigInteger, nullable=False, server_default="0"),
+)
+
+# The bytes of an artifact or of a study's files. One with no study is being uploaded, or is an orphan.
+contents = Table(
+    "tune_contents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("study_id", Integer, ForeignKey("tune_studies.id", ondelete="SET NULL")),
+    Column("store", Text),  # as a study's artifact_store
+    Column("size", BigInteger, nullable=False),
+    Column("attempt_id", Text),  # which is uploading it
+    Column("uploading_at", Double),  # the upload's last sign of life, until it is adopted or given up
+    Index("tune_contents_by_study", "study_id"),
+)
+
+chunks = Table(
+    "tune_chunks",
+    metadata,
+    Column("content_id", Text, ForeignKey("tune_contents.id", ondelete="CASCADE"), primary_key=True),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("data", LargeBinary, nullable=False),
 )

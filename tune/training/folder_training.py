@@ -10,9 +10,9 @@ from tune.config.files.writing import versions_comment, write_config
 from tune.config.resolved import to_document
 from tune.errors import TuneError
 from tune.machine import library_versions
-from tune.protocol import run_folder
+from tune.protocol import checkpoints, run_folder
 from tune.protocol.folder_plan import CHECKPOINT, TENSORBOARD, fingerprint
-from tune.protocol.messages import Checkpoint, Ended, Evaluated, FolderJob, Message
+from tune.protocol.messages import Ended, Evaluated, FolderJob, Message
 from tune.protocol.run_folder import Files
 from tune.training.loop import Paused, TrainingRun
 from tune.training.user_code import inside
@@ -30,11 +30,12 @@ class FolderTraining:
             self.run = TrainingRun(
                 job.config,
                 self._on_message,
-                checkpoint.read_bytes() if checkpoint.is_file() else None,
+                checkpoint if checkpoint.is_file() else None,
                 job.checkpoint_seconds,
                 logs if job.tensorboard or logs.is_dir() else None,
+                self._save_checkpoint,
             )
-        except run_folder.DamagedCheckpoint as error:
+        except checkpoints.DamagedCheckpoint as error:
             raise TuneError(
                 f"its {CHECKPOINT} is damaged. Remove it to train again from the start"
             ) from error
@@ -65,12 +66,12 @@ class FolderTraining:
             write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
             self._write(run.record.files(run.resolved))
 
+    def _save_checkpoint(self) -> None:
+        """One file, so that a kill at any moment leaves a model with its own statistics and replay buffer."""
+        self.run.write_checkpoint(self._folder / CHECKPOINT)
+        self._write(self.run.files())
+
     def _on_message(self, message: Message) -> None:
-        if isinstance(message, Checkpoint):
-            # One file, so that a kill at any moment leaves a model with its own statistics and replay buffer.
-            run_folder.write_atomically(self._folder / CHECKPOINT, message.data)
-            self._write(self.run.files())
-            return
         # The last evaluation marks the run as finished, so it waits for the final agent.
         if (
             isinstance(message, Evaluated)

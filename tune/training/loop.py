@@ -20,8 +20,8 @@ from tune.config.schema import Config
 from tune.config.scores import reaches_target
 from tune.config.seeds import derived_seed, evaluation_episodes
 from tune.errors import SpecError
-from tune.protocol import run_folder
-from tune.protocol.messages import Checkpoint, Evaluated, Message, Notice, Progress
+from tune.protocol import checkpoints, run_folder
+from tune.protocol.messages import Evaluated, Message, Notice, Progress
 from tune.protocol.run_folder import Files
 from tune.training import saving
 from tune.training.cpu_time import OverheadClock, cpu_seconds
@@ -44,7 +44,7 @@ warnings.filterwarnings("ignore", "You have specified a mini-batch size")
 
 
 class Paused(Exception):
-    """Raised out of `train` after `pause`, once a checkpoint has been emitted."""
+    """Raised out of `train` after `pause`, once it has called `on_checkpoint`."""
 
 
 class _Finished(Exception):
@@ -58,15 +58,18 @@ class TrainingRun:
         self,
         config: Config,
         emit: Callable[[Message], None],
-        checkpoint: bytes | None = None,
+        checkpoint: Path | None = None,
         checkpoint_seconds: float | None = None,
         tensorboard: Path | None = None,
+        on_checkpoint: Callable[[], None] = lambda: None,  # which is to call `write_checkpoint`
     ) -> None:
         self.config = config
         self.emit = emit
         self.record = RunRecord(config.evaluation)
         self.clock = OverheadClock()
-        self._resume_from = None if checkpoint is None else run_folder.unpack_checkpoint(checkpoint)
+        self._checkpoint = checkpoint
+        self._resume_from = checkpoints.read(checkpoint) if checkpoint else None
+        self._on_checkpoint = on_checkpoint
         self._checkpoint_seconds = checkpoint_seconds or math.inf
         self._tensorboard = tensorboard
         self._pausing = False
@@ -126,8 +129,10 @@ class TrainingRun:
         self.record.restore(files)
         normalizer = unwrap_vec_normalize(self.train_envs)
         saving.restore_statistics(normalizer, files.get(run_folder.FINAL_STATISTICS))
-        model = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs)
-        self.family.restore(model, files)
+        model: Any = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs)
+        if self._checkpoint and self.family.has_replay_buffer:
+            with checkpoints.open_replay_buffer(self._checkpoint) as file:
+                model.load_replay_buffer(file)
         # The run's own seed would repeat its first episodes.
         model.set_random_seed(derived_seed(self.config.seed, model.num_timesteps))
         return model
@@ -185,7 +190,7 @@ class TrainingRun:
             if self._pausing:
                 self._stop_clock()
                 self.family.drop_unfinished_rollout(self.model, self._updates_seen)
-                self.emit(Checkpoint(self._checkpoint()))
+                self._on_checkpoint()
                 raise Paused
 
     def between_updates(self) -> None:
@@ -204,7 +209,7 @@ class TrainingRun:
         if time.monotonic() >= self._next_checkpoint:
             with self._not_training():
                 require_finite_weights(model)
-                self.emit(Checkpoint(self._checkpoint()))
+                self._on_checkpoint()
             self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
 
     @contextlib.contextmanager
@@ -265,8 +270,11 @@ class TrainingRun:
         )
         return self.record.files(self.resolved) | final
 
-    def _checkpoint(self) -> bytes:
-        return run_folder.pack(self.files() | self.family.checkpoint_files(self.model))
+    def write_checkpoint(self, path: Path) -> None:
+        model: Any = self.model
+        checkpoints.write(
+            path, self.files(), model.save_replay_buffer if self.family.has_replay_buffer else None
+        )
 
 
 class _RunCallback(BaseCallback):

@@ -4,14 +4,16 @@ import contextlib
 import dataclasses
 import math
 import signal
+import uuid
 from collections.abc import Callable
 
 import gymnasium as gym
 
 from tune.agents.agent import Agent, evaluate_agent
 from tune.config.seeds import holdout_episodes
+from tune.errors import TuneError
 from tune.protocol import run_folder
-from tune.protocol.messages import Ended, Message, Notice, TrainJob
+from tune.protocol.messages import Checkpoint, Ended, Message, Notice, TrainJob
 from tune.training.envs.opening import same_instance_serves
 from tune.training.evaluation import further_metrics, scores_of
 from tune.training.loop import TrainingRun
@@ -22,9 +24,23 @@ from tune.training.user_code import describe_error
 def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     on_stop = signal.getsignal(signal.SIGTERM)
     config = untuned(job.config, job.untuned, emit)
+
+    def save_checkpoint() -> None:
+        earlier = list(job.outbox.glob("*.checkpoint"))
+        try:
+            run.write_checkpoint(path := job.outbox / f"{uuid.uuid4().hex}.checkpoint")
+        except TuneError as error:  # a full disk is no fault of the config
+            emit(Notice(f"A checkpoint was not saved: {error}"))
+        else:
+            emit(Checkpoint(path))
+            for superseded in earlier:
+                superseded.unlink()
+
     with contextlib.ExitStack() as opened:
         run = opened.enter_context(
-            TrainingRun(config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard)
+            TrainingRun(
+                config, emit, job.checkpoint, job.checkpoint_seconds, job.tensorboard, save_checkpoint
+            )
         )
         try:
             run.train()
@@ -41,11 +57,13 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
         # An artifact must never cost the result.
         try:
-            ended = dataclasses.replace(ended, agent=run_folder.pack(run.files()))
+            ended = dataclasses.replace(ended, agent=run_folder.pack(job.outbox / "agent.zip", run.files()))
             if job.video:
                 from tune.agents.video import short_video
 
-                ended = dataclasses.replace(ended, video=short_video(_best_agent(run, job)))
+                ended = dataclasses.replace(
+                    ended, video=short_video(_best_agent(run, job), job.outbox / "video.mp4")
+                )
         except Exception as error:
             emit(Notice(f"The run's agent or video was not saved: {describe_error(error)}"))
     return ended

@@ -1,23 +1,27 @@
 """The local code and data that travel with a study."""
 
 import ast
+import contextlib
+import functools
 import glob
 import hashlib
+import io
 import json
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
 from tune.config.files.references import FILE_REFERENCE, MODULE_REFERENCE, strings_in
 from tune.errors import SpecError, TuneError
 from tune.protocol.run_folder import agent_paths
 
-MAX_BYTES = 256 * 1024 * 1024
+MAX_BYTES = 32 * 2**30
 MAX_FILES = 10_000
 _UNPACKED = "study"
+_PIECE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,21 @@ class Manifest:
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
-    read: Callable[[str], bytes]  # a file's content by its hash
+    read: Callable[[str], Iterable[bytes]]  # a file's content in pieces, by its hash
+    sizes: dict[str, int] = field(default_factory=dict)  # by hash, of one that was collected here
+
+    def verified(self, name: str) -> Iterator[bytes]:
+        """It raises after the last piece if they were not the right ones."""
+        expected, found = self.manifest.hashes[name], hashlib.sha256()
+        for piece in self.read(expected):
+            found.update(piece)
+            yield piece
+        if found.hexdigest() != expected:
+            raise TuneError(
+                f"{name} changed while it was being copied. Try again once it is whole."
+                if self.sizes
+                else f"The stored copy of {name} does not match its hash."
+            )
 
     def workdir_under(self, scratch: Path) -> Path:
         """Where the study's code runs on this machine."""
@@ -55,12 +73,11 @@ class Bundle:
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
             staging = Path(scratch) / "files"
             _inside(staging, self.manifest.workdir).mkdir(parents=True)
-            for name, expected in self.manifest.hashes.items():
-                target, content = _inside(staging, name), self.read(expected)
-                if hashlib.sha256(content).hexdigest() != expected:
-                    raise TuneError(f"The stored copy of {name} does not match its hash.")
+            for name in self.manifest.hashes:
+                target = _inside(staging, name)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(content)
+                with target.open("wb") as file:
+                    file.writelines(self.verified(name))
             try:
                 staging.rename(folder)
             except OSError:
@@ -76,7 +93,7 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / path
 
 
-def collect_bundle(document: dict[str, Any], workdir: Path) -> Bundle:
+def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX_BYTES) -> Bundle:
     paths: set[Path] = set()
     for found in (*code_files(document, workdir), *_agent_files(document, workdir)):
         paths.add(_normalised(found))
@@ -85,22 +102,39 @@ def collect_bundle(document: dict[str, Any], workdir: Path) -> Bundle:
         if len(paths) > MAX_FILES:
             break
     size = sum(path.stat().st_size for path in paths)
-    if size > MAX_BYTES or len(paths) > MAX_FILES:
+    if size > max_bytes or len(paths) > MAX_FILES:
+        larger = ", or set TUNE_ARTIFACTS, which allows more" if max_bytes < size <= MAX_BYTES else ""
         raise SpecError(
             ("files",),
-            f"{len(paths):,} files of {size / 2**20:,.0f} MB are past the limit of {MAX_BYTES >> 20} MB and "
-            f"{MAX_FILES:,} files. Mount the data on every worker and give the env its absolute path.",
+            f"{len(paths):,} files of {size / 2**20:,.0f} MB are past the limit of {max_bytes >> 20:,} MB and "
+            f"{MAX_FILES:,} files. Mount the data on every worker and give the env its absolute path{larger}.",
         )
     root = Path(os.path.commonpath([workdir, *(path.parent for path in paths)]))
-    contents = {path.relative_to(root).as_posix(): _read(path) for path in sorted(paths)}
-    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
-    by_hash = {hashes[name]: content for name, content in contents.items()}
-    return Bundle(Manifest(hashes, str(workdir), workdir.relative_to(root).as_posix()), by_hash.__getitem__)
+    hashes, sizes = {}, {}
+    for path in sorted(paths):
+        with _opened(path) as file:
+            sha256 = hashes[path.relative_to(root).as_posix()] = hashlib.file_digest(
+                file, "sha256"
+            ).hexdigest()
+            sizes[sha256] = file.tell()
+    names = {sha256: name for name, sha256 in hashes.items()}
+
+    def read(sha256: str) -> Iterator[bytes]:
+        with _opened(root / names[sha256]) as file:
+            yield from pieces_of(file)
+
+    return Bundle(Manifest(hashes, str(workdir), workdir.relative_to(root).as_posix()), read, sizes)
 
 
-def _read(path: Path) -> bytes:
+def pieces_of(file: BinaryIO) -> Iterator[bytes]:
+    return iter(functools.partial(file.read, _PIECE_BYTES), b"")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise SpecError(("files",), f"cannot read {path}: {error.strerror}.") from error
 
@@ -165,7 +199,8 @@ def _module_files(module: str, folder: Path) -> Iterator[Path]:
 def _modules_used(path: Path) -> Iterator[tuple[str, int]]:
     """Imported modules with their relative level, and those in strings such as an entry point."""
     try:
-        tree = ast.parse(_read(path))
+        with _opened(path) as file:
+            tree = ast.parse(file.read())
     except (SyntaxError, ValueError):
         return  # importing the file reports this, with its line
     for node in ast.walk(tree):

@@ -19,6 +19,7 @@ from tune.errors import SpecError
 from tune.protocol.launcher import ForkServer, Launcher
 from tune.protocol.messages import CheckJob, Ended, ProbeOptions
 from tune.search.methods.rehearsal import rehearse
+from tune.storage.artifacts.stores import Location, max_bytes
 
 log = logging.getLogger("tune")
 MAX_BUILDS = 12
@@ -28,9 +29,9 @@ MIN_CHECK_SECONDS = 10.0
 PROBE_SECONDS = 45.0  # for all tasks together
 
 
-def bundle_of(file: StudyFile) -> Bundle:
+def bundle_of(file: StudyFile, store: Location = None) -> Bundle:
     with file.places.locating():
-        return collect_bundle(file.space.document, file.workdir)
+        return collect_bundle(file.space.document, file.workdir, max_bytes(store))
 
 
 def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> list[dict[str, str]]:

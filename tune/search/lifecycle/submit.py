@@ -1,5 +1,6 @@
 """Create a study, resume one, reopen it for confirmation, or stop it."""
 
+import contextlib
 import logging
 import shlex
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from tune.search.lifecycle import changes, plan, transitions
 from tune.search.lifecycle.check import bundle_of, check_file
 from tune.search.lifecycle.snapshot import read_snapshot
 from tune.storage import runs, studies, trials
+from tune.storage.artifacts import contents, files
+from tune.storage.artifacts.stores import configured_location
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
 
@@ -30,9 +33,12 @@ def submit(
 ) -> StoredStudy:
     """Check the study and create it, or resume the stored one if it is the same."""
     studies.check_name(name)
-    bundle, written, flagged = bundle_of(file), changes.written_in(file), changes.flagged_by(file.overrides)
+    stored = studies.find_study(db, name)
+    store = _store_of(stored) if stored else configured_location()
+    bundle = bundle_of(file, store)
+    written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
     queue, warnings = file.space.settings.enqueue, []
-    if studies.find_study(db, name) is None:
+    if stored is None:
         queue = queue + (_head_start(db, from_study, file.space) if from_study else [])
         log.info("Checking %s.", name)
         warnings = check_file(file, bundle, launcher)
@@ -40,21 +46,33 @@ def submit(
             log.warning("%s", line)
     elif from_study:
         _explain_unused_from(db, name, from_study)
-    with db.globally_locked():
-        if stored := studies.find_study(db, name, lock=True):
-            return _resume(db, stored, file.space.document, bundle.manifest, flagged, written)
-        return studies.create_study(
-            db,
-            name,
-            file.space,
-            bundle,
-            defaults=changes.present_defaults(),
-            written=written,
-            flagged=flagged,
-            versions=library_versions(),
-            queue=queue,
-            warnings=warnings,
-        )
+    uploading = contextlib.nullcontext() if stored else files.uploaded(db, store, bundle)
+    with uploading as uploaded, db.globally_locked():
+        if locked := studies.require_study(db, name, True) if stored else studies.find_study(db, name, True):
+            study = _resume(db, locked, file.space.document, bundle.manifest, flagged, written)
+        else:
+            study = studies.create_study(
+                db,
+                name,
+                file.space,
+                bundle.manifest,
+                uploaded,
+                defaults=changes.present_defaults(),
+                written=written,
+                flagged=flagged,
+                versions=library_versions(),
+                queue=queue,
+                warnings=warnings,
+            )
+    contents.remove_orphans(db, study.artifact_store)
+    return study
+
+
+def _store_of(study: StoredStudy) -> str | None:
+    if configured_location() not in (None, study.artifact_store):
+        where = study.artifact_store or "the database"
+        log.warning("Warning: TUNE_ARTIFACTS is for new studies. %s goes on with %s.", study.name, where)
+    return study.artifact_store
 
 
 def resume_stored(db: Database, name: str, overrides: Sequence[str], from_study: str | None = None) -> None:

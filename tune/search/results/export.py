@@ -152,9 +152,9 @@ def write_agents(
     for name, target in folders.items():
         run = chosen[name]
         exports.append(_export_of_run(db, study, run, choice if run.phase == "search" else None))
-        if (agent := kept.load(db, run.id, "agent")) is None:
+        if (agent := kept.open_of_run(db, run.id, "agent")) is None:
             raise _not_stored(study, choice)
-        run_folder.write_files(target, run_folder.unpack(agent))
+        run_folder.unpack_into(target, agent)
         write_document(target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, bundle)
     if folders.keys() == {task}:
         return exports[0].description

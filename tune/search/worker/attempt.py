@@ -1,5 +1,6 @@
 """Carry out one attempt: draw its config, train it in a child, report, prune and record its end."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -34,9 +35,8 @@ from tune.search.methods.samplers import stored_distribution
 from tune.search.worker import drawing
 from tune.search.worker.heartbeat import InHand
 from tune.search.worker.served_study import ServedStudy
-from tune.search.worker.uploads import upload
+from tune.search.worker.uploads import CutShort, Transfers
 from tune.storage import attempts, runs, studies, trials
-from tune.storage.artifacts import kept
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outages import patiently
 from tune.text import as_file_name
@@ -58,6 +58,7 @@ class RunningAttempt:
         self.served = served
         self.in_hand = in_hand
         self.shutdown = shutdown
+        self.transfers = Transfers(self.db, claim, shutdown, in_hand.called_off)
         self.evaluations: list[Evaluated] = []
         self.usage: dict[str, Any] = {}
         self.attributes: dict[str, Any] = {}  # for Optuna's trial
@@ -66,17 +67,21 @@ class RunningAttempt:
         self._first_progress: tuple[float, int] | None = None
 
     def carry_out(self, launcher: Launcher) -> Ended:
+        with self.served.new_outbox() as outbox:
+            ended = self._train(launcher, Path(outbox))
+            self._close(ended)
+        self.transfers.remove_orphans()
+        return ended
+
+    def _train(self, launcher: Launcher, outbox: Path) -> Ended:
         budget = self.settings.budget
         try:
-            self.job = self._prepare()
-        except _CalledOff:
-            ended = self._interruption()
+            self.job = self._prepare(outbox)
+        except (_CalledOff, CutShort):
+            return self._interruption()
         except SpecError as error:  # a combination of values that validation did not try
-            ended = Ended("crashed", str(error))
-        else:
-            ended = self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
-        self._close(ended)
-        return ended
+            return Ended("crashed", str(error))
+        return self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
 
     def _write(self, change: Callable[[], Result]) -> Result:
         """Make a change in one transaction, if the attempt is still open, however long the database is away."""
@@ -98,18 +103,19 @@ class RunningAttempt:
         if self.claim.is_whole_trial:
             optuna_trials.set_attributes(self.db, self.claim.attempt.optuna_id, attributes)
 
-    def _prepare(self) -> TrainJob:
+    def _prepare(self, outbox: Path) -> TrainJob:
         db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
         params = claim.trial.params
         if params is None:
             params = patiently(lambda: drawing.draw_params(claim, self.served))
         self._write(lambda: self._store_params(params))
         self.config = patiently(lambda: drawing.config_of(db, claim, params))
-        checkpoint = patiently(lambda: kept.load(db, run.id, "checkpoint")) if claim.earlier else None
+        checkpoint = self.transfers.download_checkpoint(outbox / "earlier") if claim.earlier else None
         cost_to_keep = self._write(lambda: self._begin(resumed=bool(checkpoint)))
         return TrainJob(
             self.config,
             self.served.workdir,
+            outbox,
             checkpoint,
             self.settings.budget.checkpoint_seconds,
             keep_below_cost=cost_to_keep,
@@ -190,7 +196,7 @@ class RunningAttempt:
             case Evaluated():
                 return self._report(message)
             case Checkpoint():
-                upload(self.db, self.claim, "checkpoint", message.data)
+                self.transfers.upload_checkpoint(message.path)
             case Finding():
                 patiently(
                     lambda: studies.add_warning(self.db, self.claim.study, message.code, message.message)
@@ -256,9 +262,11 @@ class RunningAttempt:
         claim, curves = self.claim, self._curves()
         usage, results = self.usage | {"timesteps": self.in_hand.timesteps}, {}
         if ended.outcome == "completed":
-            stored = upload(self.db, claim, "agent", ended.agent)
-            upload(self.db, claim, "video", ended.video)
-            failed = not stored and (ended.agent is not None or self.job.keep_below_cost == math.inf)
+            failed = False
+            with contextlib.suppress(CutShort):  # then it is trained again if its trial wins
+                stored = self.transfers.upload("agent", ended.agent)
+                failed = not stored and (ended.agent is not None or self.job.keep_below_cost == math.inf)
+                self.transfers.upload("video", ended.video)
             further = {name: _finite(value) for name, value in ended.holdout_metrics.items()}
             results = {
                 "holdout_score": ended.holdout_score,

@@ -72,10 +72,11 @@ class Worker:
         pause = IDLE_SECONDS[0]
         while not self.shutdown.is_set():
             waiting = self._patiently(lambda: self._studies_in_turn(only_token))
+            for token in self._served.keys() - {study.token for study in waiting}:
+                self._served[token].remove_orphans()
+                self._served.pop(token).close()
             if only_token and not waiting:
                 return
-            for token in self._served.keys() - {study.token for study in waiting}:
-                self._served.pop(token).close()
             if any(self._work_on(study) for study in waiting):
                 pause = IDLE_SECONDS[0]
             else:

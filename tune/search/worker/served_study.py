@@ -1,6 +1,7 @@
 """What a worker keeps for each study that it serves."""
 
 import contextlib
+import tempfile
 
 from tune.errors import TuneError
 from tune.search.lifecycle.snapshot import CRASHES_TO_HALT
@@ -8,6 +9,7 @@ from tune.search.methods.samplers import StudySampler
 from tune.search.worker.pruning import RunPruner
 from tune.search.worker.scratch import scratch_folder
 from tune.storage import attempts
+from tune.storage.artifacts import contents, files
 from tune.storage.database import Database
 from tune.storage.optuna.history import TrialHistory
 from tune.storage.studies import StoredStudy, stored_bundle
@@ -23,6 +25,9 @@ class ServedStudy:
         self.sampler = StudySampler(study.space)
         self.history = TrialHistory(db, study.optuna_id)
         self.pruner = RunPruner(db, study, self.history)
+        self._store = study.artifact_store
+        if self._store:
+            files.require_store(db, study.id, self._store)
         self._bundle = stored_bundle(db, study)
         try:
             with contextlib.ExitStack() as opened:
@@ -31,6 +36,14 @@ class ServedStudy:
                 self._opened = opened.pop_all()
         except OSError as error:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
+
+    def new_outbox(self) -> tempfile.TemporaryDirectory[str]:
+        """For one attempt's checkpoints, agent and video."""
+        self._scratch.mkdir(mode=0o700, exist_ok=True)  # a cleaner of temporary folders may have been
+        return tempfile.TemporaryDirectory(prefix="attempt-", dir=self._scratch, ignore_cleanup_errors=True)
+
+    def remove_orphans(self) -> None:
+        contents.remove_orphans(self.db, self._store)
 
     def has_its_files(self) -> bool:
         """They can vanish, as under a cleaner of temporary folders."""

@@ -1,1 +1,1 @@
-"""Agents, videos and checkpoints: what is kept, and the store that holds the bytes."""
+"""Agents, videos, checkpoints and studies' files: what is kept, and the stores that hold the bytes."""

@@ -1,18 +1,17 @@
-"""What each run keeps, in the database so that workers need no shared disk."""
+"""What each run keeps: its agent, its video and its checkpoint."""
 
-import uuid
 from collections.abc import Collection
 from typing import Literal
 
 from sqlalchemy import ColumnElement, select
 
-from tune.errors import TuneError
 from tune.storage import attempts, tables
+from tune.storage.artifacts import contents
+from tune.storage.artifacts.contents import Content, Reader
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
 
-MAX_BYTES = 256 * 1024 * 1024
 Kind = Literal["agent", "video", "checkpoint"]
 # Kinds that are Optuna artifacts too, with their file's suffix and type.
 _SHOWN = {"agent": ("zip", "application/zip"), "video": ("mp4", "video/mp4")}
@@ -20,29 +19,26 @@ column = tables.artifacts.c
 _is_shown = column.kind.in_(_SHOWN)
 
 
-def save(db: Database, attempt: Attempt, kind: Kind, content: bytes, stem: str = "agent") -> None:
-    """Replaces the run's earlier one. Does nothing once the attempt has ended. `stem` names it in the dashboard."""
-    if len(content) > MAX_BYTES:
-        raise TuneError(f"it takes {len(content) >> 20} MB, past the limit of {MAX_BYTES >> 20} MB")
-    values = {"id": str(uuid.uuid4()), "study_id": attempt.study_id, "run_id": attempt.run_id, "kind": kind}
+def adopt(db: Database, attempt: Attempt, kind: Kind, content: Content, stem: str = "agent") -> None:
+    """In place of the run's earlier one, unless the attempt has ended. `stem` names it in the dashboard."""
+    values = {"id": content.id, "study_id": attempt.study_id, "run_id": attempt.run_id, "kind": kind}
     with db.transaction() as connection:
-        if not attempts.lock_if_open(db, attempt):
+        if not attempts.lock_if_open(db, attempt) or _open(db, column.id == content.id):
             return
+        contents.adopt(db, content, attempt.study_id)
         _remove(db, column.run_id == attempt.run_id, column.kind == kind)
-        connection.execute(tables.artifacts.insert(), values | {"content": content})
+        connection.execute(tables.artifacts.insert(), values)
         if kind in _SHOWN and optuna_trials.lock_if_running(db, attempt.optuna_id):
             suffix, mimetype = _SHOWN[kind]
-            optuna_trials.show_artifact(
-                db, attempt.optuna_id, str(values["id"]), f"{stem}.{suffix}", mimetype
-            )
+            optuna_trials.show_artifact(db, attempt.optuna_id, content.id, f"{stem}.{suffix}", mimetype)
 
 
-def load(db: Database, run_id: int, kind: Kind) -> bytes | None:
-    return _content(db, column.run_id == run_id, column.kind == kind)
+def open_of_run(db: Database, run_id: int, kind: Kind) -> Reader | None:
+    return _open(db, column.run_id == run_id, column.kind == kind)
 
 
-def load_shown(db: Database, artifact_id: str) -> bytes | None:
-    return _content(db, column.id == artifact_id, _is_shown)
+def open_shown(db: Database, artifact_id: str) -> Reader | None:
+    return _open(db, column.id == artifact_id, _is_shown)
 
 
 def shown_ids(db: Database) -> set[str]:
@@ -70,16 +66,16 @@ def remove_by_id(db: Database, artifact_id: str) -> None:
     _remove(db, column.id == artifact_id)
 
 
-def _content(db: Database, *conditions: ColumnElement[bool]) -> bytes | None:
-    with db.reading() as connection:
-        content: bytes | None = connection.scalar(select(column.content).where(*conditions))
-    return content
+def _open(db: Database, *conditions: ColumnElement[bool]) -> Reader | None:
+    return contents.open_reader(db, select(column.id).where(*conditions).scalar_subquery())
 
 
 def _remove(db: Database, *conditions: ColumnElement[bool]) -> None:
     removal = tables.artifacts.delete().where(*conditions).returning(column.id, column.run_id, column.kind)
     with db.transaction() as connection:
-        for artifact_id, run_id, kind in connection.execute(removal).all():
+        removed = connection.execute(removal).all()
+        contents.disown(db, [artifact.id for artifact in removed])
+        for artifact_id, run_id, kind in removed:
             if kind in _SHOWN:
                 showing = select(attempts.column.optuna_id).where(attempts.column.run_id == run_id)
                 optuna_trials.hide_artifact(connection, showing, artifact_id)

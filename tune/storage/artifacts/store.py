@@ -1,6 +1,5 @@
 """The reading side of Optuna's artifact store, for the dashboard and `optuna.artifacts`."""
 
-import io
 from typing import BinaryIO
 
 from optuna.artifacts.exceptions import ArtifactNotFound
@@ -15,10 +14,10 @@ class ArtifactStore:
         self.db = db
 
     def open_reader(self, artifact_id: str) -> BinaryIO:
-        content = kept.load_shown(self.db, artifact_id)
-        if content is None:
+        reader = kept.open_shown(self.db, artifact_id)
+        if reader is None:
             raise ArtifactNotFound(artifact_id)
-        return io.BytesIO(content)
+        return reader
 
     def write(self, artifact_id: str, content_body: BinaryIO) -> None:
         raise TuneError("Only workers add artifacts, so that their total size stays bounded.")

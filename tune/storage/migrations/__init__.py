@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, select
 from tune.errors import TuneError
 from tune.storage import tables
 
-VERSION = 2
+VERSION = 3
 
 
 def stored_version(connection: Connection) -> int | None:
@@ -24,12 +24,13 @@ def stored_version(connection: Connection) -> int | None:
 
 def migrate(connection: Connection) -> None:
     """Call it inside a transaction, under the schema lock."""
-    from tune.storage.migrations import version_1  # which uses modules that need a Database
+    from tune.storage.migrations import version_1, version_2  # which use modules that need a Database
 
     # Each takes the tables from its version straight to today's.
     upgrades: dict[int | None, Callable[[Connection], None]] = {
         None: tables.metadata.create_all,
         1: version_1.upgrade,
+        2: version_2.upgrade,
     }
     if (version := stored_version(connection)) != VERSION:
         upgrades[version](connection)

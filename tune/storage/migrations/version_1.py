@@ -9,9 +9,9 @@ from collections import defaultdict
 from typing import Any
 
 from sqlalchemy import Connection, MetaData, Table, select
-from sqlalchemy.schema import CreateColumn
 
 from tune.storage import tables
+from tune.storage.migrations import version_2
 from tune.storage.optuna import studies as optuna_studies
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outcomes import COUNTED
@@ -52,11 +52,7 @@ def _reshape(connection: Connection, old_columns: set[str]) -> None:
     connection.exec_driver_sql("DROP TABLE tune_runs")
     for name in sorted(old_columns - set(tables.studies.c.keys())):
         connection.exec_driver_sql(f"ALTER TABLE tune_studies DROP COLUMN {name}")
-    for column in tables.studies.c:
-        if column.name not in old_columns:
-            definition = CreateColumn(column).compile(connection)
-            connection.exec_driver_sql(f"ALTER TABLE tune_studies ADD COLUMN {definition}")
-    tables.metadata.create_all(connection)
+    version_2.upgrade(connection)
 
 
 def _upgrade_study(connection: Connection, study: Any, rows: list[Any]) -> None:

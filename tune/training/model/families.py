@@ -1,6 +1,5 @@
 """What differs between on-policy algorithms, off-policy ones and ARS: one adapter for each family."""
 
-import io
 import math
 from typing import Any
 
@@ -12,16 +11,15 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from tune.config.schema import Config
-from tune.protocol.run_folder import Files
 from tune.training.model.arguments import algorithm_class, constructor_arguments
 
 Params = dict[str, Any]
-_REPLAY_BUFFER = "replay_buffer.pkl"
 
 
 class Family:
     """What holds for any BaseAlgorithm. `values` is always the config's params over the class's defaults."""
 
+    has_replay_buffer = False
     # Then it takes them from VecNormalize, so no wrapper above that may change them.
     stores_raw_observations = False
 
@@ -47,13 +45,6 @@ class Family:
     def drop_unfinished_rollout(self, model: Any, last_mark: int) -> None:
         """Before a pause. Nothing has learnt from those steps, so they use none of the budget."""
         model.num_timesteps = last_mark
-
-    def checkpoint_files(self, model: Any) -> Files:
-        """What training needs in order to go on, beyond the saved model."""
-        return {}
-
-    def restore(self, model: Any, checkpoint: Files) -> None:
-        """The inverse of `checkpoint_files`."""
 
     def acting_only(self) -> Params:
         """Attributes to replace in a model that is loaded without envs."""
@@ -83,6 +74,7 @@ class OnPolicy(Family):
 
 
 class OffPolicy(Family):
+    has_replay_buffer = True
     stores_raw_observations = True
 
     def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
@@ -107,14 +99,6 @@ class OffPolicy(Family):
 
     def drop_unfinished_rollout(self, model: Any, last_mark: int) -> None:
         """Every step is in the replay buffer."""
-
-    def checkpoint_files(self, model: Any) -> Files:
-        buffer = io.BytesIO()
-        model.save_replay_buffer(buffer)
-        return {_REPLAY_BUFFER: buffer.getvalue()}
-
-    def restore(self, model: Any, checkpoint: Files) -> None:
-        model.load_replay_buffer(io.BytesIO(checkpoint[_REPLAY_BUFFER]))
 
     def acting_only(self) -> Params:
         # It needs no replay buffer, and HER's cannot be built without an env.
