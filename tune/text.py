@@ -18,6 +18,12 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 10_000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def as_file_name(name: str) -> str:
     """A user's name for something, as one part of a path."""
     return re.sub(r"[^\w.+-]|^\.", "_", name).encode()[:120].decode(errors="ignore")

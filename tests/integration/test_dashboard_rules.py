@@ -168,7 +168,7 @@ def test_agents_and_studies_that_are_gone_are_forgotten(search, dashboard_on):
 
 
 def test_a_fault_in_the_note_does_not_keep_a_study_from_ending(search, monkeypatch, caplog):
-    monkeypatch.setattr(note, "advise", lambda *_: 1 / 0)
+    monkeypatch.setattr(note, "read_advice", lambda *_: 1 / 0)
     monkeypatch.setattr(note.log, "handlers", [caplog.handler])
     assert search(paying(1)).status().state == "finished"
     assert "ZeroDivisionError" in caplog.text

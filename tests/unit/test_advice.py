@@ -92,11 +92,11 @@ def test_random_trials_with_noisy_curves_seldom_get_advice():
     ("outcome", "remedy"),
     [("diverged", "learning rate"), ("timed_out", "trial_seconds"), ("crashed", "reason")],
 )
-def test_a_failure_of_most_trials_comes_with_its_remedy(outcome, remedy):
-    (line,) = advise(space_of(), Counter({outcome: 6, "pruned": 4, "lost": 50}), [])
-    assert line.startswith("6 of 10 trials")
+def test_a_failure_of_many_trials_comes_with_its_remedy(outcome, remedy):
+    (line,) = advise(space_of(), Counter({outcome: 5, "pruned": 11, "lost": 50}), [])
+    assert line.startswith("5 of 16 trials")
     assert remedy in line
-    assert advise(space_of(), Counter({outcome: 5, "pruned": 5}), []) == []
+    assert advise(space_of(), Counter({outcome: 3, "pruned": 13}), []) == []
 
 
 @pytest.mark.parametrize(

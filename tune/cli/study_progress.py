@@ -5,11 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from tune.cli.output import duration, say, table
+from tune.cli.output import say, table
 from tune.config.findings import warning_lines
 from tune.search.results.status import Status, WorkerStatus
 from tune.search.results.summary import outcome_counts, result_lines
-from tune.text import number, printable
+from tune.text import duration, number, printable
 
 PLAIN_LINE_SECONDS = 30
 MAX_LIVE_WORKERS = 16

@@ -53,6 +53,20 @@ def feasible(rewards: Sequence[float], violations: Sequence[float] | None) -> li
     return [reward for index, reward in enumerate(rewards) if not violations or not violations[index]]
 
 
+def best_evaluation(
+    rewards: Sequence[float], violations: Sequence[float] | None, evaluation: Evaluation
+) -> int:
+    """The index of the one whose agent a run keeps. If none is feasible, of the one that comes nearest."""
+    return min(
+        range(len(rewards)),
+        key=lambda index: (
+            violations[index] if violations else 0,
+            as_cost(rewards[index], evaluation),
+            -index,
+        ),
+    )
+
+
 def as_cost(reward: float, evaluation: Evaluation) -> float:
     return 0.0 - evaluation.metric.sign * reward  # 0.0 - 0.0 is not the -0.0 that negation gives
 

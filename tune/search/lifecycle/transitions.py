@@ -33,7 +33,7 @@ def move(db: Database, study: StoredStudy, step: Move) -> StoredStudy:
     if after.winner is not None and (winner := trials.numbered(db, study.id, after.winner)):
         trials.update(db, winner, was_winner=True)
     retention.tidy(db, study)
-    if after.state != "running":
+    if after.state != "running" or before.state != "running":
         write_note(db, study)
     return study
 

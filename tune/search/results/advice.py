@@ -4,13 +4,20 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from tune.config.distributions import INTEGER_KINDS, Range
+from tune.config.scores import best_evaluation
 from tune.config.space import SearchSpace
+from tune.search.results.status import Status
+from tune.search.results.winner import agent_runs, winner_or_best
+from tune.storage import runs, trials
+from tune.storage.database import Database
 from tune.storage.outcomes import count_settled
+from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
 
 MIN_LEADERS, MAX_LEADERS = 5, 20
 EDGE = 0.15  # of a range, on the scale on which it is searched
 COINCIDENCE = 0.005  # for each edge, of which a study has dozens
+FAILING = 0.2  # of the trials
 RISE = 0.05  # of a curve's span
 _REMEDIES = {
     "diverged": "diverged. Lower the top of the learning rate's range, and try env.normalize.",
@@ -20,13 +27,44 @@ _REMEDIES = {
 }
 
 
+def read_advice(db: Database, study: StoredStudy, status: Status) -> list[str]:
+    advice = []
+    if status.confirmed and status.confirmed.verdict == "worse":
+        advice.append(
+            "Use the baseline rather than the winner. Before you search again, make sure that the space holds "
+            "the baseline's values."
+        )
+    if winner := winner_or_best(db, study, status):
+        advice += _untrained_agents(db, study, winner)
+    return advice + advise(study.space, status.outcomes, trials.best(db, study.id, MAX_LEADERS))
+
+
+def _untrained_agents(db: Database, study: StoredStudy, winner: Trial) -> Iterator[str]:
+    evaluation = study.space.settings.evaluation
+    by_task = {run.task: run for run in reversed(runs.of_trials(db, [winner.id]))} | agent_runs(
+        db, study, winner
+    )
+    early = [
+        task
+        for task, run in by_task.items()
+        if len(run.rewards or []) > 2 and best_evaluation(run.rewards or [], run.violations, evaluation) == 0
+    ]
+    if early:
+        where = f" on {', '.join(sorted(map(str, early)))}" if study.space.tasks.named else ""
+        yield (
+            f"The agent of {winner.label}{where} is from its first evaluation, so it has hardly trained: training "
+            "only made it worse. Check that the reward pays for what is scored, or set evaluation.score to last."
+        )
+
+
 def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Trial]) -> list[str]:
     """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
     ended = count_settled(outcomes)
+    many_failed = sum(outcomes[outcome] for outcome in _REMEDIES) >= max(FAILING * ended, 2)
     advice = [
         f"{outcomes[outcome]} of {ended} trials {remedy}"
         for outcome, remedy in _REMEDIES.items()
-        if outcomes[outcome] > max(ended / 2, 1)
+        if many_failed and outcomes[outcome]
     ]
     leaders = best_first[: min(max(ended // 10, MIN_LEADERS), MAX_LEADERS)]
     # Leaders say something about a range only if they were picked from a field that they beat.

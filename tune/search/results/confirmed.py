@@ -23,6 +23,7 @@ class Scores:
     scores: list[float]
     failed: int  # seeds that gave no score
     infeasible: int  # those of them that never kept within the constraints
+    metrics: dict[str, float]  # the means of those under evaluation.record
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,9 @@ def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:
         [_aggregate([each], tasks) for each in scored],
         len(rounds) - len(scored),
         sum(any(run.outcome == "infeasible" for run in each.runs) for each in rounds),
+        {} if tasks.named else _recorded(runs, space),
         {
-            name: _scores([run for run in runs if run.task == name])
+            name: _scores([run for run in runs if run.task == name], space)
             for name in tasks.names
             if name is not None
         },
@@ -127,12 +129,20 @@ def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
     return intervals.jackknife_values(scored, lambda some: _aggregate(some, tasks))
 
 
-def _scores(runs: Sequence[Run]) -> Scores:
+def _scores(runs: Sequence[Run], space: SearchSpace) -> Scores:
     scores = [run.holdout_score for run in runs if run.holdout_score is not None]
     centre, interval = intervals.mean_interval(scores) if scores else (None, None)
-    return Scores(
-        centre, interval, scores, len(runs) - len(scores), sum(run.outcome == "infeasible" for run in runs)
-    )
+    infeasible = sum(run.outcome == "infeasible" for run in runs)
+    return Scores(centre, interval, scores, len(runs) - len(scores), infeasible, _recorded(runs, space))
+
+
+def _recorded(runs: Sequence[Run], space: SearchSpace) -> dict[str, float]:
+    measured = [run.holdout_metrics or {} for run in runs if run.holdout_score is not None]
+    by_name = {
+        metric.name: [value for values in measured if (value := values.get(metric.name)) is not None]
+        for metric in space.settings.evaluation.record
+    }
+    return {name: mean(values) for name, values in by_name.items() if values}
 
 
 def _kept(constraint: Constraint, runs: Sequence[Run], space: SearchSpace) -> Kept:

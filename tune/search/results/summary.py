@@ -51,22 +51,27 @@ def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[
         lines += [
             *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
             f"The baseline was {confirmed.baseline.description}.",
-            _VERDICTS[confirmed.verdict]
-            if min(len(confirmed.scores), len(confirmed.baseline.scores)) > 1
-            else _TOO_FEW,
+            verdict_line(confirmed),
         ]
     return lines
+
+
+def verdict_line(confirmed: Confirmed) -> str:
+    """For a winner that has a baseline."""
+    assert confirmed.baseline and confirmed.verdict
+    enough = min(len(confirmed.scores), len(confirmed.baseline.scores)) > 1
+    return _VERDICTS[confirmed.verdict] if enough else _TOO_FEW
 
 
 def _holdout_lines(opening: str, holdout: Holdout, metric: str, measure: str) -> list[str]:
     return [
         f"{opening} {_holdout_text(holdout, measure)}",
         *(f"  {name}: {_holdout_text(scores, metric)}" for name, scores in holdout.tasks.items()),
-        *(f"  {_constraint_text(kept)}" for kept in holdout.constraints if kept.runs),
+        *(f"  {constraint_line(kept)}" for kept in holdout.constraints if kept.runs),
     ]
 
 
-def _constraint_text(kept: Kept) -> str:
+def constraint_line(kept: Kept) -> str:
     bounds = " and ".join(
         f"at {side} {number(bound)}"
         for side, bound in (("least", kept.min), ("most", kept.max))
@@ -85,12 +90,13 @@ def _holdout_text(holdout: Scores, metric: str) -> str:
     failed = "".join(
         f" {count} further runs {cause} and have no score." for cause, count in causes.items() if count
     )
+    recorded = "".join(f" Mean {name}: {number(mean)}." for name, mean in holdout.metrics.items())
     if holdout.mean is None:
         return f"with no score on new seeds.{failed}"
     if holdout.interval is None:
-        return f"{metric} {number(holdout.mean)} on 1 new seed, too few for an interval.{failed}"
+        return f"{metric} {number(holdout.mean)} on 1 new seed, too few for an interval.{recorded}{failed}"
     low, high = map(number, holdout.interval)
     return (
         f"{metric} {number(holdout.mean)} on {len(holdout.scores)} new seeds (95% interval {low} to {high}; "
-        f"scores {', '.join(map(number, holdout.scores))}).{failed}"
+        f"scores {', '.join(map(number, holdout.scores))}).{recorded}{failed}"
     )

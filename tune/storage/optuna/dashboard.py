@@ -4,13 +4,28 @@ import optuna
 
 from tune.storage.database import Database
 
+_OUR_LINES = "tune:note"
 
-def save_note(db: Database, optuna_id: int, markdown: str) -> None:
+
+def read_note(db: Database, optuna_id: int) -> tuple[str, list[str] | None]:
+    """A study's note, and the lines of it that tune last wrote. Older versions kept no record of those."""
+    import optuna_dashboard
+
+    with db.reading():
+        ours = db.optuna.get_study_system_attrs(optuna_id).get(_OUR_LINES)
+        return optuna_dashboard.get_note(_load(db, optuna_id)), ours
+
+
+def save_note(db: Database, optuna_id: int, markdown: str, our_lines: list[str]) -> None:
     import optuna_dashboard
 
     with db.transaction():
-        name = db.optuna.get_study_name_from_id(optuna_id)
-        optuna_dashboard.save_note(optuna.load_study(study_name=name, storage=db.optuna), markdown)
+        optuna_dashboard.save_note(_load(db, optuna_id), markdown)
+        db.optuna.set_study_system_attr(optuna_id, _OUR_LINES, our_lines)
+
+
+def _load(db: Database, optuna_id: int) -> optuna.Study:
+    return optuna.load_study(study_name=db.optuna.get_study_name_from_id(optuna_id), storage=db.optuna)
 
 
 def forget_importances() -> None:
