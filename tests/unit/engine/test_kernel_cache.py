@@ -54,6 +54,10 @@ def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_notice
         assert run_workers(1) == ["42 loaded"]
     (kernels / "inner.py").write_text(INNER.replace("2", "3"))
     assert run_workers(1) == ["63 compiled"]
+    for suffix, content in (("nbi", b""), ("nbc", b"\x80\x05half")):
+        for path in tmp_path.glob(f"cache/**/*.{suffix}"):
+            path.write_bytes(content)
+        assert run_workers(1) + run_workers(1) == ["63 compiled", "63 loaded"]
     assert set(install.rglob("*")) == files, "a read-only install would have failed"
 
 

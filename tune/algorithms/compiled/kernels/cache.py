@@ -21,8 +21,12 @@ class QuickCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(sig, target_context)
+        except Exception:  # a power cut leaves empty files, and a damaged pickle can raise anything
+            with suppress(OSError):
+                self.flush()  # or saving the new kernel would read the same index
+            return None
 
 
 def _fingerprint() -> str:
