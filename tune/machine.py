@@ -36,15 +36,28 @@ def loading_libraries() -> Iterator[None]:
         gc.enable()
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may run on, within a container's CPU limit."""
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The cores that this process may run on, within the CPU limit of a container or a systemd unit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroups 2 and 1
-        if all((cgroup / name).is_file() for name in files):
-            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
-            if quota not in ("max", "-1"):
-                return max(1, min(cores, math.floor(int(quota) / int(period))))
-    return cores
+    return max(1, min([cores, *map(math.floor, _cpu_quotas(cgroups, membership))]))
+
+
+def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[float]:
+    """Of this process's group, and of each one above it."""
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # cgroups 2
+            top, files = cgroups, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            top, files = cgroups / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError):  # a container sees only its own group, as the top one
+                quota, period = " ".join((top / group / name).read_text() for name in files).split()
+                if quota not in ("max", "-1"):
+                    yield int(quota) / int(period)
 
 
 @functools.cache
