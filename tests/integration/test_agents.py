@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support.agents import drift, recorded_rewards, trained
+from tests.support.agents import command, drift, recorded_rewards, trained
 from tests.support.studies import tiny, toy_env
-from tune import load_agent
+from tune import TuneError, load_agent
 from tune.agents.agent import evaluate_agent
 
 PLAIN_SB3 = """
@@ -105,3 +105,18 @@ def test_trials_can_write_tensorboard_logs(search):
     for folder, trial in zip(folders, study.trials(), strict=True):
         logged = EventAccumulator(str(folder)).Reload().Scalars("eval/mean_reward")
         assert [event.value for event in logged] == pytest.approx(trial.rewards)
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda:99"])
+def test_an_agent_from_a_device_that_is_not_here_runs_on_the_cpu_and_does_not_train(device):
+    config = trained() / "config.yaml"
+    config.write_text(config.read_text().replace("device: cpu", f"device: {device}"))
+    assert load_agent("run").model.device.type == "cpu"
+    with pytest.raises(TuneError, match=f"{device} was asked for"):
+        command("train", config, "--out", "again")
+
+
+@pytest.mark.slow
+def test_an_agent_trains_on_box2d():
+    pytest.importorskip("Box2D", reason="Box2D has no wheel for this platform")
+    assert len(recorded_rewards(trained(env={"id": "LunarLanderNoVel-v3", "max_episode_steps": 10}))) == 4

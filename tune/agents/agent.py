@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
@@ -34,6 +33,7 @@ from tune.training.envs.vec_envs import (
 )
 from tune.training.evaluation import play_episodes
 from tune.training.model.arguments import constructor_arguments
+from tune.training.model.resolving import has_device
 from tune.training.saving import attached_repair, load_model
 
 _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
@@ -43,7 +43,7 @@ class Agent:
     """`model` is the SB3 model. `act` adds normalisation, frame stacking and the LSTM's memory."""
 
     def __init__(self, config: Config, workdir: Path, model: bytes, statistics: bytes | None) -> None:
-        if config.device.startswith("cuda") and not torch.cuda.is_available():
+        if not has_device(config.device):
             config = config.model_copy(update={"device": "cpu"})
         self._config = config
         self._workdir = workdir

@@ -82,10 +82,17 @@ def _policy(config: Config, envs: VecEnv) -> tuple[str, list[str]]:
     return next((name for name in aliases if name.startswith(prefix)), next(iter(aliases), "MlpPolicy")), []
 
 
+def has_device(device: str) -> bool:
+    kind, _, index = device.partition(":")
+    if kind == "cuda":
+        return torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()
+    return kind != "mps" or torch.backends.mps.is_available()
+
+
 def _device(config: Config, envs: VecEnv) -> str:
-    if config.device.startswith("cuda") and not torch.cuda.is_available():
+    if not has_device(config.device):
         raise SpecError(
-            ("device",), f"{config.device} was asked for, and torch finds no GPU on this machine."
+            ("device",), f"{config.device} was asked for, and torch finds no such GPU on this machine."
         )
     device = config.device
     if device == "auto":
