@@ -3,14 +3,17 @@
 import contextlib
 import os
 import resource
+import shlex
 import signal
+import subprocess
 import time
 import zipfile
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.commands import need, tune, wait_for
+from tests.support.commands import TUNE, need, tune, wait_for
 from tests.support.envs import read_log
 from tests.support.postgres import INSTALL_HINT, PASSWORD, Postgres, find_binaries
 from tests.support.studies import ENVS, tiny, toy_env
@@ -258,3 +261,15 @@ def test_a_hang_up_hands_the_attempt_back_unless_under_nohup(search, sqlite_url,
     gated.open()
     assert nohup.wait(120) == 0
     assert sorted(outcomes(study)) == ["completed", "completed", "interrupted"]
+
+
+@pytest.mark.parametrize("room", ["4k", "64k"])
+def test_a_full_disk_under_sqlite_is_named(room):
+    Path("disk").mkdir()
+    mounting = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f"mount -t tmpfs -o size={room} small disk"
+    if subprocess.run([*mounting, mount], capture_output=True).returncode:
+        pytest.skip("this user may not mount a small disk")
+    start = shlex.join([*TUNE, "start", "--study=ppo", "--storage=sqlite:///disk/tune.db"])
+    done = subprocess.run([*mounting, f"{mount} && {start}"], capture_output=True, text=True)
+    assert (done.returncode, "Check that its disk has room" in done.stderr) == (2, True), done.stderr
