@@ -3,13 +3,12 @@
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
-
-import psycopg2
 
 USER = "tune"
 PASSWORD = "s3cret-for-tests"
@@ -32,11 +31,11 @@ def free_port():
 class Postgres:
     """`settings` go into postgresql.conf. Durability is off unless `durable`, which crash tests need."""
 
-    def __init__(self, durable=False, **settings):
-        self.binaries = find_binaries()
+    def __init__(self, durable=False, binaries=None, **settings):
+        self.binaries = binaries or find_binaries()
         if self.binaries is None:
             raise RuntimeError(INSTALL_HINT)
-        self.port = free_port()
+        self.port = settings.get("port") or free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="tune-postgres-"))
         self.data = self.folder / "data"
         self.run_as = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root
@@ -67,6 +66,8 @@ class Postgres:
         return f"postgresql://{USER}:{PASSWORD}@{host}:{port or self.port}/{database}"
 
     def sql(self, statement, database="postgres"):
+        import psycopg2  # here, since scripts/check_image runs without it
+
         connection = psycopg2.connect(self.url(database))
         try:
             connection.autocommit = True
@@ -90,6 +91,7 @@ class Postgres:
             "pg_basebackup",
             "--write-recovery-conf",
             "--checkpoint=fast",
+            "--no-sync",
             f"--dbname={primary.url('postgres')}",
         )
         (self.data / "postgresql.conf").write_text(own_settings)
@@ -134,23 +136,35 @@ class PgBouncer:
             "pool_mode": "transaction",
         }
         own |= {"auth_type": "md5", "auth_file": postgres.folder / "users.txt"}
-        lines = [f"{name} = {value}" for name, value in (own | settings).items()]
-        self.file.write_text(
-            "\n".join(["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]", *lines, ""])
-        )
+        self.lines = [f"{name} = {value}" for name, value in (own | settings).items()]
+        self.process = None
+        self.point_at(postgres)
+
+    def point_at(self, server):
+        target = f"* = host=127.0.0.1 port={server.port}"
+        self.file.write_text("\n".join(["[databases]", target, "[pgbouncer]", *self.lines, ""]))
+        if self.process:
+            self.process.send_signal(signal.SIGHUP)
 
     def url_for(self, direct_url):
         return direct_url.replace(f":{self.postgres.port}/", f":{self.port}/")
 
-    def __enter__(self):
+    def start(self):
         self.process = subprocess.Popen([find_pgbouncer(), "--quiet", self.file], user=self.postgres.run_as)
         while self.process.poll() is None:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
+                    return
             time.sleep(0.02)
         raise RuntimeError("PgBouncer did not start.")
 
-    def __exit__(self, *exception):
+    def stop(self):
         self.process.kill()
         self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
