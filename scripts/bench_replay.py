@@ -85,15 +85,26 @@ def tune_ours(rewards: np.ndarray, budget: int, confirm_runs: int | None = None)
         curves.append(curve)
         points_left -= len(curve)
 
-    search = {trial: curve for trial, curve in enumerate(curves) if len(curve) == count}
-    reruns: dict[int, list[list[float]]] = {trial: [] for trial in search}
     # A run may start while any budget is left, and is then paid for in full.
     runs = min(planned_runs(), math.ceil(points_left / count))
+    return confirm(curves, count, runs, lambda trial, done: rewards[trial, 1 + done], seeds - 1)
+
+
+def confirm(
+    curves: Sequence[list[float]],
+    count: int,
+    runs: int,
+    rerun: Callable[[int, int], np.ndarray],
+    max_reruns: int = TUNER_SEEDS - 1,
+) -> int:
+    """Name the winner. `rerun` takes a trial, and the number of its confirmation runs so far."""
+    search = {trial: curve for trial, curve in enumerate(curves) if len(curve) == count}
+    reruns: dict[int, list[list[float]]] = {trial: [] for trial in search}
     for runs_left in range(runs, 0, -1):
-        trial = finalists.next_to_confirm(search, reruns, {}, runs_left, max_reruns=seeds - 1)
+        trial = finalists.next_to_confirm(search, reruns, {}, runs_left, max_reruns=max_reruns)
         if trial is None:
             break
-        reruns[trial].append(rewards[trial, 1 + len(reruns[trial])].tolist())
+        reruns[trial].append(rerun(trial, len(reruns[trial])).tolist())
     return finalists.choose_winner(search, reruns)
 
 

@@ -1,220 +1,103 @@
-"""Give tune and RL Zoo's tuner the same CPU time, then retrain each winner in plain SB3 on new seeds.
+"""Give the samplers auto, tpe and random the same CPU time on real tasks, and score their winners on new seeds.
 
-    python scripts/bench_search.py [--results FILE] [--cpu-seconds 180] [--repeats 3] [--seeds 2]
-
-Needs rl_zoo3. Each search is one line of the results file, so the same command resumes after a stop,
-and prints the table again once all have run. docs/comparison.md explains the method.
+Each search is one line of the results file, so the same command resumes after a stop, and prints the table
+again once all have run. docs/comparison.md explains the method.
 """
 
 import os
 
 from tune.machine import single_threaded
 
-os.environ.update(single_threaded())  # before numpy loads, and for both tuners
+os.environ.update(single_threaded())  # before numpy loads
 
 import argparse
-import contextlib
-import io
 import json
-import resource
+import math
 import subprocess
 import sys
 import tempfile
-import time
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
 
-import optuna
-import psutil
-from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
-from sb3_contrib import RecurrentPPO
-from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_normalization
+from cpu_budget import STUDY, TUNE, CpuMeter, end_search_in_time, running
 
 import tune
-from tune.config.files.loading import load_study
-from tune.config.schema import Confirm
-from tune.search.methods.finalists import default_runs
-from tune.training.model.arguments import constructor_arguments
 
-TUNE = [sys.executable, "-P", "-m", "tune"]
-STUDY = "bench"
-POLL_SECONDS = 0.25
-# A run after the search is expected to take this many times the mean of the leading trials.
-MARGIN = 1.2
-LEADERS = 3
-FIRST_RETRAINING_SEED = 7_000_000
-TEST_SEED = 9_000_000
-TEST_EPISODES = 20
+SAMPLERS = ("auto", "tpe", "random")
+
+
+class Task(NamedTuple):
+    study: dict[str, Any]
+    untrained: float  # the rewards that count as 0 and as 1 in the mean over the tasks
+    solved: float
+
+
+# The runs are too short for most configs to solve the task, so that a better search can show.
+TASKS = {
+    "ppo2, CartPoleNoVel-v1": Task(
+        {"extends": "ppo2", "params": {"policy_kwargs": {"n_lstm": 32}}, "budget": {"timesteps": 10_000}},
+        untrained=20,
+        solved=500,
+    ),
+    "ppo, Pendulum-v1": Task(
+        {"extends": "ppo", "env": {"id": "Pendulum-v1", "normalize": True}, "budget": {"timesteps": 25_000}},
+        untrained=-1200,
+        solved=-150,
+    ),
+    "sac, Pendulum-v1": Task(
+        {
+            "extends": "sac",
+            "params": {"learning_starts": 200, "policy_kwargs": {"net_arch": [64, 64]}},
+            "budget": {"timesteps": 1_600},
+        },
+        untrained=-1200,
+        solved=-150,
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Search:
     """What identifies a line of the results file."""
 
-    tuner: str
-    algo: str
-    env: str
+    task: str
+    sampler: str
     repeat: int
-    steps: int
     cpu_budget: float
     seeds: int
 
 
-@dataclass(frozen=True)
-class Winner:
-    origin: str
-    outcomes: dict[str, int]
-    cpu_seconds: float
-    n_envs: int
-    normalize: bool
-    arguments: dict[str, Any]
-
-
-class CpuMeter:
-    """The CPU time of every process started since its creation, in whichever session, ended or not."""
-
-    def __init__(self) -> None:
-        self._before = self._reaped()
-
-    @staticmethod
-    def _reaped() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    def seconds(self) -> float:
-        total = self._reaped() - self._before
-        # Parents come before their children, so a child that is reaped meanwhile is not counted twice.
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                total += times.user + times.system + times.children_user + times.children_system
-        return total
-
-    def reaches(self, seconds: float, process: subprocess.Popen[bytes]) -> bool:
-        """Wait for that total. False if the process ends first."""
-        while process.poll() is None:
-            if self.seconds() >= seconds:
-                return True
-            time.sleep(POLL_SECONDS)
-        return False
-
-
-@contextlib.contextmanager
-def running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
-    log = folder / "tuner.log"
-    with log.open("w") as out, subprocess.Popen(command, cwd=folder, stdout=out, stderr=out) as process:
-        try:
-            yield process
-            if process.poll():
-                raise RuntimeError(f"The tuner failed:\n{log.read_text()}")
-        finally:
-            process.terminate()
-
-
-def end_search_in_time(search: Search, url: str, meter: CpuMeter, process: subprocess.Popen[bytes]) -> None:
-    """Lower the total of trials once the rest of the time is needed to confirm the winner and score it."""
-    while meter.reaches(meter.seconds() + 1, process) and meter.seconds() < search.cpu_budget:
-        with contextlib.suppress(tune.InputError):  # until the study is submitted
-            trials = tune.open_study(STUDY, url).trials()
-            completed = (trial for trial in trials if trial.cost is not None)
-            leaders = sorted(completed, key=lambda trial: trial.cost)[:LEADERS]
-            runs = 1 + default_runs(len(trials)) + Confirm().holdout  # the first is the trial in hand
-            needed = runs * MARGIN * fmean([trial.cpu_seconds for trial in leaders] or [0])
-            if meter.seconds() + needed >= search.cpu_budget:
-                tune.start(STUDY, storage=url, stored=True, trials=len(trials), workers=0)
-                return
-
-
-def search_with_tune(search: Search, folder: Path) -> Winner:
-    url = f"sqlite:///{folder}/tune.db"
-    storage = f"--storage={url}"
-
-    def tune(command: str, *options: str) -> str:
-        arguments = [*TUNE, command, f"--study={STUDY}", storage, *options]
-        return subprocess.run(arguments, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-    start = [*TUNE, "start", f"--study={search.algo}", f"--name={STUDY}", storage, "--workers=1"]
-    start += ["--trials=100000", f"--timesteps={search.steps}"]
-    start += [f"--set=env.id={search.env}", f"--set=seed={search.repeat}"]
-    meter = CpuMeter()
-    with running(start, folder) as process:
-        end_search_in_time(search, url, meter, process)
-        meter.reaches(search.cpu_budget, process)
-        cpu_seconds = meter.seconds()
-    status = json.loads(tune("status", "--json"))
-    tune("export", "--output=winner.yaml")
-    config = load_study(folder / "winner.yaml").space.fixed_config()
-    origin = "confirmed winner" if status["confirmed"] else "best trial"
-    outcomes = {name: count for name, count in status["outcomes"].items() if count}
-    arguments = constructor_arguments(config)
-    return Winner(origin, outcomes, cpu_seconds, config.env.n_envs, config.env.normalize.obs, arguments)
-
-
-def search_with_zoo(search: Search, folder: Path) -> Winner:
-    storage = f"sqlite:///{folder}/zoo.db"
-    command = [sys.executable, "-m", "rl_zoo3.train", "--optimize-hyperparameters", "--no-optim-plots"]
-    command += [f"--algo={search.algo}", f"--env={search.env}", f"--n-timesteps={search.steps}"]
-    command += [f"--seed={search.repeat}", f"--storage={storage}", f"--study-name={STUDY}", "--device=cpu"]
-    meter = CpuMeter()
-    with running(command, folder) as process:
-        meter.reaches(search.cpu_budget, process)
-        cpu_seconds = meter.seconds()
-    study = optuna.create_study(storage=storage, study_name=STUDY, load_if_exists=True)
-    names = {"COMPLETE": "completed", "PRUNED": "pruned", "FAIL": "crashed", "RUNNING": "interrupted"}
-    outcomes = Counter(names[trial.state.name] for trial in study.trials)
-    # With no finished trial, a user still has the entry that Zoo ships for the env.
-    tuned = HYPERPARAMS_CONVERTER[search.algo](study.best_params) if outcomes["completed"] else {}
-    manager = ExperimentManager(
-        argparse.Namespace(),
-        search.algo,
-        search.env,
-        str(folder),
-        n_timesteps=search.steps,
-        hyperparams=tuned,
-    )
-    with contextlib.redirect_stdout(io.StringIO()):
-        arguments = manager._preprocess_hyperparams(manager.read_hyperparameters()[0])[0]
-    origin = "best trial" if tuned else "shipped entry"
-    return Winner(origin, dict(outcomes), cpu_seconds, manager.n_envs, manager.normalize, arguments)
-
-
-TUNERS = {"tune": search_with_tune, "zoo": search_with_zoo}
-
-
-def retrain(search: Search, winner: Winner, seed: int) -> dict[str, Any]:
-    """Train with the libraries' own classes, and score the final agent."""
-
-    def make_envs(count: int, first_seed: int, training: bool) -> VecEnv:
-        envs = make_vec_env(search.env, count, first_seed)
-        if not winner.normalize:
-            return envs
-        return VecNormalize(envs, training=training, norm_reward=training, gamma=winner.arguments["gamma"])
-
-    started = time.process_time()
-    envs, test_envs = make_envs(winner.n_envs, seed, True), make_envs(TEST_EPISODES, TEST_SEED, False)
-    algorithm = RecurrentPPO if search.algo == "ppo_lstm" else PPO
-    model = algorithm(env=envs, seed=seed, device="cpu", **winner.arguments).learn(search.steps)
-    sync_envs_normalization(envs, test_envs)
-    reward, _ = evaluate_policy(model, test_envs, TEST_EPISODES)
-    cpu_seconds = time.process_time() - started
-    return {"seed": seed, "reward": reward, "steps": model.num_timesteps, "cpu_seconds": cpu_seconds}
+def write_study(search: Search, folder: Path) -> Path:
+    settings = {"sampler": search.sampler, "seed": search.repeat, "confirm": {"holdout": search.seeds}}
+    path = folder / f"{STUDY}.yaml"
+    path.write_text(json.dumps(TASKS[search.task].study | settings))
+    return path
 
 
 def measure(search: Search) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="bench-search-") as folder:
-        winner = TUNERS[search.tuner](search, Path(folder))
-    # Env i of a run gets its seed plus i, so the runs' seeds lie far apart.
-    seeds = [FIRST_RETRAINING_SEED + 10_000 * search.repeat + 100 * index for index in range(search.seeds)]
-    retrained = [retrain(search, winner, seed) for seed in seeds]
-    return {"search": asdict(search), "winner": asdict(winner), "retrained": retrained}
+    with tempfile.TemporaryDirectory(prefix="bench-search-") as name:
+        folder, meter = Path(name), CpuMeter()
+        url = f"sqlite:///{folder}/tune.db"
+        start = [*TUNE, "start", f"--study={write_study(search, folder)}", f"--storage={url}"]
+        with running([*start, "--workers=1", "--trials=100000"], folder) as process:
+            end_search_in_time(url, search.cpu_budget, 0, meter, process)
+            study = tune.open_study(STUDY, url)
+            while study.status().stage in ("search", "confirm") and meter.reaches(
+                meter.seconds() + 0.5, process
+            ):
+                pass
+            cpu_seconds = meter.seconds()
+            process.wait()
+        status = study.status()
+    failed = [TASKS[search.task].untrained] * status.confirmed.failed
+    return {
+        "search": asdict(search),
+        "cpu_seconds": cpu_seconds,
+        "outcomes": status.outcomes,
+        "scores": [*status.confirmed.scores, *failed],
+    }
 
 
 def read_results(path: Path) -> dict[Search, dict[str, Any]]:
@@ -222,48 +105,59 @@ def read_results(path: Path) -> dict[Search, dict[str, Any]]:
     return {Search(**line["search"]): line for line in lines}
 
 
+def with_error(values: list[float], digits: int) -> str:
+    error = stdev(values) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    return f"{fmean(values):.{digits}f} ± {error:.{digits}f}"
+
+
 def print_table(results: dict[Search, dict[str, Any]]) -> None:
-    print("| Task | Tuner | Repeat | CPU s | Trials completed, pruned | Retrained | Rewards | Mean |")
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    groups: dict[str, list[float]] = {}
-    for search in sorted(results, key=lambda search: (search.env, search.tuner, search.repeat)):
-        winner, label = results[search]["winner"], f"{search.algo}, {search.env} | {search.tuner}"
-        rewards = [run["reward"] for run in results[search]["retrained"]]
-        groups.setdefault(label, []).append(fmean(rewards))
-        trials = ", ".join(str(winner["outcomes"].get(name, 0)) for name in ("completed", "pruned"))
-        each = ", ".join(f"{reward:.0f}" for reward in rewards)
-        cells = [label, search.repeat, round(winner["cpu_seconds"]), trials, winner["origin"], each]
-        print(f"| {' | '.join(map(str, cells))} | {fmean(rewards):.0f} |")
-    print("\n| Task | Tuner | Repeats | Mean reward | Worst repeat | Best repeat |")
+    print("| Task | Sampler | Winner's reward | Worst repeat | Trials | CPU seconds |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for label, means in groups.items():
-        print(f"| {label} | {len(means)} | {fmean(means):.0f} | {min(means):.0f} | {max(means):.0f} |")
+    shares: dict[str, dict[int, list[float]]] = {sampler: {} for sampler in SAMPLERS}
+    for name, task in TASKS.items():
+        for sampler in SAMPLERS:
+            own = {
+                key.repeat: line
+                for key, line in results.items()
+                if (key.task, key.sampler) == (name, sampler)
+            }
+            rewards = {repeat: fmean(line["scores"]) for repeat, line in own.items()}
+            for repeat, reward in rewards.items():
+                share = (reward - task.untrained) / (task.solved - task.untrained)
+                shares[sampler].setdefault(repeat, []).append(share)
+            trials = fmean(sum(line["outcomes"].values()) for line in own.values())
+            cpu_seconds = fmean(line["cpu_seconds"] for line in own.values())
+            print(
+                f"| {name} | {sampler} | {with_error([*rewards.values()], 0)} | {min(rewards.values()):.0f} "
+                f"| {trials:.0f} | {cpu_seconds:.0f} |"
+            )
+    for sampler, by_repeat in shares.items():
+        print(f"| All, from 0 to 1 | {sampler} | {with_error([*map(fmean, by_repeat.values())], 2)} | | | |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--results", type=Path, default=Path("bench_search.jsonl"))
-    parser.add_argument("--cpu-seconds", type=float, default=180, help="for each search")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--seeds", type=int, default=2, help="retrainings of each winner")
-    parser.add_argument("--lstm-steps", type=int, default=20_000, help="per CartPoleNoVel trial; 0 skips it")
-    parser.add_argument("--pendulum-steps", type=int, default=50_000, help="per Pendulum trial; 0 skips it")
+    parser.add_argument("--cpu-seconds", type=float, default=75, help="for each search and its confirmation")
+    parser.add_argument("--repeats", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=6, help="holdout runs of each winner")
     args = parser.parse_args()
-    tasks = [("ppo_lstm", "CartPoleNoVel-v1", args.lstm_steps), ("ppo", "Pendulum-v1", args.pendulum_steps)]
+    if min(args.repeats, args.seeds, args.cpu_seconds) <= 0:
+        parser.error("--cpu-seconds, --repeats and --seeds must be above 0.")
     searches = [
-        Search(tuner, algo, env, repeat, steps, args.cpu_seconds, args.seeds)
+        Search(task, sampler, repeat, args.cpu_seconds, args.seeds)
         for repeat in range(1, args.repeats + 1)
-        for algo, env, steps in tasks
-        for tuner in TUNERS
-        if steps
+        for task in TASKS
+        for sampler in SAMPLERS
     ]
     done = read_results(args.results)
-    if waiting := [search for search in searches if search not in done]:
-        # The engine compiles its kernels once per installation, which is no part of a search.
-        subprocess.run([*TUNE, "check", "ppo-lstm"], check=True, stdout=subprocess.DEVNULL)
+    waiting = [search for search in searches if search not in done]
+    # The engine compiles its kernels once per installation, which is no part of a search.
+    for study in ("ppo-lstm", "ppo", "sac") if waiting else ():
+        subprocess.run([*TUNE, "check", study], check=True, stdout=subprocess.DEVNULL)
     for search in waiting:
         print(search, file=sys.stderr, flush=True)
-        line = json.dumps(measure(search), default=repr)
+        line = json.dumps(measure(search))
         with args.results.open("a") as file:
             print(line, file=file)
     done = read_results(args.results)

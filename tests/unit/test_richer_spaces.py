@@ -10,7 +10,8 @@ from tune import InputError
 from tune.config.files.loading import load_study
 from tune.config.files.yaml_io import dump_yaml
 from tune.config.requirements import read_rules
-from tune.search.methods.samplers import StudySampler, stored_distribution
+from tune.search.methods.samplers import StudySampler
+from tune.search.methods.scales import stored_distribution
 
 AVERAGES = {"id": "X", "kwargs": {"short": {"int": [2, 30]}, "long": {"int": [2, 30]}, "days": 40}}
 

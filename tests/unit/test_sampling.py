@@ -7,7 +7,8 @@ from optuna.trial import create_trial
 from tune.config.schema import Evaluation
 from tune.config.seeds import evaluation_episodes, holdout_episodes, training_seed
 from tune.config.space import SearchSpace
-from tune.search.methods.samplers import StudySampler, stored_distribution
+from tune.search.methods.samplers import StudySampler
+from tune.search.methods.scales import stored_distribution
 
 PARAMS = {
     "gamma": {"near_one": [0.9, 0.9999]},

@@ -19,6 +19,7 @@ class Algorithm:
     dict_observations: bool = True
     masked: bool = False  # always
     masking: str | None = None  # the class for `engine: sb3` with `masks: true`
+    learning_rate: float = 1e-3  # around which `sampler: auto` looks first
 
 
 _COMPILED, _MASKS = "tune.algorithms.compiled", "tune.algorithms.masks"
@@ -44,7 +45,7 @@ ALGORITHMS = {
     "a2c": Algorithm(
         "stable_baselines3:A2C", "a2c", compiled=f"{_COMPILED}:CompiledA2C", masking=f"{_MASKS}:MaskedA2C"
     ),
-    "acktr": Algorithm(_ACKTR, "acktr", compiled=_ACKTR, masking=_ACKTR),
+    "acktr": Algorithm(_ACKTR, "acktr", compiled=_ACKTR, masking=_ACKTR, learning_rate=0.1),
     "trpo": Algorithm("sb3_contrib:TRPO", "trpo"),
     "dqn": Algorithm(
         "stable_baselines3:DQN", "dqn", ("Discrete",), n_envs=1, compiled=f"{_COMPILED}:CompiledDQN"
@@ -59,7 +60,9 @@ ALGORITHMS = {
         "stable_baselines3:DDPG", "ddpg", ("Box",), n_envs=1, compiled=f"{_COMPILED}:CompiledDDPG"
     ),
     "crossq": Algorithm("sb3_contrib:CrossQ", "crossq", ("Box",), n_envs=1, dict_observations=False),
-    "ars": Algorithm("sb3_contrib:ARS", "ars", ("Discrete", "Box"), n_envs=1, dict_observations=False),
+    "ars": Algorithm(
+        "sb3_contrib:ARS", "ars", ("Discrete", "Box"), n_envs=1, dict_observations=False, learning_rate=0.02
+    ),
 }
 
 

@@ -246,8 +246,15 @@ class Config(Section):
 
 
 class Sampler(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow")  # further keys go to Optuna's class
-    name: Literal["tpe", "random", "qmc", "gp"] = "tpe"
+    model_config = ConfigDict(frozen=True, extra="allow")  # further keys go to the sampler's class
+    name: Literal["auto", "tpe", "random", "qmc", "gp"] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_by_options(cls, data: Any) -> Any:
+        """Files that give TPE's options and no name are from when it was the default."""
+        is_for_tpe = isinstance(data, dict) and data.keys() - {"n_startup_trials", "cost_weight"}
+        return {"name": "tpe"} | data if is_for_tpe else data
 
 
 class Pruner(BaseModel):

@@ -9,7 +9,7 @@ from tune.config.distributions import is_number
 from tune.errors import KeyPath, SpecError
 
 _KEYS = {"values", "value", "min", "max", "distribution", "q", "probabilities", "mu", "sigma"}
-_SAMPLERS = {"bayes": "tpe", "random": "random", "grid": "random"}
+_SAMPLERS = {"bayes": "auto", "random": "random", "grid": "random"}
 _KINDS = {
     "uniform": "uniform",
     "q_uniform": "uniform",

@@ -27,11 +27,11 @@ _PATHS = {name: tuple(name.split(".")) for name in CHANGEABLE}
 _UNSET = "(not set)"
 
 
-def present_defaults() -> dict[str, Any]:
+def present_defaults(settings: Settings) -> dict[str, Any]:
     """Stored with a new study, so that it keeps them when a later version has others."""
-    fixed: dict[str, Any] = dict.fromkeys(("sampler", "pruner", "seed"), True)
+    fixed: dict[str, Any] = dict.fromkeys(("pruner", "seed"), True)
     fixed |= {"budget": {"timesteps"}, "evaluation": {"count", "episodes", "deterministic", "score", "seed"}}
-    return Settings().model_dump(include=fixed)
+    return Settings().model_dump(include=fixed) | {"sampler": {"name": settings.sampler.name}}
 
 
 def flagged_by(overrides: Sequence[dict[str, Any]]) -> list[str]:

@@ -57,7 +57,7 @@ def submit(
                 file.space,
                 bundle.manifest,
                 uploaded,
-                defaults=changes.present_defaults(),
+                defaults=changes.present_defaults(file.space.settings),
                 written=written,
                 flagged=flagged,
                 versions=library_versions(),

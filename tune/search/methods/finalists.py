@@ -14,7 +14,7 @@ from tune.config.scores import bounded
 
 Curve = Sequence[float]
 
-TRIALS_PER_RUN = 5
+TRIALS_PER_RUN = 10
 # Standard errors taken off each mean in the ranking, so that one lucky run loses to several good ones.
 CAUTION = 0.5
 
@@ -28,7 +28,7 @@ class _Evidence(NamedTuple):
 
 
 def default_runs(trials: int) -> int:
-    """Return the default number of confirmation runs: a fifth of the trials, rounded down."""
+    """Return the default number of confirmation runs: a tenth of the trials, rounded down."""
     return trials // TRIALS_PER_RUN
 
 
@@ -98,12 +98,14 @@ def _is_usable(curve: Curve) -> bool:
 
 
 def score(curve: Curve) -> float:
-    """Return the mean of a curve with weight k on evaluation k.
+    """Return the middle of a curve's best reward and its mean with weight k on evaluation k.
 
-    The end matters most, but the rest averages out its noise and ranks runs that all reach the ceiling.
+    The best agent is the one that is handed over. The mean evens out its noise, and ranks runs that all
+    reach the ceiling.
     """
     steps = range(1, len(curve) + 1)
-    return math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
+    mean = math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
+    return (mean + bounded(max(curve))) / 2
 
 
 def _failure_score(rewards: Sequence[float]) -> float:

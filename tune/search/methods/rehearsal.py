@@ -10,7 +10,8 @@ from optuna.trial import TrialState, create_trial
 from tune.config.space import SearchSpace
 from tune.errors import SpecError
 from tune.search.methods.pruners import make_pruner
-from tune.search.methods.samplers import StudySampler, stored_distribution
+from tune.search.methods.samplers import StudySampler
+from tune.search.methods.scales import stored_distribution
 
 MADE_UP_TRIALS = 12  # past the samplers' and pruners' usual start-up
 

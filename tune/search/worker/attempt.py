@@ -31,7 +31,7 @@ from tune.protocol.messages import (
 from tune.search.lifecycle import retention
 from tune.search.lifecycle.claim import Claim
 from tune.search.lifecycle.endings import Ending, end_attempt
-from tune.search.methods.samplers import stored_distribution
+from tune.search.methods.scales import stored_distribution
 from tune.search.worker import drawing
 from tune.search.worker.heartbeat import InHand
 from tune.search.worker.served_study import ServedStudy

@@ -20,10 +20,11 @@ from tune.storage.optuna import tables
 _NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
 _distribution = functools.lru_cache(maxsize=4096)(json_to_distribution)
 column = tables.trials.c
+_is_for_samplers = tables.user_attributes.c.key.in_(("outcome", "cpu_seconds"))
 
 
 class TrialHistory:
-    """The trials have no user attributes and no times. A finished one cannot change, so it is read once."""
+    """The trials have no times, and few user attributes. A finished one cannot change, so it is read once."""
 
     def __init__(self, db: Database, optuna_id: int) -> None:
         self.db = db
@@ -78,8 +79,8 @@ def bare_trial(trial_id: int, number: int, state: str) -> FrozenTrial:
 
 
 def _fill_in(trials: dict[int, FrozenTrial], connection: Connection, chosen: ColumnElement[bool]) -> None:
-    def rows(table: TableClause) -> Iterable[Any]:
-        return connection.execute(select(table).where(table.c.trial_id == column.trial_id, chosen))
+    def rows(table: TableClause, *only: ColumnElement[bool]) -> Iterable[Any]:
+        return connection.execute(select(table).where(table.c.trial_id == column.trial_id, chosen, *only))
 
     for trial_id, name, value, described in rows(tables.params):
         distribution = trials[trial_id].distributions[name] = _distribution(described)
@@ -90,3 +91,5 @@ def _fill_in(trials: dict[int, FrozenTrial], connection: Connection, chosen: Col
         trials[trial_id].intermediate_values[step] = _NOT_FINITE.get(kind, value)
     for trial_id, key, text in rows(tables.system_attributes):
         trials[trial_id].system_attrs[key] = json.loads(text)
+    for trial_id, key, text in rows(tables.user_attributes, _is_for_samplers):
+        trials[trial_id].user_attrs[key] = json.loads(text)

@@ -15,6 +15,10 @@ from tune.storage.database import Database
 from tune.storage.optuna import tables
 
 _ARTIFACT_PREFIX = "artifacts:"
+VIOLATION_NOTE = "constraints:violation"
+GUIDE_NOTE = (
+    "tune:merit"  # of a carried trial whose score is not comparable, among the trials that it came with
+)
 column = tables.trials.c
 
 
@@ -116,7 +120,7 @@ def set_note(db: Database, trial_id: int, key: str, value: Any) -> None:
 
 def set_violation(db: Database, trial_id: int, violation: float) -> None:
     """As `Trial.set_constraint` does. Optuna's samplers then rank the trial below every feasible one."""
-    set_note(db, trial_id, "constraints:violation", violation)
+    set_note(db, trial_id, VIOLATION_NOTE, violation)
 
 
 def show_artifact(db: Database, trial_id: int, artifact_id: str, filename: str, mimetype: str) -> None:

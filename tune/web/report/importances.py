@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, FloatDistribution
 from optuna.importance import PedAnovaImportanceEvaluator
 
 from tune.config.distributions import Range
-from tune.search.methods.samplers import stored_distribution
+from tune.search.methods.scales import stored_distribution
 from tune.search.results.advice import on_scale
 from tune.web.report.findings import Findings
 

@@ -1,0 +1,48 @@
+"""A small Gaussian process with a Matérn 5/2 kernel, for noisy values of unit variance."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import cholesky, solve_triangular
+from scipy.spatial.distance import cdist
+
+NOISE = 0.25  # as a variance
+SHORT, MIDDLING, LONG = 0.3, 0.8, 2.0  # length scales, on the unit cube
+EVIDENCE_TO_CHANGE = 2.0  # the gain in log likelihood for which a length scale leaves its first value
+MAX_FITS = 32  # which bounds the time of a draw in a space of very many parameters
+
+
+class GaussianProcess:
+    def __init__(self, points: np.ndarray, values: np.ndarray, lengths: np.ndarray) -> None:
+        self.lengths = lengths
+        self._points = points / lengths
+        self._factor = cholesky(self._kernel(self._points) + NOISE * np.eye(len(points)), lower=True)
+        self._whitened = solve_triangular(self._factor, values, lower=True)
+        self.log_likelihood = -self._whitened @ self._whitened / 2 - np.log(self._factor.diagonal()).sum()
+
+    def _kernel(self, scaled_points: np.ndarray) -> np.ndarray:
+        distance = math.sqrt(5) * cdist(self._points, scaled_points)
+        return np.asarray((1 + distance + distance**2 / 3) * np.exp(-distance))
+
+    def predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation at each."""
+        solved = solve_triangular(self._factor, self._kernel(points / self.lengths), lower=True)
+        return solved.T @ self._whitened, np.sqrt(np.maximum(1 - (solved**2).sum(axis=0), 0))
+
+
+def fitted_lengths(
+    points: np.ndarray, values: np.ndarray, lengths: np.ndarray, groups: Sequence[slice]
+) -> np.ndarray:
+    """Shorten the length scale of each group of columns that clearly matters more than `lengths` expects."""
+    best = GaussianProcess(points, values, lengths)
+    changes = [
+        (group, length) for length in (MIDDLING, SHORT) for group in groups if lengths[group][0] > length
+    ]
+    for group, length in changes[:MAX_FITS]:
+        shorter = best.lengths.copy()
+        shorter[group] = length
+        other = GaussianProcess(points, values, shorter)
+        if other.log_likelihood > best.log_likelihood + EVIDENCE_TO_CHANGE:
+            best = other
+    return best.lengths
