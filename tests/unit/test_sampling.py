@@ -32,7 +32,7 @@ def run_search(sampler, count, cost=lambda params: 0.0):
     return [trial.params for trial in trials]
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", {"name": "gp", "n_startup_trials": 11}])
+@pytest.mark.parametrize("sampler", ["auto", "tpe", "random", "qmc", {"name": "gp", "n_startup_trials": 11}])
 def test_draws_are_in_range_distinct_and_repeatable(sampler):
     drawn = run_search(sampler, 12)
     assert len({params["gamma"] for params in drawn}) == 12
