@@ -12,7 +12,7 @@ seeded = settings(derandomize=True, max_examples=60, deadline=None, database=Non
 
 
 def test_the_default_is_a_tenth_of_the_trials():
-    assert [default_runs(trials) for trials in (1, 4, 5, 30, 34, 5000)] == [0, 0, 0, 3, 3, 500]
+    assert [default_runs(trials) for trials in (1, 4, 5, 30, 34, 5000)] == [0, 0, 1, 3, 3, 500]
 
 
 def test_without_reruns_the_search_decides_and_ties_go_to_the_lower_number():

@@ -28,8 +28,8 @@ class _Evidence(NamedTuple):
 
 
 def default_runs(trials: int) -> int:
-    """Return the default number of confirmation runs: a tenth of the trials, rounded down."""
-    return trials // TRIALS_PER_RUN
+    """Return the default number of confirmation runs: a tenth of the trials, and a fifth of the first ten."""
+    return max(trials // TRIALS_PER_RUN, min(trials, TRIALS_PER_RUN) // 5)
 
 
 def next_to_confirm(
