@@ -73,7 +73,7 @@ def end_search_in_time(
             completed = (trial for trial in trials if trial.cost is not None)
             leaders = sorted(completed, key=lambda trial: trial.cost)[:LEADERS]
             runs = 1 + default_runs(len(trials)) + holdout  # the first is the trial in hand
-            needed = runs * MARGIN * fmean([trial.cpu_seconds for trial in leaders] or [0])
+            needed = runs * MARGIN * fmean([trial.cpu_seconds or 0 for trial in leaders] or [0])
             if trials and meter.seconds() + needed >= cpu_budget:
                 tune.start(STUDY, storage=url, stored=True, trials=len(trials), workers=0)
                 return

@@ -19,6 +19,7 @@ Code = Literal[
     "tuned-baseline",
     "slow-env",
     "failing-draws",
+    "out-of-time",
 ]
 
 

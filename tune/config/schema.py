@@ -194,12 +194,14 @@ class Evaluation(Section):
 
 class RunBudget(Section):
     timesteps: Count = 100_000
+    train_seconds: Positive | None = None  # a run turns it into timesteps before it trains
     stop_at_reward: Annotated[float, NotBool, Field(allow_inf_nan=False)] | Literal["auto"] | None = None
 
 
 class Budget(RunBudget):
     trials: Annotated[Count, Field(le=1_000_000)] | None = None
     hours: Positive | None = None
+    total_hours: Positive | None = None
     trial_seconds: Positive | None = None
     memory_mb: Count | None = None
     checkpoint_seconds: Positive = 300
@@ -207,7 +209,7 @@ class Budget(RunBudget):
     @property
     def total_trials(self) -> int | None:
         """None when only the clock ends the search."""
-        return self.trials or (None if self.hours else 30)
+        return self.trials or (None if self.hours or self.total_hours else 30)
 
 
 class Stage(Section):

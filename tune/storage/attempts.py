@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, func, select
 from tune.storage import tables
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import COUNTED, HANDED_BACK
+from tune.storage.outcomes import HANDED_BACK
 
 column, _run = tables.attempts.c, tables.runs.c
 _is_open = column.outcome.is_(None)
@@ -30,6 +30,7 @@ class Attempt:
     reason: str | None
     timesteps: int | None
     cpu_seconds: float | None
+    seconds: float | None
     startup_seconds: float | None
     evaluation_seconds: float | None
     left_off: dict[str, Any] | None
@@ -90,33 +91,9 @@ def count_handed_back(db: Database, study_id: int) -> Counter[str]:
         return Counter(connection.scalars(query))
 
 
-def searched_seconds(db: Database, study_id: int) -> float:
-    """The time during which at least one trial was running, so that pauses do not use up `hours`."""
-    # A lost attempt ends only when it is swept, which may be days after its fleet died.
-    counted = (column.study_id == study_id, _in_search, column.outcome.is_distinct_from("lost"))
-    query = select(column.started_at, func.coalesce(column.ended_at, db.now())).where(*counted)
-    total, covered_to = 0.0, 0.0
-    with db.reading() as connection:
-        for start, end in connection.execute(query.order_by(column.started_at)):
-            total += max(end - max(start, covered_to), 0.0)
-            covered_to = max(covered_to, end)
-    return total
-
-
-def search_lengths(db: Database, study_id: int) -> tuple[float, float]:
-    """In seconds: the sum over the attempts that settled a run, and the mean of those that completed one."""
-    length = column.ended_at - column.started_at
-    query = select(func.sum(length), func.avg(length).filter(column.outcome == "completed"))
-    with db.reading() as connection:
-        total, whole = connection.execute(
-            query.where(column.study_id == study_id, _in_search, column.outcome.in_(COUNTED))
-        ).one()
-    return total or 0.0, whole or 0.0
-
-
 def add(db: Database, study_id: int, run_id: int, worker_id: str, optuna_id: int, number: int) -> Attempt:
     values = {"id": uuid.uuid4().hex, "study_id": study_id, "run_id": run_id, "worker_id": worker_id}
-    insert = tables.attempts.insert().values(started_at=db.now()).returning(tables.attempts)
+    insert = tables.attempts.insert().values(started_at=db.now(), seconds=0.0).returning(tables.attempts)
     with db.transaction() as connection:
         return Attempt(
             **connection.execute(insert, values | {"optuna_id": optuna_id, "number": number}).mappings().one()
@@ -126,6 +103,13 @@ def add(db: Database, study_id: int, run_id: int, worker_id: str, optuna_id: int
 def update(db: Database, attempt: Attempt, **values: Any) -> None:
     with db.transaction() as connection:
         connection.execute(tables.attempts.update().where(column.id == attempt.id), values)
+
+
+def note_seconds(db: Database, attempt: Attempt, seconds: float) -> None:
+    """Unless another holds its lock: a heartbeat waits for nothing."""
+    with db.transaction():
+        if lock_if_open(db, attempt, wait=False):
+            update(db, attempt, seconds=seconds)
 
 
 def close(db: Database, attempt: Attempt, outcome: str, reason: str | None, **values: Any) -> float:

@@ -154,6 +154,13 @@ def update(db: Database, run_id: int, **values: Any) -> None:
         connection.execute(tables.runs.update().where(column.id == run_id), values)
 
 
+def pass_on_baseline(db: Database, study_id: int, from_id: int, to_id: int | None) -> None:
+    """One trial's baseline runs become another's, or nobody's."""
+    own = column.study_id == study_id, column.phase == "baseline", column.trial_id == from_id
+    with db.transaction() as connection:
+        connection.execute(tables.runs.update().where(*own).values(trial_id=to_id))
+
+
 def retire_baseline(db: Database, study_id: int) -> None:
     """Its runs stay listed, and no longer count for any winner."""
     retired = tables.runs.update().where(column.study_id == study_id, column.phase == "baseline")

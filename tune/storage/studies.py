@@ -64,6 +64,8 @@ class StoredStudy:
     artifact_store: str | None
     queue: list[dict[str, Any]]
     warnings: list[dict[str, str]]
+    confirm_every: int
+    setup_seconds: float
     created_at: float
     claimed_at: float
     life: LifeCycle

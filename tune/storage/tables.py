@@ -49,6 +49,8 @@ studies = Table(
     Column("artifact_store", Text),  # a folder or an s3:// address, or null for the database
     Column("queue", JSON, nullable=False),  # parameters for the first trials
     Column("warnings", JSON, nullable=False, server_default="[]"),
+    Column("confirm_every", Integer, nullable=False, server_default="5"),  # trials to a run, by default
+    Column("setup_seconds", Double, nullable=False, server_default="0"),  # of the check before its creation
     Column("created_at", Double, nullable=False),
     Column("claimed_at", Double, nullable=False, default=0.0),
     # The life cycle, which only search/lifecycle/transitions.py changes.
@@ -67,7 +69,9 @@ trials = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     _study_id(),
-    Column("slot", Integer, nullable=False),  # its place in the budget, which fixes its seeds
+    Column(
+        "slot", Integer, nullable=False
+    ),  # its place in the budget, which fixes its seeds. Below 0 if carried
     Column("optuna_id", Integer, nullable=False),
     Column("number", Integer, nullable=False),
     _json("params"),
@@ -130,6 +134,7 @@ attempts = Table(
     Column("reason", Text),
     Column("timesteps", BigInteger),
     Column("cpu_seconds", Double),
+    Column("seconds", Double),  # for which its worker was awake at it
     Column("startup_seconds", Double),
     Column("evaluation_seconds", Double),
     _json("left_off"),  # the rewards and metrics that it had reached, if it was handed back

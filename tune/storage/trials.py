@@ -94,8 +94,10 @@ def winners(db: Database, study_id: int) -> list[Trial]:
     return _find(db, column.study_id == study_id, column.was_winner)
 
 
-def count_outcomes(db: Database, study_id: int) -> Counter[str | None]:
-    query = select(column.outcome, func.count()).where(column.study_id == study_id).group_by(column.outcome)
+def count_outcomes(db: Database, study_id: int, carried: bool = False) -> Counter[str | None]:
+    """Of the study's own trials, or of those that it was given by another."""
+    chosen = column.study_id == study_id, column.slot < 0 if carried else column.slot >= 0
+    query = select(column.outcome, func.count()).where(*chosen).group_by(column.outcome)
     with db.reading() as connection:
         return Counter(dict(connection.execute(query).all()))
 

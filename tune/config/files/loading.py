@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.config.catalogue import find_algorithm, shipped_studies
+from tune.config.files.budget_layers import with_budget_settled
 from tune.config.files.bundling import code_files
 from tune.config.files.merging import OVERLAYS, merge_documents, without
 from tune.config.files.references import rebase_references
@@ -85,6 +86,8 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
         if "params" not in layers[0].data and algo is not None:
             layers.insert(0, _shipped_params(algo, [*layers, *changes]))
         document = with_overrides(_merged(layers), changes)
+        own_layers = [layer.data for layer in [*layers, *changes] if layer.file not in shipped]
+        document = with_budget_settled(document, own_layers)
         document = with_baseline_inline(rebase_references(document, workdir, workdir), workdir)
         space = SearchSpace(document)
         space.validate()

@@ -19,7 +19,8 @@ from tune.storage.studies import StoredStudy
 log = logging.getLogger("tune")
 # These do not change what a trial is, so trials before and after stay comparable.
 CHANGEABLE = (
-    *("budget.trials", "budget.hours", "budget.memory_mb", "budget.checkpoint_seconds"),
+    *("budget.trials", "budget.hours", "budget.total_hours"),
+    *("budget.memory_mb", "budget.checkpoint_seconds"),
     *("confirm", "confirm.runs", "confirm.holdout", "confirm.baseline"),
     *("keep.agents", "keep.video", "keep.tensorboard"),
 )
@@ -163,6 +164,7 @@ def _amounts(settings: Settings) -> dict[str, float]:
     amounts = {
         "trials": budget.total_trials or math.inf,
         "hours": budget.hours or math.inf,
+        "total hours": budget.total_hours or math.inf,
         "memory": budget.memory_mb or math.inf,
         "agents": keep.agents,
         "video": keep.video,

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import logging
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -27,6 +28,7 @@ MAX_DRAWS_INSIDE = 20
 CHECK_SECONDS = 300.0
 MIN_CHECK_SECONDS = 10.0
 PROBE_SECONDS = 45.0  # for all tasks together
+PROBE_SHARE = 0.2  # of `total_hours`, at most
 
 
 def bundle_of(file: StudyFile, store: Location = None) -> Bundle:
@@ -98,7 +100,8 @@ def check_space(
                 "Those trials use budget, and `require` can rule them out."
             )
             findings["failing-draws"] = Finding("failing-draws", message)
-        deadline = time.monotonic() + PROBE_SECONDS
+        total_seconds = 3600 * (space.settings.budget.total_hours or math.inf)
+        deadline = time.monotonic() + min(PROBE_SECONDS, PROBE_SHARE * total_seconds)
         for task, config in working.items() if thorough else ():
             seconds = max(deadline - time.monotonic(), 0.0)
             options = ProbeOptions(

@@ -1,8 +1,10 @@
 """Hand a worker its next attempt, or move the study on, in one transaction under the study's lock."""
 
+import math
 from dataclasses import dataclass
 
 from tune.search.lifecycle import transitions
+from tune.search.lifecycle.snapshot import read_snapshot
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
@@ -18,6 +20,7 @@ class Claim:
     run: Run
     attempt: Attempt
     earlier: Attempt | None  # the run's last attempt, which was handed back
+    seconds: float = math.inf  # after which it is stopped, for the sake of `total_hours`
 
     @property
     def label(self) -> str:
@@ -40,8 +43,11 @@ def claim(db: Database, study: StoredStudy, worker_id: str) -> Claim | None:
             locked, step = transitions.advance(db, locked)
             if step is None:
                 return None
-            attempt = transitions.start(db, locked, step, worker_id)
+            attempt, seconds = transitions.start(db, locked, step, worker_id), step.seconds
+        else:
+            seconds = read_snapshot(db, locked).schedule.left
         run = runs.get(db, attempt.run_id)
         assert run.trial_id is not None
         earlier = [other for other in attempts.of_runs(db, [run.id]) if other.id != attempt.id]
-        return Claim(locked, trials.get(db, run.trial_id), run, attempt, earlier[-1] if earlier else None)
+        trial = trials.get(db, run.trial_id)
+        return Claim(locked, trial, run, attempt, earlier[-1] if earlier else None, seconds)

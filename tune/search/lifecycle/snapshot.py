@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tune.config.schema import Settings
 from tune.config.tasks import TaskName, Tasks
-from tune.storage import attempts, runs, trials
+from tune.search.lifecycle.schedule import Schedule
+from tune.search.lifecycle.timing import Timing, read_timing
+from tune.search.methods.finalists import TRIALS_PER_RUN
+from tune.storage import lengths, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
 from tune.storage.outcomes import count_settled
@@ -33,6 +37,17 @@ class Snapshot:
     winner_id: int | None = None
     lacking_agent: Sequence[TaskName] = ()  # the tasks for which the winner has none
     crashes_to_halt: int = CRASHES_TO_HALT
+    carried: int = 0  # completed trials from another study, which are in none of the counts
+    confirm_every: int = TRIALS_PER_RUN
+    timing: Timing = field(default_factory=Timing)  # only for a study with `total_hours`
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.settings, self.tasks, self.timing, self.runs)
+
+    @property
+    def completed(self) -> int:
+        return self.outcomes["completed"] + self.carried
 
     @property
     def trials_done(self) -> int:
@@ -51,7 +66,7 @@ def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
         space.tasks,
         life,
         outcomes,
-        attempts.searched_seconds(db, study.id) if space.settings.budget.hours else 0.0,
+        lengths.searched_seconds(db, study.id) if space.settings.budget.hours else 0.0,
         unfinished,
         runs.in_play(db, study.id, [trial.id for trial in unfinished]),
         () if outcomes["completed"] else trials.last_ended(db, study.id, crashes_to_halt),
@@ -60,6 +75,9 @@ def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
         winner.id if winner else None,
         _lacking_agent(db, study, winner) if winner else (),
         crashes_to_halt,
+        trials.count_outcomes(db, study.id, carried=True)["completed"],
+        study.confirm_every,
+        read_timing(db, study, life.stage == "confirm") if space.settings.budget.total_hours else Timing(),
     )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import shlex
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from tune.protocol.launcher import Launcher
 from tune.search.lifecycle import changes, plan, transitions
 from tune.search.lifecycle.check import bundle_of, check_file
 from tune.search.lifecycle.snapshot import read_snapshot
+from tune.search.methods.finalists import TRIALS_PER_RUN
 from tune.storage import runs, studies, trials
 from tune.storage.artifacts import contents, files
 from tune.storage.artifacts.stores import configured_location
@@ -32,6 +34,7 @@ def submit(
     db: Database, file: StudyFile, name: str, from_study: str | None = None, launcher: Launcher | None = None
 ) -> StoredStudy:
     """Check the study and create it, or resume the stored one if it is the same."""
+    began = time.monotonic()
     studies.check_name(name)
     stored = studies.find_study(db, name)
     store = _store_of(stored) if stored else configured_location()
@@ -63,6 +66,8 @@ def submit(
                 versions=library_versions(),
                 queue=queue,
                 warnings=warnings,
+                confirm_every=TRIALS_PER_RUN,
+                setup_seconds=time.monotonic() - began,
             )
     contents.remove_orphans(db, study.artifact_store)
     return study
@@ -170,7 +175,11 @@ def reopen_for_confirmation(db: Database, name: str, given: dict[str, Any]) -> S
         study.space_of(study.document | {"confirm": section | given}).validate()
         lasting = {key: value for key, value in given.items() if key != "runs"}
         flagged = sorted({*changes.flagged_earlier(study), *changes.flagged_by([{"confirm": lasting}])})
-        study = _change_settings(db, study, study.document | {"confirm": section | lasting}, flagged)
+        document = study.document | {"confirm": section | lasting}
+        if study.space.settings.budget.total_hours:  # runs that are asked for by name are not left out
+            done = max(read_snapshot(db, study).trials_done, 1)
+            document = merge_documents(document, {"budget": {"total_hours": None, "trials": done}})
+        study = _change_settings(db, study, document, flagged)
         step = plan.on_confirm(read_snapshot(db, study), name, given.get("runs"), other_changes=bool(lasting))
         return transitions.advance(db, transitions.move(db, study, step))[0]
 

@@ -32,10 +32,21 @@ def move(db: Database, study: StoredStudy, step: Move) -> StoredStudy:
     study = studies.write_life_cycle(db, study, after)
     if after.winner is not None and (winner := trials.numbered(db, study.id, after.winner)):
         trials.update(db, winner, was_winner=True)
+        _pass_on_early_baseline(db, study, winner)
     retention.tidy(db, study)
     if after.state != "running" or before.state != "running":
         write_note(db, study)
     return study
+
+
+def _pass_on_early_baseline(db: Database, study: StoredStudy, winner: trials.Trial) -> None:
+    """The round that ran during the search counts, unless the winner's algorithm calls for another baseline."""
+    confirm = study.space.settings.confirm
+    is_named = confirm and confirm.baseline and confirm.baseline.algo
+    for trial_id in {run.trial_id for run in runs.after_search(db, study.id) if run.phase == "baseline"}:
+        if trial_id and not (trial := trials.get(db, trial_id)).was_winner:
+            is_same = is_named or (trial.params or {}).get("algo") == (winner.params or {}).get("algo")
+            runs.pass_on_baseline(db, study.id, trial_id, winner.id if is_same else None)
 
 
 def halt(db: Database, study: StoredStudy, reason: str) -> None:

@@ -27,9 +27,9 @@ class _Evidence(NamedTuple):
     noise: float
 
 
-def default_runs(trials: int) -> int:
-    """Return the default number of confirmation runs: a tenth of the trials, and a fifth of the first ten."""
-    return max(trials // TRIALS_PER_RUN, min(trials, TRIALS_PER_RUN) // 5)
+def default_runs(trials: int, every: int = TRIALS_PER_RUN) -> int:
+    """Return the default number of confirmation runs: one for `every` trials, and two for the first ten."""
+    return max(trials // every, min(trials, 10) // 5)
 
 
 def next_to_confirm(

@@ -8,7 +8,7 @@ from tune.config.schema import Constraint
 from tune.config.scores import excess, mean
 from tune.config.space import SearchSpace
 from tune.config.tasks import Tasks
-from tune.search.lifecycle.plan import holdout_rounds
+from tune.search.lifecycle.schedule import holdout_rounds
 from tune.search.methods import intervals
 from tune.search.methods.rounds import Round, rounds_of
 from tune.storage.database import Database
@@ -71,9 +71,11 @@ def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) ->
         ]
 
     planned, own, baseline = holdout_rounds(space.settings), over("holdout"), over("baseline")
+    if study.life.stage == "ended" and space.settings.budget.total_hours:  # which may have left some out
+        planned = {phase: min(total, int(phase == "baseline")) for phase, total in planned.items()}
     if len(own) < planned.get("holdout", 0):
         return None
-    if len(baseline) < planned.get("baseline", 1):
+    if len(baseline) < max(planned.get("baseline", 0), 1):
         return Confirmed(**vars(_holdout(own, space)), trial=winner, baseline=None, verdict=None)
     sides = (
         [space.tasks.sign * value for value in _spread(rounds, space.tasks)] for rounds in (own, baseline)

@@ -1,6 +1,5 @@
 """A study's result in words, for the terminal, the dashboard's note, the export and the report."""
 
-from tune.search.methods.finalists import TRIALS_PER_RUN
 from tune.search.results.confirmed import Confirmed, Holdout, Kept, Scores
 from tune.search.results.status import Status
 from tune.storage.studies import StoredStudy
@@ -30,7 +29,7 @@ def plan_line(status: Status, study: StoredStudy) -> str:
     done = f" ({status.trials_done} done)" if status.trials_done else ""
     growing = not status.budget and confirm and confirm.runs is None and status.stage == "search"
     confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
-    confirmation += f", and one more for every {TRIALS_PER_RUN} new trials" if growing else ""
+    confirmation += f", and one more for every {study.confirm_every} new trials" if growing else ""
     return f"{status.name}: {budget}{done}{confirmation}."
 
 

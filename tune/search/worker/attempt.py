@@ -44,6 +44,7 @@ from tune.text import as_file_name
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
 POLL_SECONDS = 0.1
+PACE_KNOWN_SHARE = 0.2  # of the time that a run may take
 
 
 class _CalledOff(Exception):
@@ -159,10 +160,23 @@ class RunningAttempt:
             # With every evaluation in, the result is moments away and worth the wait.
             if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
                 decided = decided or self._interruption()
+            if self._is_out_of_time():
+                decided = decided or Ended("interrupted", "budget.total_hours left it no more time")
             if decided:
                 child.stop()
         self.usage["cpu_seconds"] = round(child.cpu_seconds, 3)
         return decided or self._as_it_counts(message)
+
+    def _is_out_of_time(self) -> bool:
+        spent, allowed, hand = self.in_hand.clock.read(), self.claim.seconds, self.in_hand
+        if (
+            self.claim.run.phase == "baseline"
+            and spent > allowed * PACE_KNOWN_SHARE
+            and hand.steps_per_second
+        ):
+            # One far too slow for the study is not waited for.
+            spent += (self.config.budget.timesteps - hand.timesteps) / hand.steps_per_second / 2
+        return spent > allowed and not self._has_result()
 
     def _as_it_counts(self, ended: Ended) -> Ended:
         if self._has_result() and ended.outcome in ("crashed", "timed_out", "lost"):
@@ -278,6 +292,7 @@ class RunningAttempt:
             attributes |= {name: usage.get(name) for name in ("timesteps", "cpu_seconds")}
             attributes |= {"metrics": curves["metrics"] or None, "holdout_score": ended.holdout_score}
             attributes["versions"] = library_versions() if ended.outcome == "completed" else None
+        usage["seconds"] = self.in_hand.clock.read()
         ending = Ending(ended.outcome, ended.reason, usage, results, attributes)
         standing = patiently(lambda: end_attempt(self.db, claim.attempt, ending))
         if standing == ended.outcome or standing == "infeasible":

@@ -19,6 +19,22 @@ log = logging.getLogger("tune")
 WATCHED_SECONDS = 1.0  # progress travels with the beat, so a worker that someone watches beats this often
 
 
+class AwakeClock:
+    """Seconds since its creation. It is read at every beat, so a far longer gap was spent asleep or frozen."""
+
+    def __init__(self) -> None:
+        self._longest_gap = MISSED_BEATS * heartbeat_seconds()
+        self._read_at, self._seconds = time.monotonic(), 0.0
+        self._lock = threading.Lock()
+
+    def read(self) -> float:
+        with self._lock:
+            before, self._read_at = self._read_at, time.monotonic()
+            if self._read_at - before <= self._longest_gap:
+                self._seconds += self._read_at - before
+            return self._seconds
+
+
 @dataclass
 class InHand:
     """The attempt in hand. The worker writes its progress here, and the heartbeat whether to give it up."""
@@ -28,6 +44,7 @@ class InHand:
     steps_per_second: float | None = None
     reward: float | None = None
     called_off: threading.Event = field(default_factory=threading.Event)
+    clock: AwakeClock = field(default_factory=AwakeClock)
 
 
 class Heartbeat:
@@ -88,5 +105,7 @@ class Heartbeat:
 
     def _check_attempt(self) -> None:
         in_hand = self.in_hand
-        if in_hand and not attempts.is_wanted(self.db, in_hand.attempt):
+        if in_hand and attempts.is_wanted(self.db, in_hand.attempt):
+            attempts.note_seconds(self.db, in_hand.attempt, in_hand.clock.read())
+        elif in_hand:
             in_hand.called_off.set()
