@@ -69,13 +69,13 @@ def test_a_study_with_no_completed_trial_says_so(search):
 @pytest.mark.parametrize(
     ("budget", "confirm", "plan"),
     [
-        ({"trials": 30}, True, "30 trials, then 11 extra runs to confirm the winner."),
+        ({"trials": 30}, True, "30 trials, then 8 extra runs to confirm the winner."),
         ({"trials": 30}, False, "30 trials."),
         ({"trials": None, "hours": 1}, {"runs": 2}, "allow, then 7 extra runs to confirm the winner."),
         (
             {"trials": None, "hours": 1},
             True,
-            "5 extra runs to confirm the winner, and one more for every 5 new trials.",
+            "5 extra runs to confirm the winner, and one more for every 10 new trials.",
         ),
     ],
 )

@@ -26,7 +26,7 @@ def settings_of(study):
 
 def test_starting_again_adds_nothing_and_raising_trials_adds_the_difference(scripted):
     assert len(scripted(tiny()).trials()) == 3
-    assert len(scripted(tiny(sampler="tpe", engine="auto")).trials()) == 3  # defaults spelt out are no change
+    assert len(scripted(tiny(sampler="auto", engine="auto")).trials()) == 3  # defaults spelt out are no change
     assert scripted(tiny(budget={"trials": 2})).status().budget == 3
     assert len(scripted(tiny(budget={"trials": 5})).trials()) == 5
 
@@ -132,7 +132,7 @@ def test_a_default_that_has_moved_neither_refuses_nor_changes_a_stored_study(scr
     try:
         assert settings_of(scripted.submit(source, "new")).sampler.name == "random"
         resumed = scripted(source, overrides=["budget.trials=2"])
-        assert (settings_of(resumed).sampler.name, resumed.status().trials_done) == ("tpe", 2)
+        assert (settings_of(resumed).sampler.name, resumed.status().trials_done) == ("auto", 2)
         assert resumed._stored().space.distributions == searched
     finally:
         monkeypatch.undo()

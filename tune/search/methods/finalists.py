@@ -98,14 +98,12 @@ def _is_usable(curve: Curve) -> bool:
 
 
 def score(curve: Curve) -> float:
-    """Return the middle of a curve's best reward and its mean with weight k on evaluation k.
+    """Return the mean of a curve with weight k on evaluation k.
 
-    The best agent is the one that is handed over. The mean evens out its noise, and ranks runs that all
-    reach the ceiling.
+    The end matters most, but the rest averages out its noise and ranks runs that all reach the ceiling.
     """
     steps = range(1, len(curve) + 1)
-    mean = math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
-    return (mean + bounded(max(curve))) / 2
+    return math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
 
 
 def _failure_score(rewards: Sequence[float]) -> float:
