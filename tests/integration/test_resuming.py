@@ -26,7 +26,9 @@ def settings_of(study):
 
 def test_starting_again_adds_nothing_and_raising_trials_adds_the_difference(scripted):
     assert len(scripted(tiny()).trials()) == 3
-    assert len(scripted(tiny(sampler="auto", engine="auto")).trials()) == 3  # defaults spelt out are no change
+    assert (
+        len(scripted(tiny(sampler="auto", engine="auto")).trials()) == 3
+    )  # defaults spelt out are no change
     assert scripted(tiny(budget={"trials": 2})).status().budget == 3
     assert len(scripted(tiny(budget={"trials": 5})).trials()) == 5
 

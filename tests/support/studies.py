@@ -35,8 +35,8 @@ class Searcher:
         self.db = db
         self.launcher = launcher
 
-    def submit(self, source, name="study", overrides=(), from_study=None):
-        submit(self.db, load_study(source, overrides), name, from_study, self.launcher)
+    def submit(self, source, name="study", overrides=(), from_study=None, keep_trials=False):
+        submit(self.db, load_study(source, overrides), name, from_study, self.launcher, keep_trials)
         return Study(self.db, name)
 
     def work(self, name="study"):

@@ -212,6 +212,7 @@ def start(
     timesteps: int | None = None,
     overrides: Sequence[str] = (),
     from_study: str | None = None,
+    keep_trials: bool = False,
     stored: bool = False,
 ) -> Study:
     """Create or resume a study and run it to its end. With `workers=0`, only submit it.
@@ -219,6 +220,8 @@ def start(
     `study` is a path, a shipped study's name, a stored study's name, or a dict in the study file's format.
     Each of `overrides` is `a.b=VALUE`. With `stored`, no file is read, even if one has the study's name.
     """
+    if keep_trials and not from_study:
+        raise InputError("--keep-trials needs --from, which names the study whose trials to keep.")
     budget = {"trials": trials, "timesteps": timesteps}
     overrides = [
         *as_list(overrides)[0],
@@ -236,7 +239,7 @@ def start(
     else:
         file = load_study(source, overrides)
         started = Study(open_database(storage, create=True), file.name if name is None else name)
-        submit.submit(started._db, file, started.name, from_study)
+        submit.submit(started._db, file, started.name, from_study, keep_trials=keep_trials)
     if not (status := started.status()).finished:
         log.info("%s", plan_line(status, started._stored()))
     started.run(workers)

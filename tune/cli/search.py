@@ -32,6 +32,10 @@ def start(
     from_study: Annotated[
         str | None, typer.Option("--from", metavar="OLD", help="Try that study's best configs first.")
     ] = None,
+    keep_trials: Annotated[
+        bool,
+        typer.Option("--keep-trials", help="With --from, carry its trials over without training them again."),
+    ] = False,
     stored: Annotated[
         bool, typer.Option("--stored", help="Resume the stored study of this name, without reading a file.")
     ] = False,
@@ -48,6 +52,7 @@ def start(
         timesteps=timesteps,
         overrides=overrides or [],
         from_study=from_study,
+        keep_trials=keep_trials,
         stored=stored,
     )
     _run_to_end(submitted, workers, storage, "the same command resumes the study.")

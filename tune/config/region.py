@@ -48,7 +48,7 @@ class Region:
         names, found = sorted(self._names - self._space.distributions.keys()), []
         for task in self._space.tasks.by_name.values():
             corners = [
-                _scalars(task.applied_to(self._space.values_of(params))) for params in self._space.corners
+                scalars(task.applied_to(self._space.values_of(params))) for params in self._space.corners
             ]
             fixed = {name: corners[0][name] for name in names if name in corners[0]}
             fixed = {
@@ -60,7 +60,7 @@ class Region:
                 for name in (name for name in rule.names if name in names and name not in fixed):
                     hint = nearest(name, {*self._space.distributions, *corners[0]})
                     raise SpecError(rule.path, f"{name} is neither searched nor fixed in the study. {hint}")
-            own = _leaves(task.model_dump(exclude_unset=True), "")
+            own = leaves(task.model_dump(exclude_unset=True), "")
             fixed |= {name: value for name, value in own if name in self._names and value is not None}
             found += [] if fixed in found else [fixed]
         return found
@@ -122,15 +122,15 @@ class Region:
         return SpecError(rule.path, f"none of {MAX_DRAWS:,} draws meets {rule.text!r}{together}.")
 
 
-def _leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         yield from (
-            _leaves(item, f"{prefix}{key}.") if isinstance(item, dict | list) else [(f"{prefix}{key}", item)]
+            leaves(item, f"{prefix}{key}.") if isinstance(item, dict | list) else [(f"{prefix}{key}", item)]
         )
 
 
-def _scalars(values: dict[str, Any]) -> dict[str, Any]:
+def scalars(values: dict[str, Any]) -> dict[str, Any]:
     """A config's plain values, named as they would be if they were searched."""
     sections = {key: values[key] for key in ("algo", "env", "test_env", "budget") if key in values}
     defaults = {"env.n_envs": find_algorithm(canonical_name(values["algo"])).n_envs}
-    return defaults | dict(_leaves(sections, "")) | dict(_leaves(values["params"], ""))
+    return defaults | dict(leaves(sections, "")) | dict(leaves(values["params"], ""))

@@ -50,6 +50,11 @@ def with_changes(config: Config, **changes: Any) -> Config:
     return build_config(merge_values(config.model_dump(), changes))
 
 
+def with_timesteps(config: Config, timesteps: int) -> Config:
+    budget = config.budget.model_copy(update={"timesteps": timesteps, "train_seconds": None})
+    return config.model_copy(update={"budget": budget})
+
+
 def to_document(config: Config) -> dict[str, Any]:
     """The config as a study file. Keys whose default shapes the run are written out."""
     values = config.model_dump(exclude_defaults=True)
@@ -58,9 +63,10 @@ def to_document(config: Config) -> dict[str, Any]:
         "normalize": _normalize_document(config.env.normalize),
     }
     evaluation = config.evaluation.model_dump(include={"count", "episodes", "deterministic", "score", "seed"})
+    not_in_use = {"timesteps"} if config.budget.train_seconds else set()
     values |= config.model_dump(include={"format", "params", "engine", "device", "seed"}) | {
         "env": env,
-        "budget": config.budget.model_dump(exclude_none=True),
+        "budget": config.budget.model_dump(exclude_none=True, exclude=not_in_use),
         "evaluation": evaluation | values.get("evaluation", {}),
     }
     return as_document(values)

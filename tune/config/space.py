@@ -17,7 +17,7 @@ from tune.config.distributions import (
     draw_tree,
     parse_tree,
 )
-from tune.config.files.merging import merge_values
+from tune.config.files.merging import merge_documents, merge_values
 from tune.config.region import Params, Region
 from tune.config.resolved import SEARCHABLE, as_document, build_config, evaluation_env_of, to_document
 from tune.config.schema import FORMAT_VERSION, STUDY_KEYS, Config, Evaluation, RunBudget, Settings
@@ -116,10 +116,21 @@ class SearchSpace:
         with self.tasks.blaming(task):
             return build_config(self.tasks.by_name[task].applied_to(values))
 
-    def document_of(self, params: Params, seed: int) -> dict[str, Any]:
-        """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did."""
+    def document_of(
+        self, params: Params, seed: int, begun: dict[TaskName, dict[str, Any] | None]
+    ) -> dict[str, Any]:
+        """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did.
+
+        `begun` holds the configs of the trial's runs, which say how many steps `train_seconds` came to.
+        """
         own = as_document(self.values_of(params) | {"format": FORMAT_VERSION, "seed": seed})
-        return own | {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
+        own |= {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
+        if not self.settings.budget.train_seconds:
+            return own
+        steps = {task: config["budget"].get("timesteps") for task, config in begun.items() if config}
+        timed = {task: {"budget": {"timesteps": count}} for task, count in steps.items() if count}
+        unused = "train_seconds" if len(timed) == len(self.tasks.names) else "timesteps"
+        return merge_documents(own, {"tasks": timed, "budget": {unused: None}})
 
     @cached_property
     def corners(self) -> list[Params]:
@@ -212,7 +223,7 @@ class SearchSpace:
             )
         return {task: self.config_of({}, task) for task in self.tasks.names}
 
-    def baseline_for(self, winner: Config) -> Config | None:
+    def baseline_for(self, winner: Config, task: TaskName = None) -> Config | None:
         """The config that the winner is compared with: the same task, other hyperparameters."""
         baseline = self.settings.confirm and self.settings.confirm.baseline
         if not baseline:
@@ -229,6 +240,9 @@ class SearchSpace:
             "env": merge_values(document["env"], baseline.env),
             "engine": "sb3" if self.document.get("engine") == "sb3" else "auto",
         }
+        own = self.tasks.by_name[task or self.tasks.names[0]]
+        if self.settings.budget.train_seconds and not own.budget.timesteps:
+            document["budget"]["train_seconds"] = self.settings.budget.train_seconds  # it has its own pace
         try:
             return read_config(document)
         except InputError as error:

@@ -52,6 +52,8 @@ class Task(Section):
         merged = merge_values(
             values, {key: changes[key] for key in ("env", "budget", "evaluation") if key in changes}
         )
+        if self.budget.timesteps:
+            merged["budget"].pop("train_seconds", None)
         for key in ("test_env", "holdout_env"):  # their nulls have yet to delete from the env below them
             if key in changes:
                 merged[key] = _overlaid(values.get(key, {}), changes[key])

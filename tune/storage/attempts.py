@@ -100,6 +100,15 @@ def add(db: Database, study_id: int, run_id: int, worker_id: str, optuna_id: int
         )
 
 
+def copy(db: Database, attempt: Attempt, **changes: Any) -> None:
+    """An ended one, as if it had begun and ended just now."""
+    now = db.read_clock()
+    changes |= {"id": uuid.uuid4().hex, "started_at": now, "ended_at": now}
+    changes["outcome"] = attempt.outcome or "interrupted"
+    with db.transaction() as connection:
+        connection.execute(tables.attempts.insert(), dataclasses.asdict(attempt) | changes)
+
+
 def update(db: Database, attempt: Attempt, **values: Any) -> None:
     with db.transaction() as connection:
         connection.execute(tables.attempts.update().where(column.id == attempt.id), values)

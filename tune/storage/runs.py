@@ -149,6 +149,15 @@ def add(
         return int(connection.execute(tables.runs.insert().returning(column.id), values).scalar_one())
 
 
+def copy(db: Database, run_id: int, **changes: Any) -> int:
+    with db.transaction() as connection:
+        values = dict(connection.execute(select(tables.runs).where(column.id == run_id)).mappings().one())
+        del values["id"]
+        return int(
+            connection.execute(tables.runs.insert().returning(column.id), values | changes).scalar_one()
+        )
+
+
 def update(db: Database, run_id: int, **values: Any) -> None:
     with db.transaction() as connection:
         connection.execute(tables.runs.update().where(column.id == run_id), values)

@@ -14,6 +14,10 @@ from tune.training.user_code import describe_error, place_of_error
 MAX_TRACEBACK = 6000
 
 
+class OutOfTime(Exception):
+    """The config is too slow for `train_seconds`."""
+
+
 def require_finite_weights(model: BaseAlgorithm) -> None:
     if not all(torch.isfinite(weights).all() for weights in model.policy.parameters()):
         raise FloatingPointError("the weights hold NaN or infinity")
@@ -26,6 +30,8 @@ def require_finite_losses(model: BaseAlgorithm) -> None:
 
 
 def ending_for(error: BaseException) -> Ended:
+    if isinstance(error, OutOfTime):
+        return Ended("timed_out", str(error))
     if isinstance(error, NonFiniteObservation):
         return Ended("crashed", f"env fault: {error}")
     if isinstance(error, FloatingPointError) and not place_of_error(error):

@@ -17,13 +17,14 @@ from tune.protocol.messages import Checkpoint, Ended, Message, Notice, TrainJob
 from tune.training.envs.opening import same_instance_serves
 from tune.training.evaluation import further_metrics, scores_of
 from tune.training.loop import TrainingRun
+from tune.training.pace import with_plain_timesteps
 from tune.training.untuned import untuned
 from tune.training.user_code import describe_error
 
 
 def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     on_stop = signal.getsignal(signal.SIGTERM)
-    config = untuned(job.config, job.untuned, emit)
+    config = with_plain_timesteps(untuned(job.config, job.untuned, emit))
 
     def save_checkpoint() -> None:
         earlier = list(job.outbox.glob("*.checkpoint"))

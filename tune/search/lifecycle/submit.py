@@ -16,22 +16,26 @@ from tune.config.space import SearchSpace
 from tune.errors import InputError
 from tune.machine import library_versions, version_conflicts
 from tune.protocol.launcher import Launcher
-from tune.search.lifecycle import changes, plan, transitions
+from tune.search.lifecycle import carrying, changes, old_study, plan, transitions
 from tune.search.lifecycle.check import bundle_of, check_file
 from tune.search.lifecycle.snapshot import read_snapshot
 from tune.search.methods.finalists import TRIALS_PER_RUN
-from tune.storage import runs, studies, trials
+from tune.storage import runs, studies
 from tune.storage.artifacts import contents, files
 from tune.storage.artifacts.stores import configured_location
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
 
 log = logging.getLogger("tune")
-HEAD_START_CONFIGS = 5
 
 
 def submit(
-    db: Database, file: StudyFile, name: str, from_study: str | None = None, launcher: Launcher | None = None
+    db: Database,
+    file: StudyFile,
+    name: str,
+    from_study: str | None = None,
+    launcher: Launcher | None = None,
+    keep_trials: bool = False,
 ) -> StoredStudy:
     """Check the study and create it, or resume the stored one if it is the same."""
     began = time.monotonic()
@@ -40,9 +44,11 @@ def submit(
     store = _store_of(stored) if stored else configured_location()
     bundle = bundle_of(file, store)
     written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
-    queue, warnings = file.space.settings.enqueue, []
+    queue, warnings, old = file.space.settings.enqueue, [], None
     if stored is None:
-        queue = queue + (_head_start(db, from_study, file.space) if from_study else [])
+        if from_study:
+            old = old_study.read_old_study(db, from_study, file.space, bundle.manifest)
+            queue = queue + carrying.head_start(old, keep_trials)
         log.info("Checking %s.", name)
         warnings = check_file(file, bundle, launcher)
         for line in warning_lines(unsilenced(warnings, file.space.settings.silence)):
@@ -69,6 +75,8 @@ def submit(
                 confirm_every=TRIALS_PER_RUN,
                 setup_seconds=time.monotonic() - began,
             )
+            if old and keep_trials:
+                carrying.carry_trials(db, old, study)
     contents.remove_orphans(db, study.artifact_store)
     return study
 
@@ -97,7 +105,7 @@ def resume_stored(db: Database, name: str, overrides: Sequence[str], from_study:
 
 
 def _explain_unused_from(db: Database, name: str, from_study: str) -> None:
-    studies.require_study(db, from_study)
+    old_study.require_exists(db, from_study)
     log.warning(
         "Warning: %s exists already, so --from adds nothing. It is for a new study, under a new --name.", name
     )
@@ -148,22 +156,6 @@ def _change_settings(
     if new and new != old:  # a new baseline must not inherit the old one's scores
         runs.retire_baseline(db, study.id)
     return studies.update_study(db, study, document=document, flagged=list(flagged))
-
-
-def _head_start(db: Database, old_name: str, space: SearchSpace) -> list[dict[str, Any]]:
-    """The old study's best configs whose values all lie in the new space. New parameters are sampled."""
-    old = studies.require_study(db, old_name)
-    queue: list[dict[str, Any]] = []
-    for trial in sorted(trials.best(db, old.id, None), key=lambda trial: trial.number != old.life.winner):
-        shared = {name: value for name, value in (trial.params or {}).items() if name in space.distributions}
-        fits = all(space.distributions[name].holds(value) for name, value in shared.items())
-        if len(queue) == HEAD_START_CONFIGS:
-            break
-        if shared and fits and shared not in queue and next(space.region.draws(0, shared), None):
-            queue.append(shared)
-    report = log.info if queue else log.warning
-    report("%d of the best configs of %s fit this study, and run first.", len(queue), old_name)
-    return queue
 
 
 def reopen_for_confirmation(db: Database, name: str, given: dict[str, Any]) -> StoredStudy:

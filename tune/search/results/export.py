@@ -81,7 +81,8 @@ def export_config(db: Database, study: StoredStudy, choice: Choice, task: str | 
         study, trial.label + choice.role, [_result(study, trial), *scores], details, choice.verdict
     )
     first_seed = attempts.of_runs(db, [run.id for run in own if not run.repeat])
-    document = space.document_of(trial.params or {}, (details.config or {})["seed"])
+    begun = {run.task: runs.details(db, run.id).config for run in own if not run.repeat}
+    document = space.document_of(trial.params or {}, (details.config or {})["seed"], begun)
     return Export(document, trial.label + choice.role, facts, any(attempt.resumed for attempt in first_seed))
 
 

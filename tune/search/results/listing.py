@@ -13,6 +13,7 @@ from tune.storage import attempts, runs, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
+from tune.storage.optuna.trials import GUIDE_NOTE
 from tune.storage.outcomes import HANDED_BACK
 from tune.storage.runs import Details
 from tune.storage.studies import StoredStudy
@@ -177,7 +178,9 @@ def _trial(
         tasks=task_scores(own, space) if current else {},
         config=details.config
         if not space.tasks.named or seed is None or trial.params is None
-        else space.document_of(trial.params, seed),
+        else space.document_of(
+            trial.params, seed, {run.task: ledger.details[run.id].config for run in own if not run.repeat}
+        ),
         seed=seed,
         timesteps=_total(
             attempt.timesteps for attempt in tries if alone or attempt.outcome not in HANDED_BACK
@@ -196,7 +199,7 @@ def _best(rewards: list[float], space: SearchSpace) -> float | None:
 
 
 def _foreign(trial: FrozenTrial, space: SearchSpace) -> Trial:
-    """One that another Optuna client has enqueued or added."""
+    """One that another Optuna client has enqueued or added, or that was carried over to guide the sampler."""
     unknown: dict[str, Any] = dict.fromkeys(Trial.__dataclass_fields__)
     evaluation = space.settings.evaluation
     rewards = [as_reward(cost, evaluation) for _, cost in sorted(trial.intermediate_values.items())]
@@ -204,6 +207,7 @@ def _foreign(trial: FrozenTrial, space: SearchSpace) -> Trial:
         "number": trial.number,
         "state": trial.state.name,
         "cost": trial.value if trial.state == TrialState.COMPLETE else None,
+        "reason": trial.user_attrs.get("reason") if GUIDE_NOTE in trial.system_attrs else None,
         "rewards": rewards,
         "best_reward": _best(rewards, space),
         "params": trial.params,

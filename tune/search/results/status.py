@@ -9,6 +9,7 @@ from tune.search.results import progress
 from tune.search.results.confirmed import Confirmed, confirmed_of
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.database import Database
+from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, count_settled
 from tune.storage.studies import StoredStudy
 from tune.storage.workers import WorkerStatus, workers_of
@@ -81,7 +82,7 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             outcomes={
                 name: handed_back[name] if name in HANDED_BACK else counts[name] for name in OPTUNA_STATES
             },
-            carried=carried.total(),
+            carried=optuna_trials.count_carried(db, study.optuna_id),
             running=attempts.count_trials_running(db, study.id),
             extra_runs=extra_runs,
             extra_runs_done=extra_runs_done,

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import ColumnElement, Connection, Exists, TableClause, select, text
+from sqlalchemy import ColumnElement, Connection, Exists, TableClause, func, select, text
 
 from tune.storage.database import Database
 from tune.storage.optuna import tables
 
 _ARTIFACT_PREFIX = "artifacts:"
 VIOLATION_NOTE = "constraints:violation"
+CARRIED_NOTE = "tune:carried"  # the number of trials in the study that it came from
 GUIDE_NOTE = (
     "tune:merit"  # of a carried trial whose score is not comparable, among the trials that it came with
 )
@@ -71,6 +72,13 @@ def states(db: Database, optuna_study_id: int) -> dict[int, str]:
 def read(db: Database, optuna_study_id: int, number: int) -> FrozenTrial:
     with db.reading():
         return db.optuna.get_trial(db.optuna.get_trial_id_from_study_id_trial_number(optuna_study_id, number))
+
+
+def count_carried(db: Database, optuna_study_id: int) -> int:
+    notes = tables.system_attributes.c
+    own = column.study_id == optuna_study_id, notes.trial_id == column.trial_id, notes.key == CARRIED_NOTE
+    with db.reading() as connection:
+        return connection.execute(select(func.count(notes.key)).where(*own)).scalar_one()
 
 
 def ids_in(connection: Connection, optuna_study_id: int) -> set[int]:

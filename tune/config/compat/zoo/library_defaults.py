@@ -42,4 +42,4 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
 
 def library_defaults(algo: str) -> dict[str, Any]:
     """By Optuna's parameter names. With no net_arch, the policy chooses one that suits its observations."""
-    return {"lr_schedule": "constant", "policy_kwargs.net_arch": None} | _BY_ALGORITHM[algo]
+    return {"lr_schedule": "constant", "policy_kwargs.net_arch": None} | _BY_ALGORITHM.get(algo, {})
