@@ -14,10 +14,11 @@ from tune.api import PathLike
 from tune.api.arguments import MAX_SEED, as_list, whole_number
 from tune.config.files.loading import load_study
 from tune.config.scores import cost_of
-from tune.errors import SpecError, TuneError, missing_extra
+from tune.errors import InputError, SpecError, TuneError, missing_extra
 from tune.machine import usable_cores
 from tune.protocol import run_folder
 from tune.protocol.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
+from tune.protocol.further_steps import planned_further_steps
 from tune.protocol.launcher import Child, ForkServer
 from tune.protocol.messages import Ended, Evaluated, FolderJob, Message, Notice, Resolved
 from tune.protocol.results import TrainResult
@@ -35,16 +36,18 @@ def train(
     seed: int | Sequence[int] | None = None,
     workers: int | None = None,
     resume: bool = False,
+    more: int | None = None,
     tensorboard: bool = False,
     overrides: Sequence[str] = (),
     stop: threading.Event | None = None,
 ) -> TrainResult | list[TrainResult]:
     """Train a config file, a run folder or a dict. Tasks, or a list of seeds, give a list of results.
 
-    An interrupt, or setting `stop`, saves a checkpoint that `resume` goes on from.
+    An interrupt, or setting `stop`, saves a checkpoint that `resume` goes on from. With `more`, `file` is a
+    finished run's folder, and its last agent trains for that many further steps.
     """
     seeds, several = as_list(seed)
-    with planned_training(file, out, seeds, workers, resume, tensorboard, overrides) as training:
+    with planned_training(file, out, seeds, workers, resume, tensorboard, overrides, more) as training:
         training.run(_log_progress, stop or threading.Event())
     training.require_success()
     results = [result_of(plan) for plan in training.plans]
@@ -60,15 +63,24 @@ def planned_training(
     resume: bool,
     tensorboard: bool,
     overrides: Sequence[str],
+    more: int | None = None,
 ) -> Iterator["Training"]:
     if tensorboard and importlib.util.find_spec("tensorboard") is None:
         raise missing_extra("--tensorboard", "tensorboard")
     seeds = [whole_number("seed", seed, 0, MAX_SEED) for seed in seeds]
     workers = usable_cores() if workers is None else whole_number("workers", workers, 1)
     source = file if isinstance(file, dict) else Path(file)
-    with planned_runs(
-        source, None if out is None else Path(out), seeds, as_list(overrides)[0], resume
-    ) as plans:
+    folder, overrides = None if out is None else Path(out), as_list(overrides)[0]
+    if more is None:
+        planning = planned_runs(source, folder, seeds, overrides, resume)
+    elif isinstance(source, dict) or seeds or overrides or resume:
+        raise InputError(
+            "--more goes on with a run folder's own config and seed, so it takes no --set, --seed or --resume. "
+            "To change the config, start from the agent with `init_from`."
+        )
+    else:
+        planning = planned_further_steps(source, whole_number("more", more, 1), folder)
+    with planning as plans:
         yield Training(plans, workers, tensorboard)
 
 
@@ -147,6 +159,7 @@ class Training:
             plan.resuming,
             self._tensorboard,
             self.unfinished.index(plan),
+            plan.going_on,
         )
 
     def _pause(self) -> None:
@@ -185,10 +198,11 @@ def progress_lines(plan: PlannedRun, message: Message) -> list[str]:
     match message:
         case Resolved(config=resolved):
             verb = "training"
+            total = " in all" if plan.going_on else ""
             if plan.resuming:
                 verb = "resuming" if (plan.folder / CHECKPOINT).is_file() else "no checkpoint, so restarting"
             return [
-                f"{verb} {resolved.algo} on {resolved.env.id} for {resolved.budget.timesteps:,} steps "
+                f"{verb} {resolved.algo} on {resolved.env.id} for {resolved.budget.timesteps:,} steps{total} "
                 f"(seed {resolved.seed}, {resolved.engine} engine, {resolved.device})",
                 *(f"adjusted {adjustment}" for adjustment in message.adjustments),
             ]

@@ -48,6 +48,12 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run folder given as FILE, or as --out.")
     ] = False,
+    more: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Train the finished run folder's last agent for N further steps."
+        ),
+    ] = None,
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Write TensorBoard logs to DIR/tensorboard.")
     ] = False,
@@ -59,7 +65,9 @@ def train(
     from tune.cli.train_progress import following_runs
 
     signals = _StopSignals()
-    with planned_training(file, out, seed or [], workers, resume, tensorboard, overrides or []) as training:
+    with planned_training(
+        file, out, seed or [], workers, resume, tensorboard, overrides or [], more
+    ) as training:
         for plan in training.plans:
             if plan not in training.unfinished:
                 say(f"{plan.folder} has already finished.")

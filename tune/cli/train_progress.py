@@ -10,7 +10,7 @@ from rich.console import Console
 from tune.api.training import Follow, progress_lines
 from tune.cli.output import say
 from tune.protocol.folder_plan import PlannedRun
-from tune.protocol.messages import Ended, Evaluated, Message, Progress
+from tune.protocol.messages import Ended, Evaluated, Message, Progress, Resolved
 from tune.text import printable
 
 
@@ -35,13 +35,18 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
         for plan in plans
     }
 
+    totals: dict[PlannedRun, int] = {}
+
     def follow(plan: PlannedRun, message: Message) -> None:
         config = plan.config
         # After a hang-up the terminal has gone, and the runs have yet to save their checkpoints.
         with contextlib.suppress(OSError):
             match message:
+                case Resolved():  # under `train_seconds`, the steps are known only now
+                    totals[plan] = message.config.budget.timesteps
+                    bars.update(tasks[plan], total=totals[plan])
                 case Progress(timesteps=timesteps):
-                    bars.update(tasks[plan], completed=min(timesteps, config.budget.timesteps), refresh=True)
+                    bars.update(tasks[plan], completed=min(timesteps, totals[plan]), refresh=True)
                 case Evaluated():
                     score = f"{config.evaluation.metric.name} {message.reward:.6g} ± {message.std:.3g}"
                     bars.update(tasks[plan], score=printable(score), refresh=True)

@@ -70,6 +70,11 @@ def read(path: Path) -> Files:
     return files
 
 
+def has_replay_buffer(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return REPLAY_BUFFER in archive.namelist()
+
+
 @contextlib.contextmanager
 def open_replay_buffer(path: Path) -> Iterator[io.BufferedReader]:
     with zipfile.ZipFile(path) as archive, archive.open(REPLAY_BUFFER) as member:

@@ -22,6 +22,7 @@ from tune.config.schema import Config
 from tune.config.tasks import TaskName
 from tune.errors import InputError, TuneError
 from tune.protocol import run_folder, tasks_folder
+from tune.protocol.messages import GoingOn
 
 DEFAULT_PARENT = Path("runs")
 CHECKPOINT = "checkpoint.bin"  # not .zip: every .zip in a run folder is a model
@@ -38,6 +39,7 @@ class PlannedRun:
     lock: int  # a handle that holds the folder
     resuming: bool = False
     task: TaskName = None
+    going_on: GoingOn | None = None
 
 
 def fingerprint(config: Config) -> str:

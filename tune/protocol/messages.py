@@ -44,6 +44,15 @@ class CheckJob:
 
 
 @dataclass(frozen=True)
+class GoingOn:
+    """The finished run whose last agent trains on."""
+
+    folder: Path
+    done: int  # steps
+    planned: int
+
+
+@dataclass(frozen=True)
 class FolderJob:
     """Train into a run folder. When it is stopped, it saves a checkpoint there first."""
 
@@ -54,6 +63,7 @@ class FolderJob:
     resuming: bool
     tensorboard: bool
     index: int  # among the caller's runs, which it spreads over the GPUs
+    going_on: GoingOn | None = None
 
 
 AgentUse = Literal["evaluate", "record", "onnx"]

@@ -8,13 +8,16 @@ from collections.abc import Callable
 from tune.config.files.bundling import collect_bundle
 from tune.config.files.writing import versions_comment, write_config
 from tune.config.resolved import to_document
+from tune.config.schema import Config
 from tune.errors import TuneError
 from tune.machine import library_versions
 from tune.protocol import checkpoints, run_folder
 from tune.protocol.folder_plan import CHECKPOINT, TENSORBOARD, fingerprint
-from tune.protocol.messages import Ended, Evaluated, FolderJob, Message
+from tune.protocol.messages import Ended, Evaluated, FolderJob, Message, Notice
 from tune.protocol.run_folder import Files
+from tune.training import going_on
 from tune.training.loop import Paused, TrainingRun
+from tune.training.pace import with_plain_timesteps
 from tune.training.user_code import inside
 
 
@@ -26,6 +29,8 @@ class FolderTraining:
         self._folder = job.folder
         self._written: Files = {}
         checkpoint, logs = self._folder / CHECKPOINT, self._folder / TENSORBOARD
+        if job.going_on:
+            going_on.write_first_checkpoint(checkpoint, job.going_on)
         try:
             self.run = TrainingRun(
                 job.config,
@@ -42,10 +47,12 @@ class FolderTraining:
 
     def train(self) -> Ended:
         try:
-            with inside(self._job.workdir), self.run:
-                self._begin()
-                self.run.train()
-                self._write(self.run.files())
+            with inside(self._job.workdir):
+                self.run.config = self._settled_config()
+                with self.run:
+                    self._begin()
+                    self.run.train()
+                    self._write(self.run.files())
         except Paused:
             return Ended("interrupted")
         except (Exception, SystemExit):
@@ -54,6 +61,10 @@ class FolderTraining:
         (self._folder / CHECKPOINT).unlink(missing_ok=True)
         return Ended("completed")
 
+    def _settled_config(self) -> Config:
+        config, source = self._job.config, self._job.going_on
+        return going_on.config_going_on(config, source) if source else with_plain_timesteps(config)
+
     def _begin(self) -> None:
         job, run = self._job, self.run
         started_with = [fingerprint(job.config), fingerprint(run.config)]  # as given, and as resolved
@@ -61,10 +72,16 @@ class FolderTraining:
             "fingerprints", started_with
         )
         if not job.resuming:
-            comments = ["The config that this run was trained with.", versions_comment(library_versions())]
+            origin = f", from step {job.going_on.done:,} of an earlier run" if job.going_on else ""
+            comments = [
+                f"The config that this run was trained with{origin}.",
+                versions_comment(library_versions()),
+            ]
             bundle = collect_bundle(to_document(run.config), job.workdir)
             write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
             self._write(run.record.files(run.resolved))
+        for line in going_on.describe(run.config, job.going_on) if job.going_on else ():
+            self._on_message(Notice(line))
 
     def _save_checkpoint(self) -> None:
         """One file, so that a kill at any moment leaves a model with its own statistics and replay buffer."""
@@ -91,9 +108,13 @@ class FolderTraining:
 
     def _clear_if_nothing_learnt(self) -> None:
         """So that the same --out works once the fault is mended."""
-        if self._job.resuming or self.run.record.evaluations or (self._folder / CHECKPOINT).exists():
+        if (
+            self._job.resuming
+            or self.run.record.evaluations
+            or (self._folder / run_folder.FINAL_MODEL).exists()
+        ):
             return
-        for name in (run_folder.SUMMARY, run_folder.EVALUATIONS, run_folder.CONFIG):
+        for name in (CHECKPOINT, run_folder.SUMMARY, run_folder.EVALUATIONS, run_folder.CONFIG):
             (self._folder / name).unlink(missing_ok=True)
         for folder in (*self._folder.glob(TENSORBOARD), *self._folder.glob("files-*")):
             shutil.rmtree(folder)

@@ -23,7 +23,7 @@ from tune.errors import SpecError
 from tune.protocol import checkpoints, run_folder
 from tune.protocol.messages import Evaluated, Message, Notice, Progress
 from tune.protocol.run_folder import Files
-from tune.training import saving
+from tune.training import going_on, saving
 from tune.training.cpu_time import OverheadClock, cpu_seconds
 from tune.training.curriculum import Curriculum
 from tune.training.envs.opening import open_envs
@@ -129,8 +129,10 @@ class TrainingRun:
         self.record.restore(files)
         normalizer = unwrap_vec_normalize(self.train_envs)
         saving.restore_statistics(normalizer, files.get(run_folder.FINAL_STATISTICS))
-        model: Any = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs)
-        if self._checkpoint and self.family.has_replay_buffer:
+        # It is a share of the total of steps, which is another in a run that goes on from a finished one.
+        shares = {name: value for name, value in self.config.params.items() if name == "exploration_fraction"}
+        model: Any = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs, **shares)
+        if self._checkpoint and checkpoints.has_replay_buffer(self._checkpoint):
             with checkpoints.open_replay_buffer(self._checkpoint) as file:
                 model.load_replay_buffer(file)
         # The run's own seed would repeat its first episodes.
@@ -145,6 +147,18 @@ class TrainingRun:
             *(make() for make in load_components(self.config.callbacks, ("callbacks",))),
         ]
         self.curriculum.advance_to(model.num_timesteps)
+        if (
+            self._checkpoint
+            and self.family.has_replay_buffer
+            and not checkpoints.has_replay_buffer(self._checkpoint)
+        ):
+            steps = going_on.refill_steps(model, self.config)
+            self.emit(
+                Notice(
+                    f"a run folder keeps no replay buffer, so the agent first plays {steps:,} extra steps."
+                )
+            )
+            going_on.refill_replay_buffer(model, steps)
         self._updates_seen = self._updates()
         self.finished_a_rollout = False
         self._evaluated_update = -1
@@ -199,7 +213,8 @@ class TrainingRun:
             return
         self._updates_seen = self._updates()
         require_finite_losses(model)
-        due = min(model.num_timesteps * evaluation.count // budget.timesteps, evaluation.count)
+        done, total = (steps - self.record.began_at for steps in (model.num_timesteps, budget.timesteps))
+        due = min(done * evaluation.count // total, evaluation.count)
         if due > len(self.record.evaluations):
             with self._not_training():
                 self._evaluate_up_to(due)

@@ -22,6 +22,7 @@ class RunRecord:
     best_agent: Files = dataclasses.field(default_factory=dict)
     resumed: bool = False
     train_cpu_seconds: float = 0.0
+    began_at: int = 0  # the step, which is not 0 if it went on from another run
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)  # further keys for the summary
 
     @property
@@ -46,6 +47,7 @@ class RunRecord:
             "engine_reason": resolved.engine_reason,
             "versions": library_versions(),
             "train_cpu_seconds": self.train_cpu_seconds,
+            **({"began_at": self.began_at} if self.began_at else {}),
             **self.notes,
             "evaluations": [dataclasses.asdict(evaluation) for evaluation in self.evaluations],
         }
@@ -58,6 +60,7 @@ class RunRecord:
         summary = json.loads(files[run_folder.SUMMARY])
         self.evaluations = [Evaluated(**row) for row in summary["evaluations"]]
         self.train_cpu_seconds = summary["train_cpu_seconds"]
+        self.began_at = summary.get("began_at", 0)
         best = (run_folder.BEST_MODEL, run_folder.BEST_STATISTICS)
         self.best_agent = {name: files[name] for name in best if name in files}
         self.resumed = True
