@@ -14,7 +14,7 @@ from tune.storage.runs import Phase, Run
 # Kept back for the command to start and to end, and for a last run to be stopped.
 SPARE_SHARE, SPARE_SECONDS, MOST_SPARE_SHARE = 0.02, 3.0, 0.1
 MARGIN = 1.15  # on a run that has yet to begin. A holdout run is also scored and stored
-FINISH_SHARE = 2 / 3  # of `total_hours`, at most, for all that follows the search
+FINISH_SHARE = 2 / 3  # of `total_hours`, at most, for all that is not the search
 BASELINE_TRIAL_SHARE = 1 / 3  # likewise for the first run of the baseline
 
 
@@ -41,6 +41,8 @@ class Schedule:
         self.total = 3600 * (settings.budget.total_hours or math.inf)
         spare = min(SPARE_SECONDS + SPARE_SHARE * self.total, MOST_SPARE_SHARE * self.total)
         self.left = self.total - spare - timing.used if settings.budget.total_hours else math.inf
+        spent = sum(timing.baseline.values()) / timing.workers  # on the baseline's first round
+        self._most_for_finish = FINISH_SHARE * self.total - min(spent, BASELINE_TRIAL_SHARE * self.total)
 
     def lengths(self, phase: Phase, trial: int | None) -> RoundLengths:
         """Of a round's runs. A baseline that has not run is taken to cost as much as the trial."""
@@ -61,7 +63,7 @@ class Schedule:
             for phase, index in holdout_order(self._settings)
             if index >= own[phase] // len(self._tasks.names)
         )
-        return MARGIN * self._in_turn(due, FINISH_SHARE * self.total / MARGIN)
+        return MARGIN * self._in_turn(due, self._most_for_finish / MARGIN)
 
     def finish_seconds(self, confirm_rounds: int) -> tuple[float, float]:
         """Of the confirmation and of the holdout, were the costliest of the leading trials to win."""
@@ -70,7 +72,7 @@ class Schedule:
         rounds = itertools.islice(
             itertools.cycle(leaders.values()), confirm_rounds if len(leaders) > 1 else 0
         )
-        return self._in_turn(rounds, FINISH_SHARE * self.total - holdout), holdout
+        return self._in_turn(rounds, self._most_for_finish - holdout), holdout
 
     def time_for_trials(self, confirm_rounds: int) -> float:
         """Until a trial is stopped. One that has begun may take half of the confirmation's time."""
