@@ -27,6 +27,8 @@ ZOO_WARMUP_SHARE = 1 / 3
 
 # A tuner gets rewards[config, seed, evaluation] and a budget in runs, and names a config.
 Tuner = Callable[[np.ndarray, int], int]
+# By completed trial: its curve in the search, and those of its confirmation runs.
+Evidence = tuple[dict[int, list[float]], dict[int, list[list[float]]]]
 
 
 class TableError(Exception):
@@ -72,6 +74,10 @@ def top_and_median(table: np.ndarray) -> tuple[float, float]:
 
 
 def tune_ours(rewards: np.ndarray, budget: int, confirm_runs: int | None = None) -> int:
+    return finalists.choose_winner(*search_and_confirm(rewards, budget, confirm_runs))
+
+
+def search_and_confirm(rewards: np.ndarray, budget: int, confirm_runs: int | None = None) -> Evidence:
     """Search while the budget still covers the confirmation of the trials so far, then confirm."""
 
     def planned_runs() -> int:
@@ -96,8 +102,8 @@ def confirm(
     runs: int,
     rerun: Callable[[int, int], np.ndarray],
     max_reruns: int = TUNER_SEEDS - 1,
-) -> int:
-    """Name the winner. `rerun` takes a trial, and the number of its confirmation runs so far."""
+) -> Evidence:
+    """`rerun` takes a trial, and the number of its confirmation runs so far."""
     search = {trial: curve for trial, curve in enumerate(curves) if len(curve) == count}
     reruns: dict[int, list[list[float]]] = {trial: [] for trial in search}
     for runs_left in range(runs, 0, -1):
@@ -105,7 +111,7 @@ def confirm(
         if trial is None:
             break
         reruns[trial].append(rerun(trial, len(reruns[trial])).tolist())
-    return finalists.choose_winner(search, reruns)
+    return search, reruns
 
 
 def tune_zoo(rewards: np.ndarray, budget: int) -> int:
@@ -148,16 +154,15 @@ def mean_regret(table: np.ndarray, tuner: Tuner, budget: int, repeats: int, seed
     return (top - statistics.fmean(scores)) / (top - median)
 
 
-def coverage(finals: np.ndarray, repeats: int, seed: Sequence[int]) -> float:
+def coverage(finals: np.ndarray, noise: float, random: np.random.Generator) -> float:
     """Return how often the interval holds a config's mean, given holdout scores drawn from its seeds."""
-    random = np.random.default_rng(seed)
     hits = 0
     for scores in finals:
         truth = statistics.mean(scores.tolist())
-        for holdout in random.choice(scores, (repeats, HOLDOUT_SEEDS)).tolist():
-            _, interval = intervals.mean_interval(holdout)
-            hits += interval is not None and interval[0] <= truth <= interval[1]
-    return hits / (len(finals) * repeats)
+        centre, interval = intervals.mean_interval(random.choice(scores, HOLDOUT_SEEDS).tolist(), noise)
+        low, high = interval or (centre, centre)  # without an interval, the reader has only the mean
+        hits += low <= truth <= high
+    return hits / len(finals)
 
 
 def measure_regret(
@@ -172,12 +177,21 @@ def measure_regret(
 
 
 def measure_coverage(table: np.ndarray, repeats: int, seed: Sequence[int]) -> dict[tuple[str, str], float]:
+    """Each repeat takes the noise from a search of its own."""
+    random = np.random.default_rng(seed)
     finals = table[:, :, -1]
-    best_first = finals[np.argsort(-finals.mean(axis=1), kind="stable")]
-    return {
-        ("coverage", "all"): coverage(finals, repeats, seed),
-        ("coverage", "top tenth"): coverage(best_first[: math.ceil(len(finals) / 10)], repeats, seed),
-    }
+    best = finals[np.argsort(-finals.mean(axis=1), kind="stable")][: math.ceil(len(finals) / 10)]
+    shares: dict[str, list[float]] = {}
+    for _ in range(repeats):
+        shuffled = table[random.permutation(table.shape[0])][:, random.permutation(table.shape[1])]
+        search, reruns = search_and_confirm(shuffled[:, :TUNER_SEEDS], min(BUDGETS))
+        noise = finalists.seed_noise(
+            (trial, curve) for trial in search for curve in (search[trial], *reruns[trial])
+        )
+        winner = shuffled[[finalists.choose_winner(search, reruns)] * len(best), :, -1]
+        for name, some in {"all": finals, "top tenth": best, "winner": winner}.items():
+            shares.setdefault(name, []).append(coverage(some, noise, random))
+    return {("coverage", name): statistics.fmean(values) for name, values in shares.items()}
 
 
 def print_results(results: dict[str, dict[tuple[str, str], float]], as_json: bool) -> None:

@@ -51,7 +51,8 @@ def search(world: World, sampler: StudySampler, count: int) -> dict[int, float]:
             trials.append(ended_trial(len(trials), params, curves[-1], count))
         runs = min(finalists.default_runs(len(curves)), -(-left // count))
         fork = world.fork()
-        winner = confirm(curves, count, runs, lambda trial, _, fork=fork: fork.run(trials[trial].params))
+        evidence = confirm(curves, count, runs, lambda trial, _, fork=fork: fork.run(trials[trial].params))
+        winner = finalists.choose_winner(*evidence)
         regrets[budget] = world.regret(trials[winner].params)
     return regrets
 
@@ -112,7 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--curves", type=Path, required=True, metavar="DIR", help="the folder of tables")
     parser.add_argument("--json", action="store_true", help="print only the means over the tables, as JSON")
-    parser.add_argument("--repeats", type=int, default=30, help="per table and world (default: 30)")
+    parser.add_argument("--repeats", type=int, default=16, help="per table and world (default: 16)")
     parser.add_argument("--seed", type=int, default=0, help="(default: 0)")
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=SAMPLERS)
     parser.add_argument("--jobs", type=int, default=2, help="processes (default: 2)")

@@ -46,7 +46,7 @@ def test_the_seed_fixes_the_figures(tmp_path, capsys):
 def test_coverage_is_measured_against_each_configs_own_mean(tmp_path, capsys):
     write_table(tmp_path / "a.csv", synthetic_table(configs=12, noise=0))
     assert json.loads(run(capsys, tmp_path, "--coverage", "--json")) == {
-        "coverage": {"all": 1, "top tenth": 1}
+        "coverage": {"all": 1, "top tenth": 1, "winner": 1}
     }
 
 

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from tune.search.methods.finalists import seed_noise
 from tune.search.methods.intervals import compare, mean_interval
 
 
@@ -15,9 +16,32 @@ def test_a_known_interval():
     assert interval == pytest.approx((3 - 1.963243, 3 + 1.963243))
 
 
-def test_one_score_has_no_interval_and_equal_scores_have_no_width():
-    assert mean_interval([7.0]) == (7.0, None)
-    assert mean_interval([0.1] * 3) == (0.1, (0.1, 0.1))
+def test_one_score_has_no_interval_nor_have_equal_scores_without_noise():
+    assert mean_interval([7.0], noise=1) == (7.0, None)
+    assert mean_interval([0.1] * 3) == (0.1, None)
+    assert mean_interval([1e9] * 3, noise=1e-12) == (1e9, None)
+
+
+def test_scores_that_agree_by_luck_get_the_noise_of_the_search():
+    margin = 2.776445 * 20 / math.sqrt(5)
+    assert mean_interval([500] * 5, noise=20)[1] == pytest.approx((500 - margin, 500 + margin))
+    assert mean_interval([1, 2, 3, 4, 5], noise=1) == mean_interval([1, 2, 3, 4, 5])
+
+
+def test_the_noise_is_between_seeds_or_else_half_of_that_between_trials():
+    assert seed_noise([(0, [10]), (0, [14]), (1, [100]), (1, [])]) == pytest.approx(math.sqrt(8))
+    assert seed_noise([(0, [10]), (0, [10]), (1, [30])]) == 5
+    assert seed_noise([(0, [10])]) == seed_noise([]) == 0
+
+
+def test_a_rare_failure_is_covered_with_the_noise_and_missed_without():
+    samples = np.random.default_rng(0).choice([500, 100], (1000, 5), p=[0.85, 0.15])
+
+    def coverage(noise):
+        found = (mean_interval(scores, noise)[1] for scores in samples)
+        return np.mean([bool(interval) and interval[0] <= 440 <= interval[1] for interval in found])
+
+    assert coverage(0) < 0.6 < 0.95 < coverage(60)
 
 
 @pytest.mark.parametrize("scores", [[], [1.0, math.nan], [math.inf]])

@@ -7,7 +7,7 @@ docs/selection.md gives the reasons for the rules and how they do on real curves
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tune.config.scores import bounded
@@ -76,6 +76,19 @@ def choose_winner(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Cur
     if not search:
         raise ValueError("A winner needs at least one completed trial, but there is none.")
     return rank(search, reruns)[0]
+
+
+def seed_noise(runs: Iterable[tuple[int | None, Curve]]) -> float:
+    """Return the least deviation between seeds to assume of a config, from runs that each name their trial.
+
+    If no trial was seen to vary, it is half of the spread between trials, some of which is real.
+    """
+    by_trial: dict[int | None, list[float]] = {}
+    for trial, curve in runs:
+        if _is_usable(curve):
+            by_trial.setdefault(trial, []).append(score(curve))
+    repeated = [scores for scores in by_trial.values() if len(scores) > 1]
+    return _noise(repeated) or _noise([scores[:1] for scores in by_trial.values()]) / 2
 
 
 def _weigh(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Curve]]) -> _Evidence:

@@ -13,14 +13,19 @@ Sample = TypeVar("Sample")
 Verdict = Literal["better", "worse", "unclear"]
 
 
-def mean_interval(scores: Sequence[float]) -> tuple[float, tuple[float, float] | None]:
-    """Return the mean and Student's 95% interval for it. One score gives no interval."""
+def mean_interval(scores: Sequence[float], noise: float = 0.0) -> tuple[float, tuple[float, float] | None]:
+    """Return the mean and Student's 95% interval for it, taking the scores' deviation to be at least `noise`.
+
+    A few seeds often miss a rare failure and so agree by luck. One score gives no interval, nor do scores
+    that show no spread when nothing else does.
+    """
     values = _checked(scores)
     mean = statistics.mean(values)
     if len(values) == 1:
         return mean, None
-    margin = _t_quantile(len(values) - 1) * _standard_error(values)
-    return mean, (mean - margin, mean + margin)
+    error = max(_standard_error(values), noise / math.sqrt(len(values)))
+    margin = _t_quantile(len(values) - 1) * error
+    return mean, (mean - margin, mean + margin) if mean - margin < mean + margin else None
 
 
 def compare(winner_scores: Sequence[float], baseline_scores: Sequence[float]) -> Verdict:

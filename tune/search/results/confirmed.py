@@ -9,10 +9,10 @@ from tune.config.scores import excess, mean
 from tune.config.space import SearchSpace
 from tune.config.tasks import Tasks
 from tune.search.lifecycle.schedule import holdout_rounds
-from tune.search.methods import intervals
+from tune.search.methods import finalists, intervals
 from tune.search.methods.rounds import Round, rounds_of
 from tune.storage.database import Database
-from tune.storage.runs import Phase, Run, details
+from tune.storage.runs import Phase, Run, details, of_completed_trials
 from tune.storage.studies import StoredStudy
 
 
@@ -75,15 +75,19 @@ def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) ->
         planned = {phase: min(total, int(phase == "baseline")) for phase, total in planned.items()}
     if len(own) < planned.get("holdout", 0):
         return None
+    earlier = [*rounds_of(of_completed_trials(db, study.id), "search"), *rounds_of(later_runs, "confirm")]
+    holdout = vars(_holdout(own, earlier, space))
     if len(baseline) < max(planned.get("baseline", 0), 1):
-        return Confirmed(**vars(_holdout(own, space)), trial=winner, baseline=None, verdict=None)
+        return Confirmed(**holdout, trial=winner, baseline=None, verdict=None)
     sides = (
         [space.tasks.sign * value for value in _spread(rounds, space.tasks)] for rounds in (own, baseline)
     )
     return Confirmed(
-        **vars(_holdout(own, space)),
+        **holdout,
         trial=winner,
-        baseline=Baseline(**vars(_holdout(baseline, space)), description=_described(db, space, baseline)),
+        baseline=Baseline(
+            **vars(_holdout(baseline, earlier, space)), description=_described(db, space, baseline)
+        ),
         verdict=intervals.compare(*sides),
     )
 
@@ -99,10 +103,12 @@ def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str
     return describe_baseline(confirm.baseline, document, space.untuned_in_baseline(run.task))
 
 
-def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:
+def _holdout(rounds: Sequence[Round], earlier: Sequence[Round], space: SearchSpace) -> Holdout:
+    """The `earlier` rounds, of the search and the confirmation, only say how noisy a score is."""
     tasks, runs = space.tasks, [run for each in rounds for run in each.runs]
     scored = [each for each in rounds if each.is_completed(tasks)]
-    centre, interval = intervals.mean_interval(_spread(rounds, tasks)) if scored else (None, None)
+    noise = finalists.seed_noise((each.trial, each.curve(tasks)) for each in earlier)
+    centre, interval = intervals.mean_interval(_spread(rounds, tasks), noise) if scored else (None, None)
     return Holdout(
         centre,
         interval,
@@ -111,7 +117,7 @@ def _holdout(rounds: Sequence[Round], space: SearchSpace) -> Holdout:
         sum(any(run.outcome == "infeasible" for run in each.runs) for each in rounds),
         {} if tasks.named else _recorded(runs, space),
         {
-            name: _scores([run for run in runs if run.task == name], space)
+            name: _scores([run for run in runs if run.task == name], _task_noise(earlier, name), space)
             for name in tasks.names
             if name is not None
         },
@@ -131,9 +137,14 @@ def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
     return intervals.jackknife_values(scored, lambda some: _aggregate(some, tasks))
 
 
-def _scores(runs: Sequence[Run], space: SearchSpace) -> Scores:
+def _task_noise(rounds: Sequence[Round], task: str) -> float:
+    own = (run for each in rounds for run in each.runs if run.task == task and run.outcome == "completed")
+    return finalists.seed_noise((run.trial, run.rewards or []) for run in own)
+
+
+def _scores(runs: Sequence[Run], noise: float, space: SearchSpace) -> Scores:
     scores = [run.holdout_score for run in runs if run.holdout_score is not None]
-    centre, interval = intervals.mean_interval(scores) if scores else (None, None)
+    centre, interval = intervals.mean_interval(scores, noise) if scores else (None, None)
     infeasible = sum(run.outcome == "infeasible" for run in runs)
     return Scores(centre, interval, scores, len(runs) - len(scores), infeasible, _recorded(runs, space))
 

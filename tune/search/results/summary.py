@@ -93,7 +93,9 @@ def _holdout_text(holdout: Scores, metric: str) -> str:
     if holdout.mean is None:
         return f"with no score on new seeds.{failed}"
     if holdout.interval is None:
-        return f"{metric} {number(holdout.mean)} on 1 new seed, too few for an interval.{recorded}{failed}"
+        count = len(holdout.scores)
+        seeds = "1 new seed, too few" if count == 1 else f"each of {count} new seeds, with no spread"
+        return f"{metric} {number(holdout.mean)} on {seeds} for an interval.{recorded}{failed}"
     low, high = map(number, holdout.interval)
     return (
         f"{metric} {number(holdout.mean)} on {len(holdout.scores)} new seeds (95% interval {low} to {high}; "
