@@ -1,9 +1,10 @@
 """Measure what the fleet costs around its trials, on a throwaway Postgres.
 
-    .venv/bin/python scripts/bench_fleet.py [busy] [growth] [overhead] [scaling]
+    .venv/bin/python scripts/bench_fleet.py [busy] [growth] [listing] [overhead] [scaling]
 
-busy:     the share of their time that 64 workers spend in trials, with a sleeping stand-in for training
+busy:     the share of their time that 150 workers spend in trials, through PgBouncer, with a sleeping stand-in
 growth:   the time between two trials, a worker's memory and `status`, as that study grows to 5,000 trials
+listing:  the time and memory of `trials --format csv` on 3,000 trials of 100 parameters
 overhead: the time of a real trial that hardly trains, and the memory of a worker with its processes
 scaling:  trials per minute of one and of two real workers, and of bare training; it needs two idle cores
 """
@@ -15,6 +16,7 @@ import multiprocessing
 import os
 import random
 import statistics
+import subprocess
 import sys
 import time
 import timeit
@@ -28,7 +30,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before numpy loads
 
 import tune
-from tests.support.postgres import Postgres
+from tests.support.postgres import PgBouncer, Postgres
 from tune.config.files.loading import load_study
 from tune.config.schema import Config
 from tune.config.space import read_config
@@ -40,7 +42,7 @@ from tune.storage.connecting import open_database
 
 SIZES = (500, 1000, 2000, 5000)
 GROWTH_TRIALS = 10
-PARTS = ["busy", "growth", "overhead", "scaling"]
+PARTS = ["busy", "growth", "listing", "overhead", "scaling"]
 # Each table's column that says which trial a row belongs to, and the ids to shift with it.
 PER_TRIAL_TABLES = {
     "trials": ("trial_id", "number"),
@@ -92,9 +94,9 @@ class SleepingLauncher:
         pass
 
 
-def set_budget(url: str, trials: int) -> None:
+def set_budget(url: str, trials: int, *overrides: str) -> None:
     with open_database(url) as db:
-        file = load_study("ppo-lstm", [f"budget.trials={trials}", "confirm=false"])
+        file = load_study("ppo-lstm", [f"budget.trials={trials}", "confirm=false", *overrides])
         submit(db, file, "fleet", launcher=SleepingLauncher(0))
 
 
@@ -163,6 +165,37 @@ def growth(postgres: Postgres, url: str) -> None:
         print(
             f"{size:6}  {launches[0] - began:9.2f} s  {cycle:15.2f} s  {megabytes:10.0f} MB  {status * 1000:.0f} ms"
         )
+
+
+def listing(trials: int, parameters: int) -> None:
+    with Postgres() as postgres:
+        url = postgres.url("postgres")
+        searched = (f"env.kwargs.x{index}={{uniform: [0, 1]}}" for index in range(parameters))
+        set_budget(url, 10, "params={}", "sampler=random", *searched)
+        work(url, 0)
+        copy_trials(postgres, trials)
+        command = [
+            sys.executable,
+            "-m",
+            "tune",
+            "trials",
+            "--study=fleet",
+            "--format=csv",
+            f"--storage={url}",
+        ]
+        began, rows, megabytes = time.monotonic(), 0, 0
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            for rows, _ in enumerate(process.stdout or ()):
+                if rows == trials - 100:  # while it still has more to write than the pipe holds
+                    megabytes, cpu = (
+                        peak_megabytes(process.pid),
+                        sum(psutil.Process(process.pid).cpu_times()[:2]),
+                    )
+        print(f"{rows} trials as CSV: {time.monotonic() - began:.1f} s, {cpu:.1f} CPU s, {megabytes} MB")
+
+
+def peak_megabytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 
 
 def seconds_per_trial(postgres: Postgres, url: str) -> float:
@@ -239,22 +272,25 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", default=PARTS)
-    parser.add_argument("--workers", type=int, default=64)
+    parser.add_argument("--workers", type=int, default=150)
     parser.add_argument("--seconds", type=float, default=60, help="the length of a stand-in trial")
     parser.add_argument("--rounds", type=int, default=5, help="stand-in trials for each worker")
     parser.add_argument("--real-trials", type=int, default=30)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
-    with Postgres(durable=True, max_connections=3 * options.workers + 20) as postgres:
+    with Postgres(durable=True) as postgres:
         url = postgres.url("postgres")
         if "busy" in options.parts:
-            busy(url, options.workers, options.seconds, options.rounds)
+            with PgBouncer(postgres, max_client_conn=2 * options.workers + 20) as pooler:
+                busy(pooler.url_for(url), options.workers, options.seconds, options.rounds)
         elif "growth" in options.parts:
             set_budget(url, 50)
             work(url, 0)
         if "growth" in options.parts:
             growth(postgres, url)
+        if "listing" in options.parts:
+            listing(3000, 100)
         if "overhead" in options.parts:
             overhead(postgres, options.real_trials)
         if "scaling" in options.parts:

@@ -1,6 +1,7 @@
 """URLs, the schema, and the ledger's promises, on real databases."""
 
 import concurrent.futures
+import dataclasses
 import time
 from urllib.parse import quote
 
@@ -9,6 +10,7 @@ from optuna.trial import TrialState
 from sqlalchemy import event
 
 from tests.support.postgres import PASSWORD, free_port
+from tests.support.scripted import paying
 from tests.support.studies import tiny
 from tune import InputError, TuneError
 from tune.config.files.bundling import Manifest
@@ -122,6 +124,14 @@ def test_a_config_runs_again_twice_and_interruptions_are_free(db):
     assert (last.outcome, last.number, last.retry_of) == ("crashed", 4, 3)
     assert len(trials.all_of(db, study.id)) == len(runs.all_of(db, study.id)) == 1
     assert "lost 3 times" in last.reason
+
+
+def test_trials_without_their_configs_are_otherwise_the_same(scripted_on, any_url):
+    study = scripted_on(any_url)(paying(1, 2))
+    assert all(trial.config["seed"] == trial.seed is not None for trial in study.trials())
+    assert study.trials(configs=False) == [
+        dataclasses.replace(trial, config=None) for trial in study.trials()
+    ]
 
 
 def test_a_sweep_takes_only_silent_workers_runs_and_a_late_result_is_dropped(db):

@@ -59,14 +59,14 @@ class Study:
         """What `tune status --json` prints."""
         return read_status(self._db, self._stored())
 
-    def trials(self) -> list[Trial]:
-        """What `tune trials --format json` prints."""
-        return listing.list_trials(self._db, self._stored())
+    def trials(self, configs: bool = True) -> list[Trial]:
+        """What `tune trials --format json` prints. Without `configs`, a large study takes much less memory."""
+        return listing.list_trials(self._db, self._stored(), configs)
 
     def runs(self) -> list[Run]:
         """What `tune runs --format json` prints: every training, in the search and after it."""
         study = self._stored()
-        return listing.list_runs(listing.read_ledger(self._db, study), study.space)
+        return listing.list_runs(listing.read_ledger(self._db, study, configs=False), study.space)
 
     def run(self, workers: int | None = None, progress: OnProgress | None = None) -> None:
         """Run local workers until the study ends. Raises TuneError if it halts or no trial completes."""

@@ -62,7 +62,7 @@ def status(
 def trials(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:
     """List a study's trials."""
     opened = tune.open_study(study, storage)
-    found, status = opened.trials(), opened.status()
+    found, status = opened.trials(configs=output_format == "json"), opened.status()
     if output_format == "json":
         show_json([vars(trial) for trial in found])
         return

@@ -125,13 +125,14 @@ def details(db: Database, run_id: int) -> Details:
         return Details(*connection.execute(_DETAILS.where(column.id == run_id)).one()[1:])
 
 
-def all_details(db: Database, study_id: int) -> dict[int, Details]:
-    """By the run's id."""
+def all_details(db: Database, study_id: int, configs: bool = True) -> dict[int, Details]:
+    """By the run's id. Without `configs`, which are most of a large study, each holds only its seed."""
+    query = _DETAILS.where(column.study_id == study_id).execution_options(yield_per=100)
+    found = {}
     with db.reading() as connection:
-        return {
-            run_id: Details(*rest)
-            for run_id, *rest in connection.execute(_DETAILS.where(column.study_id == study_id))
-        }
+        for run_id, config, *rest in connection.execute(query):
+            found[run_id] = Details(config if configs else config and {"seed": config.get("seed")}, *rest)
+    return found
 
 
 def add(

@@ -1,6 +1,7 @@
 """The ledger's trials: one for each drawn config."""
 
 import dataclasses
+import sys
 from collections import Counter
 from typing import Any
 
@@ -50,7 +51,14 @@ def get(db: Database, trial_id: int) -> Trial:
 
 
 def all_of(db: Database, study_id: int) -> list[Trial]:
-    return _find(db, column.study_id == study_id)
+    """They share the names of their parameters, which would otherwise be half their size."""
+    query = select(tables.trials).where(column.study_id == study_id).order_by(column.slot)
+    found = []
+    with db.reading() as connection:
+        for row in connection.execute(query.execution_options(yield_per=100)).mappings():
+            params = row["params"] and {sys.intern(name): value for name, value in row["params"].items()}
+            found.append(Trial(**{**row, "params": params}))
+    return found
 
 
 def numbered(db: Database, study_id: int, number: int) -> Trial | None:

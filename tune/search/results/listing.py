@@ -73,13 +73,13 @@ class Ledger:
     attempts: dict[int, list[Attempt]]  # likewise
 
 
-def read_ledger(db: Database, study: StoredStudy) -> Ledger:
+def read_ledger(db: Database, study: StoredStudy, configs: bool = True) -> Ledger:
     """In this order, so that whatever one part names is in the next, although workers go on writing."""
     with db.reading():
         tries = attempts.all_of(db, study.id)
         known = _grouped((attempt.run_id, attempt) for attempt in tries)
         own_runs = [run for run in runs.all_of(db, study.id) if run.id in known]
-        return Ledger(trials.all_of(db, study.id), own_runs, runs.all_details(db, study.id), known)
+        return Ledger(trials.all_of(db, study.id), own_runs, runs.all_details(db, study.id, configs), known)
 
 
 def _grouped(pairs: Iterable[tuple[Any, Item]]) -> dict[Any, list[Item]]:
@@ -129,11 +129,11 @@ def _run(run: runs.Run, details: Details, tries: Sequence[Attempt], space: Searc
     )
 
 
-def list_trials(db: Database, study: StoredStudy) -> list[Trial]:
+def list_trials(db: Database, study: StoredStudy, configs: bool = True) -> list[Trial]:
     """One for each of Optuna's numbers, so a trial that was handed back is also listed under its earlier ones."""
     with db.reading():
         states = optuna_trials.states(db, study.optuna_id)
-        ledger = read_ledger(db, study)
+        ledger = read_ledger(db, study, configs)
         by_trial = _grouped((run.trial_id, run) for run in ledger.runs if run.phase == "search")
         found: dict[int, Trial] = {}
         for trial in ledger.trials:
@@ -144,7 +144,7 @@ def list_trials(db: Database, study: StoredStudy) -> list[Trial]:
             earlier = None
             for number in sorted(by_number.keys() & states.keys()):
                 found[number] = _trial(
-                    trial, own, by_number[number], ledger, study.space, states[number], earlier
+                    trial, own, by_number[number], ledger, study.space, states[number], earlier, configs
                 )
                 earlier = number
         for number in states.keys() - found.keys():
@@ -160,12 +160,16 @@ def _trial(
     space: SearchSpace,
     state: str,
     earlier: int | None,
+    with_config: bool,
 ) -> Trial:
     last, details = max(tries, key=lambda attempt: attempt.started_at), ledger.details[own[0].id]
     alone, current = space.tasks.is_plain, last.number == trial.number
     curves = last.left_off or {"rewards": own[0].rewards, "metrics": details.metrics}
     rewards = (curves["rewards"] if alone else trial.rewards if current else None) or []
-    seed = (details.config or {}).get("seed")
+    config, seed = details.config if with_config else None, (details.config or {}).get("seed")
+    if with_config and space.tasks.named and seed is not None and trial.params is not None:
+        trained = {run.task: ledger.details[run.id].config for run in own if not run.repeat}
+        config = space.document_of(trial.params, seed, trained)
     return Trial(
         number=last.number,
         state=state,
@@ -176,11 +180,7 @@ def _trial(
         best_reward=_best(feasible(rewards, own[0].violations if alone and current else None), space),
         params=trial.params or {},
         tasks=task_scores(own, space) if current else {},
-        config=details.config
-        if not space.tasks.named or seed is None or trial.params is None
-        else space.document_of(
-            trial.params, seed, {run.task: ledger.details[run.id].config for run in own if not run.repeat}
-        ),
+        config=config,
         seed=seed,
         timesteps=_total(
             attempt.timesteps for attempt in tries if alone or attempt.outcome not in HANDED_BACK
