@@ -9,10 +9,11 @@ x-tune: &tune
     context: .
     args:
       EXTRAS: ${EXTRAS:-}
+  user: ${TUNE_USER:-1000}
   init: true # reaps the processes of a trial that was killed
   environment: *database
   volumes:
-    - ./studies:/studies
+    - ./studies:/studies:z # which lets containers use it under SELinux
   depends_on:
     postgres:
       condition: service_healthy

@@ -38,8 +38,8 @@ def wait_for(condition, seconds=120):
 
 
 def find_tool(name):
-    """On the path, or where .ci/run installs programs from conda-forge."""
-    return shutil.which(name) or shutil.which(name, path=Path(__file__).parents[2] / ".tools" / "bin")
+    """Where .ci/run installs programs from conda-forge, or on the path."""
+    return shutil.which(name, path=Path(__file__).parents[2] / ".tools" / "bin") or shutil.which(name)
 
 
 def need(found, what_to_install):
