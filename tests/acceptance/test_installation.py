@@ -1,5 +1,6 @@
 """The package works outside the checkout, and its example works for a worker that has no files."""
 
+import importlib.metadata
 import importlib.util
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.commands import tune
 
@@ -50,6 +52,20 @@ def test_an_installed_copy_has_the_command_and_the_shipped_studies(tmp_path, pac
         ["venv/bin/tune", "start", "--study=ppo-lstm", *short], capture_output=True, text=True
     )
     assert "1/1 trials (1 completed)" in done.stdout, done.stderr
+
+
+@pytest.mark.slow
+def test_the_wheel_asks_developers_for_box2d_only_where_that_has_one():
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", "dist", ROOT], check=True)
+    (built,) = importlib.metadata.distributions(path=[str(path) for path in Path("dist").glob("*.whl")])
+    markers = [each.marker for each in map(Requirement, built.requires) if each.name == "box2d"]
+
+    def is_asked(python, machine):
+        platform = {"extra": "dev", "python_version": python, "platform_machine": machine}
+        return any(marker.evaluate(platform) for marker in markers)
+
+    assert is_asked("3.13", "x86_64")
+    assert not is_asked("3.14", "x86_64") and not is_asked("3.11", "aarch64")
 
 
 @pytest.mark.slow
