@@ -1,4 +1,4 @@
-"""How long the rest of a study will take, and what fits before `total_hours`. docs/selection.md gives the rules."""
+"""How long the rest of a study will take, and what fits before `total_hours`. docs/budgets.md gives the rules."""
 
 import heapq
 import itertools

@@ -3,7 +3,7 @@
 from tune.search.results.confirmed import Confirmed, Holdout, Kept, Scores
 from tune.search.results.status import Status
 from tune.storage.studies import StoredStudy
-from tune.text import number
+from tune.text import duration, number
 
 _VERDICTS = {
     "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
@@ -28,6 +28,10 @@ def plan_line(status: Status, study: StoredStudy) -> str:
     budget += f" of up to {status.runs_per_trial} runs each" if status.runs_per_trial > 1 else ""
     done = f" ({status.trials_done} done)" if status.trials_done else ""
     growing = not status.budget and confirm and confirm.runs is None and status.stage == "search"
+    if hours := study.space.settings.budget.total_hours:
+        trials = f"up to {budget}" if status.budget else "a search"
+        winner = " and a confirmed winner" if confirm else ""
+        return f"{status.name}: {trials}{done}{winner}, within {duration(3600 * hours)} in all."
     confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
     confirmation += f", and one more for every {study.confirm_every} new trials" if growing else ""
     return f"{status.name}: {budget}{done}{confirmation}."
