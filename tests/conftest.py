@@ -93,6 +93,23 @@ def search(searcher_on, sqlite_url):
 
 
 @pytest.fixture
+def dashboard_on():
+    """`dashboard_on(db)` serves the dashboard from this process, and returns its URL."""
+    from tests.support.browser import serving
+
+    with contextlib.ExitStack() as stack:
+        yield lambda db, **options: stack.enter_context(serving(db, **options))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.support.browser import chromium
+
+    with chromium() as opened:
+        yield opened
+
+
+@pytest.fixture
 def spawn(tmp_path):
     """Start `tune` in the background. Its output goes to the file `process.log`, and it ends with the test."""
     started = []

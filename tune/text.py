@@ -1,6 +1,7 @@
-"""Show numbers, and keep users' text as text on a terminal, in a YAML comment, a path and a spreadsheet."""
+"""Show numbers, and keep users' text as text on a terminal, in a YAML comment, a path, Markdown and a spreadsheet."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 # Python calls these unprintable, but Persian, Hindi, Japanese, emoji and more are ordinarily written with them:
@@ -35,3 +36,15 @@ def inert(cell: Any) -> Any:
         cell.startswith(("\t", "\r")) or cell.lstrip().startswith(tuple("=+-@"))
     )
     return f"'{cell}" if risky else cell
+
+
+def plain_markdown(text: str) -> str:
+    # An underscore between two letters or digits, as in ppo_1, is never emphasis.
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [list(map(plain_markdown, row)) for row in [headings, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)

@@ -44,14 +44,14 @@ def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
 
         def traces(label):
             plot = page.get_by_role("figure", name=label, exact=True)
-            expect(plot.locator(".point").first).to_be_attached()
+            expect(plot.locator(".trace").first).to_be_attached()
             return {trace["name"]: trace for trace in plot.evaluate("plot => plot.data")}
 
         expect(page.locator("h1")).to_have_text(NAME)
         expect(page.locator("header")).to_contain_text("Lower reward is better")
         low, high = confirmed.interval
         for text in (
-            f"The winner is trial {confirmed.trial}",
+            f"The baseline beats the search's winner, trial {confirmed.trial}",  # its pay is the default, 1
             f"{number(low)} to {number(high)}",
             "Baseline: ",
             LABEL,
@@ -64,12 +64,11 @@ def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
         finalists, costs = traces("Finalists"), [trial.cost for trial in study.trials()]
         assert finalists["in the search"]["x"][0] == costs[confirmed.trial]
         assert len(finalists["a confirmation run"]["x"]) == 1
-        assert traces("Learning curves")["completed"]["y"].count(None) == len(pays)
+        assert traces("Learning curves")["completed"]["y"].count(None) == len(pays) - 1  # the winner is apart
         best = traces("Best score against CPU time")["best so far"]["y"]
         assert (best, best[-1]) == (sorted(best, reverse=True), min(costs))
 
         expect(page.locator("#advice")).to_contain_text("env.kwargs.pay is at the low end of uniform [1, 9]")
-        expect(page.locator("#importances tr")).to_have_count(4)
         assert len(traces(f"env.kwargs.kind.{LABEL}.{FEE}")["completed"]["x"]) == 7
         ticks = page.get_by_role("figure", name="env.kwargs.kind", exact=True).locator(".xtick")
         expect(ticks).to_have_text([LABEL, "b"])

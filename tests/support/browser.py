@@ -6,14 +6,19 @@ import http.client
 import json
 import re
 import shutil
+import socketserver
+import threading
 from types import SimpleNamespace
 from urllib.parse import urlsplit
+from wsgiref.simple_server import WSGIServer, make_server
 
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.commands import need, wait_for
+from tune.web.access import Gate
+from tune.web.dashboard import Dashboard
 
-PATIENCE_MILLISECONDS = 120_000  # it only ends a hung test
+PATIENCE_MILLISECONDS = 90_000  # it only ends a hung test
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
@@ -39,6 +44,21 @@ def new_page(browser, **options):
     return page
 
 
+class _Server(socketserver.ThreadingMixIn, WSGIServer):
+    daemon_threads = True  # a browser keeps spare connections open
+
+
+@contextlib.contextmanager
+def serving(db, allow_edits=False, password=None):
+    app = Gate(Dashboard(db, allow_edits), frozenset({"localhost", "tune.example"}), password)
+    with make_server("127.0.0.1", 0, app, _Server) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
 def dashboard_url(process):
     """The URL that a spawned `tune dashboard` prints once it accepts requests, without its last slash."""
 
@@ -58,7 +78,8 @@ def fetch(url, method="GET", body=None, password=None, **headers):
         headers["Content-Type"] = "application/json"
     parts = urlsplit(url)
     with contextlib.closing(http.client.HTTPConnection(parts.netloc, timeout=120)) as connection:
-        connection.request(method, parts.path, None if body is None else json.dumps(body), headers)
+        target = parts._replace(scheme="", netloc="").geturl()
+        connection.request(method, target, None if body is None else json.dumps(body), headers)
         answer = connection.getresponse()
         content = answer.read()
     is_json = content and answer.headers.get_content_type() == "application/json"

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import logging
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from tune.api import PathLike
 from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
 from tune.errors import InputError, TuneError, missing_extra
 from tune.protocol import tasks_folder
+from tune.protocol.finding_runs import runs_in, unpacked
 from tune.protocol.folder_plan import folder_of
 from tune.protocol.launcher import ForkServer, stop_and_wait
 from tune.protocol.messages import AgentJob, AgentUse, Ended, Notice
@@ -29,7 +31,10 @@ def load_agent(folder: PathLike) -> "Agent":
     """The best agent of a run folder."""
     from tune.agents.agent import load_agent as load  # imports torch
 
-    return load(_source(folder))
+    with contextlib.ExitStack() as stack:
+        agent = load(_source(stack.enter_context(unpacked(Path(folder))), folder))
+        weakref.finalize(agent, stack.pop_all().close)  # its env may read the run's files at any time
+    return agent
 
 
 def evaluate(
@@ -40,32 +45,30 @@ def evaluate(
     overrides: Sequence[str] = (),
     trajectories: PathLike | None = None,
 ) -> Score | list[Score]:
-    """Score a run folder's best agent, or a .zip in one. A list of them, or a folder of tasks, gives a list."""
+    """Score a run folder's best agent, or a .zip in one. A list of them, or a folder of them, gives a list."""
     given, several = as_list(folder)
-    tasks, sources = (
-        zip(*(run for path in given for run in _runs_in(Path(path))), strict=True) if given else ((), ())
-    )
-    if trajectories is not None and len(sources) > 1:
-        raise InputError("--trajectories takes one run folder at a time.")
-    output = None if trajectories is None else _output_path(trajectories, ".npz")
-    jobs = [_job("evaluate", _source(source), output, episodes, seed, overrides) for source in sources]
-    scores = [
-        dataclasses.replace(score, task=task) for score, task in zip(_results(jobs), tasks, strict=True)
-    ]
+    with contextlib.ExitStack() as stack:
+        found = []
+        for path in map(Path, given):
+            root = stack.enter_context(unpacked(path))
+            found += [(task, source, path / source.relative_to(root)) for task, source in runs_in(root)]
+        if trajectories is not None and len(found) > 1:
+            raise InputError("--trajectories takes one run folder at a time.")
+        output = None if trajectories is None else _output_path(trajectories, ".npz")
+        jobs = [
+            _job("evaluate", _source(source, name), output, episodes, seed, overrides)
+            for _, source, name in found
+        ]
+        scores = [
+            dataclasses.replace(score, task=task, run=str(name))
+            for score, (task, _, name) in zip(_results(jobs), found, strict=True)
+        ]
     for score in scores:
         if score.capped:
             log.warning(
                 "%s: %d of the episodes did not end, and were cut at the step cap.", score.run, score.capped
             )
-    return scores if several or any(tasks) else scores[0]
-
-
-def _runs_in(path: Path) -> list[tuple[str | None, Path]]:
-    return (
-        list(tasks_folder.run_folders_in(path).items())
-        if tasks_folder.is_tasks_folder(path)
-        else [(None, path)]
-    )
+    return scores if several or scores[0].run != str(Path(given[0])) else scores[0]
 
 
 def record(
@@ -79,18 +82,20 @@ def record(
     """Film an agent's test episodes into an .mp4 or a .gif."""
     if importlib.util.find_spec("imageio_ffmpeg") is None:
         raise missing_extra("tune record", "video")
-    source = _source(folder)
-    path = _output_path(output or _beside_model(source, ".mp4"), ".mp4", ".gif")
-    return _results([_job("record", source, path, episodes, seed, overrides)])[0]
+    with unpacked(Path(folder)) as root:
+        source = _source(root, folder)
+        path = _output_path(output or _beside_model(Path(folder), ".mp4"), ".mp4", ".gif")
+        return _results([_job("record", source, path, episodes, seed, overrides)])[0]
 
 
 def onnx(folder: PathLike, output: PathLike | None = None) -> OnnxModel:
     """Write an agent's deterministic policy as one ONNX file."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("tune onnx", "onnx")
-    source = _source(folder)
-    path = _output_path(output or _beside_model(source, ".onnx"), ".onnx")
-    return _results([_job("onnx", source, path)])[0]
+    with unpacked(Path(folder)) as root:
+        source = _source(root, folder)
+        path = _output_path(output or _beside_model(Path(folder), ".onnx"), ".onnx")
+        return _results([_job("onnx", source, path)])[0]
 
 
 def _job(
@@ -128,14 +133,16 @@ def _result(launcher: ForkServer, job: AgentJob) -> Any:
     raise (TuneError if ended.fault_path is None else InputError)(ended.reason)
 
 
-def _source(folder: PathLike) -> Path:
-    source = Path(folder)
+def _source(source: Path, name: PathLike) -> Path:
+    """`name` is what the caller knows it as."""
     if not source.exists():
-        raise InputError(f"{source} does not exist.")
+        raise InputError(f"{name} does not exist.")
     if tasks_folder.is_tasks_folder(source):
-        raise InputError(
-            f"{source} holds an agent for each task. Give one of them, such as {_runs_in(source)[0][1]}."
+        first = Path(name) / runs_in(source)[0][1].name
+        how = (
+            f"Give one of them, such as {first}" if Path(name).is_dir() else "Unzip it, and give one of them"
         )
+        raise InputError(f"{name} holds an agent for each task. {how}.")
     require_run_folder(folder_of(source))
     return source
 

@@ -37,7 +37,7 @@ def dashboard(
     no_password: bool = False,
     announce: Callable[[str], None] = print,
 ) -> None:
-    """Serve optuna-dashboard until a signal comes. `announce` is given its URL."""
+    """Serve the live pages and optuna-dashboard until a signal comes. `announce` is given its URL."""
     from tune.web.server import serve
 
     serve(

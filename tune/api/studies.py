@@ -52,6 +52,12 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name!r} in {self._db.name}>"
 
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        from tune.web.notebook import summary_html
+
+        return summary_html(self.status())
+
     def _stored(self) -> studies.StoredStudy:
         return studies.require_study(self._db, self.name)
 

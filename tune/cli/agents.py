@@ -1,8 +1,5 @@
 """Commands that use a trained agent: score it, film it and export it."""
 
-import csv
-import re
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,12 +8,14 @@ import typer
 import tune
 from tune.api.arguments import MAX_EPISODES, MAX_SEED
 from tune.cli.options import AsJson, Overrides
-from tune.cli.output import say, show, show_json, table
+from tune.cli.output import say, show, show_csv, show_json, table
 from tune.errors import InputError
 from tune.protocol.results import Score
-from tune.text import inert, printable
+from tune.text import markdown_table, printable
 
-_SOURCE_HELP = "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip."
+_SOURCE_HELP = (
+    "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip, or a downloaded agent.zip."
+)
 Source = Annotated[Path, typer.Argument(metavar="DIR", help=_SOURCE_HELP)]
 FirstSeed = Annotated[
     int | None,
@@ -32,7 +31,9 @@ _JSON_KEYS = ("mean_reward", "std_reward", "episodes")
 
 
 def evaluate(
-    sources: Annotated[list[Path], typer.Argument(metavar="DIR...", help=_SOURCE_HELP)],
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help=f"{_SOURCE_HELP} Or a folder of runs.")
+    ],
     episodes: Annotated[
         int | None, typer.Option(min=1, max=MAX_EPISODES, metavar="N", help="Default: as many as in the run.")
     ] = None,
@@ -63,7 +64,7 @@ def evaluate(
             {key: getattr(score, key) for key in _JSON_KEYS} | ({"task": score.task} if score.task else {})
             for score in scores
         ]
-        show_json(results if len(scores) > 1 or scores[0].task else results[0])
+        show_json(results if len(scores) > 1 or scores[0].run != str(sources[0]) else results[0])
     elif table_format or len(scores) > 1:
         _show_table(scores, as_csv=table_format == "csv")
         for source in sources if table_format is None else ():
@@ -88,25 +89,27 @@ def _count(episodes: int) -> str:
 
 def _show_table(scores: list[Score], as_csv: bool) -> None:
     headings = ["run", "algorithm", "env", "steps", "episodes", "metric", "mean", "std"]
-    rows = [
-        [printable(text) for text in (score.run, score.algorithm, score.env)]
-        + [score.steps, score.episodes, printable(score.metric), score.mean_reward, score.std_reward]
-        for score in scores
+    rows: list[list[str | float]] = [
+        [
+            each.run,
+            each.algorithm,
+            each.env,
+            each.steps,
+            each.episodes,
+            each.metric,
+            each.mean_reward,
+            each.std_reward,
+        ]
+        for each in scores
     ]
     if as_csv:
-        csv.writer(sys.stdout, lineterminator="\n").writerows([headings, *(map(inert, row) for row in rows)])
-        return
-    cells = [headings, *([_markdown_cell(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    show("\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells))
+        show_csv(headings, rows)
+    else:
+        show(markdown_table(headings, [list(map(_cell, row)) for row in rows]))
 
 
-def _markdown_cell(cell: object) -> str:
-    if isinstance(cell, str):
-        # An underscore between two letters or digits, as in ppo_1, is never emphasis.
-        return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", cell)
-    return f"{cell:,}" if isinstance(cell, int) else f"{cell:.6g}"
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
 def record(

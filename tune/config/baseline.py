@@ -26,12 +26,12 @@ def searched_values(tree: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def holds(tree: Any, path: KeyPath) -> bool:
-    return _at(tree, path) is not _ABSENT
+    return value_in(tree, path) is not _ABSENT
 
 
-def _at(tree: Any, path: KeyPath) -> Any:
+def value_in(tree: Any, path: KeyPath) -> Any:
     try:
-        return _at(tree[path[0]], path[1:]) if path else tree
+        return value_in(tree[path[0]], path[1:]) if path else tree
     except (LookupError, TypeError):
         return _ABSENT
 
@@ -41,7 +41,7 @@ def describe_baseline(baseline: Baseline, document: dict[str, Any], searched: di
     given = ", ".join(f"{name} {_shown(value)}" for name, value in (baseline.params or {}).items())
     parts = [f"{document['algo']} with {given or 'the default parameters'}"]
     for path, name in searched.items():
-        value = _at(document, path)
+        value = value_in(document, path)
         parts.append(f"{name} at its default" if value is _ABSENT else f"{name} {_shown(value)}")
     parts += [f"env.{key} {_shown(value)}" for key, value in baseline.env.items()]
     return ", ".join(parts)

@@ -7,6 +7,12 @@ from collections.abc import Mapping, Sequence
 from tune.config.schema import Config, Constraint, Evaluation
 
 TAIL_LENGTH = 3
+SCORE_MEANINGS = {
+    "best": "its best evaluation",
+    "last": "its last evaluation",
+    "tail": "the mean of its last three evaluations",
+    "mean": "the mean of its evaluations",
+}
 UNMEASURED = 1e30  # the violation of a constraint whose metric is not a finite number
 
 

@@ -248,6 +248,11 @@ class SearchSpace:
         except InputError as error:
             raise SpecError(("confirm", "baseline"), str(error)) from error
 
+    def searched_places(self, algo: str) -> dict[KeyPath, str]:
+        """The names of the searched values, by their place in a config of this algorithm."""
+        trees = self._trees | {"params": self._params_by_algo[canonical_name(algo)]}
+        return dict(searched_values(trees, ()))
+
     def untuned_in_baseline(self, task: TaskName) -> dict[KeyPath, str]:
         """The names of the searched values outside `params`, by their place, unless the task or baseline sets them."""
         baseline = self.settings.confirm and self.settings.confirm.baseline

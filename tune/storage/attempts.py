@@ -91,6 +91,22 @@ def count_handed_back(db: Database, study_id: int) -> Counter[str]:
         return Counter(connection.scalars(query))
 
 
+def count_failures(db: Database, study_id: int) -> Counter[tuple[str, str | None]]:
+    """Of those that failed or were cut off, by outcome and reason."""
+    query = select(column.outcome, column.reason).where(
+        column.study_id == study_id, column.outcome.not_in(("completed", "pruned"))
+    )
+    with db.reading() as connection:
+        return Counter(map(tuple, connection.execute(query)))
+
+
+def cpu_by_run(db: Database, study_id: int) -> dict[int, float]:
+    """In seconds, by the run's id."""
+    query = select(column.run_id, func.coalesce(func.sum(column.cpu_seconds), 0.0)).group_by(column.run_id)
+    with db.reading() as connection:
+        return dict(connection.execute(query.where(column.study_id == study_id)).all())
+
+
 def add(db: Database, study_id: int, run_id: int, worker_id: str, optuna_id: int, number: int) -> Attempt:
     values = {"id": uuid.uuid4().hex, "study_id": study_id, "run_id": run_id, "worker_id": worker_id}
     insert = tables.attempts.insert().values(started_at=db.now(), seconds=0.0).returning(tables.attempts)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, select, union
 
@@ -54,6 +54,13 @@ class Details:
     config: dict[str, Any] | None
     engine_reason: str | None
     versions: dict[str, str] | None
+    steps: list[int] | None
+    metrics: dict[str, list[float | None]] | None
+
+
+class Curves(NamedTuple):
+    """What goes with a run's rewards. Version 0.1 recorded no steps."""
+
     steps: list[int] | None
     metrics: dict[str, list[float | None]] | None
 
@@ -133,6 +140,14 @@ def all_details(db: Database, study_id: int, configs: bool = True) -> dict[int, 
         for run_id, config, *rest in connection.execute(query):
             found[run_id] = Details(config if configs else config and {"seed": config.get("seed")}, *rest)
     return found
+
+
+def curves(db: Database, study_id: int, run_ids: Collection[int] | None = None) -> dict[int, Curves]:
+    """By the run's id: of these runs, or of all."""
+    query = select(column.id, column.steps, column.metrics).where(column.study_id == study_id)
+    with db.reading() as connection:
+        rows = connection.execute(query if run_ids is None else query.where(column.id.in_(run_ids)))
+        return {run_id: Curves(*rest) for run_id, *rest in rows}
 
 
 def add(

@@ -1,4 +1,4 @@
-"""optuna-dashboard over our database: which edits it may make, and what it may remember."""
+"""Our own pages beside optuna-dashboard: which edits that may make, and what it may remember."""
 
 import logging
 import re
@@ -9,8 +9,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import optuna
 import optuna_dashboard
-from optuna.artifacts.exceptions import ArtifactNotFound
 
+from tune.errors import TuneError
 from tune.storage import studies
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.store import ArtifactStore
@@ -18,7 +18,9 @@ from tune.storage.database import Database
 from tune.storage.optuna.dashboard import forget_importances
 from tune.storage.outages import DatabaseAway, translating_errors
 from tune.web.access import refuse
-from tune.web.trial_view import readable_trials
+from tune.web.live import NotFound, own_pages
+from tune.web.optuna_view import Mending
+from tune.web.templating import render
 
 log = logging.getLogger("tune")
 
@@ -27,13 +29,16 @@ _SAFE_EDIT = re.compile(
     r"PUT /api/studies/[0-9]+(/[0-9]+)?/note|POST /api/trials/[0-9]+/(tell|user-attrs)|POST /api/studies"
 )
 _DELETION = re.compile(r"DELETE /api/studies/([0-9]{1,9})")
-_PAGES = ("/dashboard", "/static/", "/favicon.ico")  # these need no database
+_OUR_PAGE = re.compile(r"/|/studies/.*")
+_OUR_FILES = ("/assets/", "/artifacts/")
+_STATIC = ("/dashboard", "/static/", "/assets/", "/favicon.ico")  # these need no database
 
 
 class Dashboard:
     def __init__(self, db: Database, allow_edits: bool) -> None:
         self.db = db
         self.allow_edits = allow_edits
+        self._ours = own_pages(db)
         self._app = self._new_app()
         self._known: set[str] = set()
         self._lock = threading.Lock()
@@ -44,13 +49,20 @@ class Dashboard:
         try:
             with translating_errors(self.db.name):
                 return self._answer(environ, start_response)
-        except ArtifactNotFound:
-            return refuse(start_response, HTTPStatus.NOT_FOUND, "This agent is no longer kept.")
+        except NotFound as error:
+            status, reason = HTTPStatus.NOT_FOUND, str(error)
         except DatabaseAway as error:
             if not self._away:
                 log.warning("%s. The dashboard goes on when it is back.", error)
             self._away = True
-            return refuse(start_response, HTTPStatus.SERVICE_UNAVAILABLE, "The database cannot be reached.")
+            status, reason = HTTPStatus.SERVICE_UNAVAILABLE, "The database cannot be reached."
+        except TuneError as error:
+            log.warning("%s: %s", environ["PATH_INFO"], error)
+            status, reason = HTTPStatus.INTERNAL_SERVER_ERROR, str(error)
+        if not _OUR_PAGE.fullmatch(environ["PATH_INFO"]):
+            return refuse(start_response, status, reason)
+        start_response(f"{status.value} {status.phrase}", [("Content-Type", "text/html; charset=utf-8")])
+        return [render("trouble", live=True, reason=reason)]
 
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
@@ -67,17 +79,18 @@ class Dashboard:
                     "tune does not allow this edit. Studies keep their names, and workers manage their files."
                 )
                 return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
-        if path != "/" and not path.startswith(_PAGES):
+        if not path.startswith(_STATIC):
             self._forget_what_is_gone()
-        return self._app(environ, start_response)
+        is_ours = _OUR_PAGE.fullmatch(path) or path.startswith(_OUR_FILES)
+        return (self._ours if is_ours else self._app)(environ, start_response)
 
     def _delete_ours(self, optuna_id: int, start_response: StartResponse) -> list[bytes] | None:
         """As `tune delete` does, with its confirmation runs and files. None for another program's study."""
         for study in studies.list_studies(self.db):
             if optuna_id == study.optuna_id:
                 studies.delete_study(self.db, study)
-                start_response("204 No Content", [])
-                return []
+                start_response("200 OK", [("Content-Type", "application/json")])
+                return [b"{}"]
             if optuna_id == studies.confirmation_id(self.db, study):
                 reason = "Confirmation runs are deleted with their study, not alone."
                 return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
@@ -87,7 +100,7 @@ class Dashboard:
         cached = optuna.storages.get_storage(self.db.optuna)  # reads each finished trial only once
         app = optuna_dashboard.wsgi(cached, ArtifactStore(self.db))
         app.catchall = False  # so that Bottle leaves errors to us
-        app.install(readable_trials)
+        app.install(Mending(self.db))
         return app
 
     def _forget_what_is_gone(self) -> None:

@@ -13,6 +13,7 @@ from tune.protocol import run_folder, tasks_folder
 from tune.search.methods.rounds import task_scores
 from tune.search.results.confirmed import confirmed_of
 from tune.search.results.summary import confirmation_lines
+from tune.search.results.winner import agent_runs
 from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
@@ -143,25 +144,26 @@ def write_agents(
     if task is not None:
         tasks.require_known(task)
     folders = {task: folder} if task is not None or not tasks.named else tasks.folders_in(folder)
-    holders = kept.holders(db, study.id)["agent"]
-    own = [run for run in runs.of_trials(db, [choice.trial.id], runs.PHASES_WITH_AGENTS) if run.id in holders]
-    chosen = {run.task: run for run in reversed(own) if run.outcome == "completed"}
+    chosen = agent_runs(db, study, choice.trial)
     run_folder.require_unused(folder)
     if not folders.keys() <= chosen.keys():
         raise _not_stored(study, choice)
-    exports, bundle = [], stored_bundle(db, study)
-    for name, target in folders.items():
-        run = chosen[name]
-        exports.append(_export_of_run(db, study, run, choice if run.phase == "search" else None))
-        if (agent := kept.open_of_run(db, run.id, "agent")) is None:
-            raise _not_stored(study, choice)
-        run_folder.unpack_into(target, agent)
-        write_document(target / run_folder.CONFIG, exports[-1].document, exports[-1].comments, bundle)
+    exports = [write_agent(db, study, chosen[name], target, choice) for name, target in folders.items()]
     if folders.keys() == {task}:
         return exports[0].description
     whole = export_config(db, study, choice)
-    write_document(folder / tasks_folder.CONFIG, whole.document, whole.comments, bundle)
+    write_document(folder / tasks_folder.CONFIG, whole.document, whole.comments, stored_bundle(db, study))
     return f"{whole.description}, for each of its tasks"
+
+
+def write_agent(db: Database, study: StoredStudy, run: Run, folder: Path, choice: Choice) -> Export:
+    """The run folder of one of the chosen trial's runs."""
+    export = _export_of_run(db, study, run, choice if run.phase == "search" else None)
+    if (agent := kept.open_of_run(db, run.id, "agent")) is None:
+        raise _not_stored(study, choice)
+    run_folder.unpack_into(folder, agent)
+    write_document(folder / run_folder.CONFIG, export.document, export.comments, stored_bundle(db, study))
+    return export
 
 
 def _not_stored(study: StoredStudy, choice: Choice) -> TuneError:

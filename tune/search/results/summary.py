@@ -21,6 +21,22 @@ def outcome_counts(status: Status) -> str:
     )
 
 
+def winner_line(status: Status) -> str:
+    """The result in a few words, for a list of studies."""
+    confirmed, best = status.confirmed, status.best
+    if confirmed is None:
+        if best is None:
+            return "No trial has completed"
+        return (
+            f"Best of the search: trial {best.trial}, {status.measure} {number(best.reward)}, not confirmed"
+        )
+    if confirmed.mean is None:
+        return f"Winner: trial {confirmed.trial}, with no score on new seeds"
+    seeds = f"{len(confirmed.scores)} new seed{'s' * (len(confirmed.scores) > 1)}"
+    beaten = ". The baseline beats it" if confirmed.verdict == "worse" else ""
+    return f"Winner: trial {confirmed.trial}, {status.measure} {number(confirmed.mean)} on {seeds}{beaten}"
+
+
 def plan_line(status: Status, study: StoredStudy) -> str:
     """What a study that is about to run will cost."""
     confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done

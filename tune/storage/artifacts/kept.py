@@ -41,6 +41,13 @@ def open_shown(db: Database, artifact_id: str) -> Reader | None:
     return _open(db, column.id == artifact_id, _is_shown)
 
 
+def owner(db: Database, artifact_id: str) -> tuple[int, int, Kind] | None:
+    """The ids of its study and its run, and its kind."""
+    query = select(column.study_id, column.run_id, column.kind).where(column.id == artifact_id, _is_shown)
+    with db.reading() as connection:
+        return next(map(tuple, connection.execute(query)), None)
+
+
 def shown_ids(db: Database) -> set[str]:
     with db.reading() as connection:
         return set(connection.scalars(select(column.id).where(_is_shown)))

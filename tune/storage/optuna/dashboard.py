@@ -1,8 +1,11 @@
 """What we need of optuna-dashboard beyond its pages. It is slow to import, and most workers never need it."""
 
+from typing import Any
+
 import optuna
 
 from tune.storage.database import Database
+from tune.storage.optuna import trials
 
 _OUR_LINES = "tune:note"
 
@@ -22,6 +25,15 @@ def save_note(db: Database, optuna_id: int, markdown: str, our_lines: list[str])
     with db.transaction():
         optuna_dashboard.save_note(_load(db, optuna_id), markdown)
         db.optuna.set_study_system_attr(optuna_id, _OUR_LINES, our_lines)
+
+
+def shown_trial(db: Database, optuna_id: int, number: int) -> dict[str, Any]:
+    """In the form that the dashboard's pages read."""
+    from optuna_dashboard._serializer import serialize_frozen_trial
+
+    with db.reading():
+        notes = db.optuna.get_study_system_attrs(optuna_id)
+        return serialize_frozen_trial(optuna_id, trials.read(db, optuna_id, number), notes)
 
 
 def _load(db: Database, optuna_id: int) -> optuna.Study:

@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 
+from tune.config.schema import Constraint
+from tune.config.scores import best_evaluation
 from tune.storage.trials import Trial
 from tune.text import number
 from tune.web.report import plotting
-from tune.web.report.findings import FAILURES, Findings
-from tune.web.report.plotting import Figure, Trace, as_text, axis, dots, figure, rows, thinned
+from tune.web.report.findings import Findings, run_measure
+from tune.web.report.plotting import (
+    Figure,
+    Point,
+    Trace,
+    as_text,
+    axis,
+    dots,
+    figure,
+    log_axis,
+    rows,
+    thinned,
+)
 
-MAX_CURVES = 100  # of each outcome
+Scored = tuple[float, float, str]
 MAX_POINTS = 500  # of each outcome, in one figure
 MAX_FINALISTS = 15
+_STAIRS = {"mode": "lines", "line": {"shape": "hv", "color": plotting.INK, "width": 2}}
 
 
-def _spread(scores: Sequence[float], row: int) -> list[tuple[float, float, str]]:
+def _spread(scores: Sequence[float], row: int) -> list[Scored]:
     """Over the height of a row, so that equal scores do not hide each other."""
     return [
         (score, row + 0.6 * ((index + 0.5) / len(scores) - 0.5), number(score))
@@ -70,63 +84,92 @@ def finalists(findings: Findings) -> Figure | None:
     return _by_row(findings, traces, labels, 48)
 
 
-def learning_curves(findings: Findings) -> Figure | None:
-    with_curve = [trial for trial in findings.trials if trial.rewards]
-    if not with_curve:
-        return None
-    count = findings.evaluation.count
-    # Tasks may train for different lengths, so their aggregate has no one count of steps.
-    by_share = findings.study.space.tasks.named
-    steps = (100 if by_share else findings.study.space.settings.budget.timesteps) / count
-
-    def lines(name: str, some: Sequence[Trial], color: str, width: float, opacity: float) -> Trace:
-        """One trace with gaps, which plotly draws far faster than a trace for each trial."""
-        points: list[tuple[float | None, float | None, str]] = []
-        for trial in thinned(some, MAX_CURVES):
-            for k, reward in enumerate(trial.rewards or [], 1):
-                points.append((k * steps, reward, f"{trial.label}: {number(reward)}"))
-            points.append((None, None, ""))
-        # With markers, since a trial that ended after one evaluation has no line.
-        trace = dots(name, points, color, size=2 * width if count <= 50 else 0, opacity=1, line={"width": 0})
-        return trace | {"mode": "lines+markers", "opacity": opacity, "line": {"color": color, "width": width}}
-
-    def ended(*outcomes: str | None) -> list[Trial]:
-        return [trial for trial in with_curve if trial.outcome in outcomes]
-
-    traces = [
-        lines("pruned", ended("pruned"), plotting.MUTED, 1.5, 0.8),
-        lines("failed", ended(*FAILURES), plotting.FAILED, 1.5, 0.8),
-        lines("interrupted", ended("interrupted"), plotting.INK, 1, 0.4),
-        lines("completed", findings.best_first, plotting.COMPLETED, 1.5, 0.45),
-        lines("running", ended(None), plotting.RUNNING, 2, 1),
-    ]
-    if winner := findings.winner:
-        traces.append(lines(winner.label, [winner], plotting.WINNER, 3.5, 1))
-    x = axis("% of training" if by_share else "training steps", rangemode="tozero")
-    return figure(traces, x, axis(as_text(findings.status.measure)), 380)
-
-
 def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
     """The best score so far against the CPU time of all the trials that had ended by then."""
     if not findings.best_first:
         return None
-    sign, spent = findings.evaluation.metric.sign, 0.0
-    completed: list[tuple[float, float, str]] = []
-    records: list[tuple[float, float, str]] = []
-    for trial in sorted(
-        (trial for trial in findings.trials if trial.ended_at), key=lambda trial: trial.ended_at or 0
-    ):
-        spent += findings.cpu(trial) / unit_seconds
+    spent, completed = 0.0, []
+    for trial in sorted(findings.ended, key=lambda trial: trial.ended_at or 0):
+        spent += findings.cpu(trial) / unit_seconds if trial.slot >= 0 else 0  # or it was carried over
         if trial.outcome == "completed":
-            score = findings.score(trial)
-            completed.append((spent, score, f"{trial.label}: {number(score)}"))
-            if not records or sign * score > sign * records[-1][1]:
-                records.append(completed[-1])
-    line = {"mode": "lines", "line": {"shape": "hv", "color": plotting.INK, "width": 2}}
+            completed.append(
+                (spent, findings.score(trial), f"{trial.label}: {number(findings.score(trial))}")
+            )
+    records = _records(completed, findings.evaluation.metric.sign)
     traces = [
         dots("a completed trial", thinned(completed, MAX_POINTS), plotting.COMPLETED),
-        dots("best so far", [*records, (spent, *records[-1][1:])], plotting.INK) | line,
+        dots("best so far", [*records, (spent, *records[-1][1:])], plotting.INK) | _STAIRS,
     ]
     return figure(
         traces, axis(f"CPU {unit}", rangemode="tozero"), axis(as_text(findings.status.measure)), 300
     )
+
+
+def _records(points: Sequence[Scored], sign: int) -> list[Scored]:
+    """Those that score better than every one before them."""
+    records = [points[0]]
+    for point in points:
+        if sign * point[1] > sign * records[-1][1]:
+            records.append(point)
+    return records
+
+
+def cost(findings: Findings) -> Figure | None:
+    """Each completed trial's score against its own CPU time."""
+    timed = sorted((trial for trial in findings.best_first if findings.cpu(trial)), key=findings.cpu)
+    if len(timed) < 2:
+        return None
+
+    def point(trial: Trial) -> Scored:
+        seconds, score = findings.cpu(trial), findings.score(trial)
+        return seconds, score, f"{trial.label}: {number(score)} in {number(seconds)} CPU seconds"
+
+    points = [point(trial) for trial in timed]
+    front = _records(points, findings.evaluation.metric.sign)
+    winner = [point(trial) for trial in timed if trial is findings.winner]
+    traces = [
+        dots("a completed trial", thinned(points, MAX_POINTS), plotting.COMPLETED),
+        dots("none cheaper is better", front, plotting.INK, symbol="circle-open", size=13, opacity=1)
+        | _STAIRS
+        | {"mode": "lines+markers"},
+        star(findings, winner),
+    ]
+    x = log_axis("CPU seconds of the trial", nticks=6)
+    return figure(traces, x, axis(as_text(findings.status.measure)), 320)
+
+
+def star(findings: Findings, points: Sequence[Point]) -> Trace:
+    return dots(findings.winner_label, points, plotting.WINNER, symbol="star", size=15, opacity=1)
+
+
+def constraint(findings: Findings, bounds: Constraint) -> Figure | None:
+    """Each run that trained to its end, at its best evaluation within the constraints, or else its nearest."""
+    evaluation, tasks, name = findings.evaluation, findings.study.space.tasks, bounds.metric.name
+    groups: dict[str, list[Point]] = {"completed": [], "infeasible": [], "winner": []}
+    for trial in findings.trials:
+        for run in findings.search_runs[trial.id]:
+            if run.outcome not in groups or not run.rewards:
+                continue
+            index = best_evaluation(run.rewards, run.violations, evaluation)
+            reward, value = run.rewards[index], findings.values_of(run, name)[index]
+            if value is not None:
+                hint = f"{as_text(run.label(trial.number))}: {number(reward)}, at {number(value)}"
+                group = "winner" if trial is findings.winner else str(run.outcome)
+                groups[group].append((value, tasks.scaled(run.task, reward), hint))
+    traces = [
+        dots("outside a constraint", thinned(groups["infeasible"], MAX_POINTS), plotting.FAILED, symbol="x"),
+        dots("within them", thinned(groups["completed"], MAX_POINTS), plotting.COMPLETED),
+        star(findings, groups["winner"]),
+    ]
+    line = {
+        "type": "line",
+        "yref": "paper",
+        "y0": 0,
+        "y1": 1,
+        "line": {"color": plotting.INK, "dash": "dash"},
+    }
+    limits = [line | {"x0": bound, "x1": bound} for bound in (bounds.min, bounds.max) if bound is not None]
+    drawn = figure(
+        traces, axis(as_text(name)), axis(as_text(run_measure(findings.study))), 320, shapes=limits
+    )
+    return drawn if drawn["data"] else None

@@ -1,20 +1,39 @@
-"""Everything that the report says about a study, read from the ledger."""
+"""Everything that the report says about a study's trials, read from the ledger."""
 
 import dataclasses
 from collections import Counter
 from functools import cached_property
 
 from tune.config.schema import Evaluation
-from tune.config.scores import as_reward
+from tune.config.scores import as_reward, feasible
 from tune.search.methods.rounds import rounds_of
-from tune.search.results.listing import Ledger, read_ledger
-from tune.search.results.status import Status, read_status
+from tune.search.results.status import Status
+from tune.storage import attempts, runs, trials
 from tune.storage.database import Database
-from tune.storage.runs import Run
+from tune.storage.outcomes import COUNTED
+from tune.storage.runs import Curves, Run
 from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
 
 FAILURES = ("diverged", "timed_out", "infeasible", "crashed")
+
+
+def run_measure(study: StoredStudy) -> str:
+    """What the scores of single runs are called, once they are on one scale."""
+    scaled = any(task.range for task in study.space.tasks.by_name.values())
+    return f"{'scaled ' * scaled}{study.space.settings.evaluation.metric.name}"
+
+
+def _planned_steps(study: StoredStudy, run: Run) -> int:
+    return study.space.tasks.by_name[run.task].budget.timesteps or study.space.settings.budget.timesteps
+
+
+def steps_of(study: StoredStudy, run: Run, curves: Curves) -> list[int]:
+    """One for each reward. Where none were recorded, those at which the evaluations were due."""
+    count, due = len(run.rewards or []), study.space.settings.evaluation.count
+    if curves.steps and len(curves.steps) >= count:
+        return curves.steps[:count]
+    return [_planned_steps(study, run) * mark // due for mark in range(1, count + 1)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,30 +47,33 @@ class Finalist:
 class Findings:
     study: StoredStudy
     status: Status
-    ledger: Ledger
+    runs: list[Run]
+    trials: list[Trial]
+    curves: dict[int, Curves]  # by the run's id
+    cpu_seconds: dict[int, float]  # likewise
+    failures: Counter[tuple[str, str | None]]  # by outcome and reason
 
     @property
     def evaluation(self) -> Evaluation:
         return self.study.space.settings.evaluation
 
     @cached_property
-    def _search_runs(self) -> dict[int | None, list[Run]]:
-        by_trial: dict[int | None, list[Run]] = {trial.id: [] for trial in self.ledger.trials}
-        for run in self.ledger.runs:
+    def search_runs(self) -> dict[int | None, list[Run]]:
+        """By the trial's id."""
+        by_trial: dict[int | None, list[Run]] = {trial.id: [] for trial in self.trials}
+        for run in self.runs:
             if run.phase == "search":
                 by_trial[run.trial_id].append(run)
         return by_trial
 
-    @cached_property
-    def trials(self) -> list[Trial]:
-        """One that is still on its only run holds its rewards so far."""
-        alone = self.study.space.tasks.is_plain
-        return [
-            dataclasses.replace(trial, rewards=own[0].rewards)
-            if alone and (own := self._search_runs[trial.id])
-            else trial
-            for trial in self.ledger.trials
-        ]
+    def steps(self, run: Run) -> list[int]:
+        return steps_of(self.study, run, self.curves[run.id])
+
+    def values_of(self, run: Run, metric: str) -> list[float | None]:
+        """One for each evaluation."""
+        if metric == self.evaluation.metric.name:
+            return list(run.rewards or [])
+        return (self.curves[run.id].metrics or {}).get(metric) or [None] * len(run.rewards or [])
 
     @cached_property
     def best_first(self) -> list[Trial]:
@@ -61,31 +83,44 @@ class Findings:
     @cached_property
     def winner(self) -> Trial | None:
         """The trial that `tune export` gives."""
-        confirmed = self.status.confirmed
-        return next(
-            (trial for trial in self.best_first if not confirmed or trial.number == confirmed.trial), None
-        )
+        named = self.status.confirmed or self.status.best
+        return next((trial for trial in self.best_first if named and trial.number == named.trial), None)
+
+    @property
+    def winner_label(self) -> str:
+        role = "the winner" if self.status.confirmed else "the best"
+        return f"{self.winner.label}, {role}" if self.winner else role
 
     def score(self, trial: Trial) -> float:
-        """A completed trial's score. For another with at least one evaluation, the best that it reached."""
-        if trial.cost is not None:
-            return as_reward(trial.cost, self.evaluation)
-        return max(trial.rewards or [], key=lambda reward: self.evaluation.metric.sign * reward)
+        """A completed trial's."""
+        return as_reward(trial.cost or 0.0, self.evaluation)
+
+    @cached_property
+    def reached(self) -> dict[int, float]:
+        """The best evaluation within the constraints, by the id of each pruned trial that is a single run."""
+        best = max if self.evaluation.metric.sign > 0 else min
+        return {
+            trial.id: best(rewards)
+            for trial in self.trials
+            if trial.outcome == "pruned" and self.study.space.tasks.is_plain
+            for run in self.search_runs[trial.id]
+            if (rewards := feasible(run.rewards or [], run.violations))
+        }
 
     def cpu(self, *some: Trial) -> float:
         """Of their runs in the search."""
-        own = (run for trial in some for run in self._search_runs[trial.id])
-        return sum(attempt.cpu_seconds or 0.0 for run in own for attempt in self.ledger.attempts[run.id])
+        return sum(self.cpu_seconds.get(run.id, 0.0) for trial in some for run in self.search_runs[trial.id])
 
-    @cached_property
-    def total_cpu(self) -> float:
-        return sum(attempt.cpu_seconds or 0.0 for tries in self.ledger.attempts.values() for attempt in tries)
+    @property
+    def later_cpu(self) -> float:
+        """Of the confirmation, holdout and baseline runs."""
+        return sum(self.cpu_seconds.get(run.id, 0.0) for run in self.runs if run.phase != "search")
 
     @cached_property
     def finalists(self) -> list[Finalist]:
         """The trials that ran again, the winner first."""
         tasks = self.study.space.tasks
-        over = [each for each in rounds_of(self.ledger.runs, "confirm") if each.is_over(tasks)]
+        over = [each for each in rounds_of(self.runs, "confirm") if each.is_over(tasks)]
         found = []
         for trial in sorted(self.best_first, key=lambda trial: trial is not self.winner):
             own = [each for each in over if each.trial_id == trial.id]
@@ -100,34 +135,64 @@ class Findings:
                 found.append(Finalist(trial, scores, len(own) - len(scores)))
         return found
 
-    def _share_trained(self, trial: Trial) -> float:
-        evaluations = sum(len(run.rewards or []) for run in self._search_runs[trial.id])
-        return evaluations / (self.evaluation.count * self.study.space.tasks.runs_per_trial)
+    def _steps_trained(self, trial: Trial) -> int:
+        return sum(self.steps(run)[-1] for run in self.search_runs[trial.id] if run.rewards)
+
+    def share_evaluated(self, trial: Trial) -> float:
+        """Of the evaluations that it would have had by its end."""
+        done = sum(len(run.rewards or []) for run in self.search_runs[trial.id])
+        return done / (self.evaluation.count * self.status.runs_per_trial)
+
+    def share_trained(self, trial: Trial) -> float:
+        """Of the steps that it would have taken to complete."""
+        tasks, budget = self.study.space.tasks, self.study.space.settings.budget
+        if (
+            budget.train_seconds
+        ):  # each config has its own count of steps, over which its evaluations are spread
+            return self.share_evaluated(trial)
+        planned = tasks.seeds * sum(
+            task.budget.timesteps or budget.timesteps for task in tasks.by_name.values()
+        )
+        return min(self._steps_trained(trial) / planned, 1.0)
+
+    @cached_property
+    def ended(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.outcome in COUNTED]
+
+    @cached_property
+    def own(self) -> list[Trial]:
+        """Those that were not carried over from another study, and so took this one's time."""
+        return [trial for trial in self.trials if trial.slot >= 0]
 
     @cached_property
     def pruned(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.outcome == "pruned" and self._share_trained(trial)]
+        """By this study."""
+        return [trial for trial in self.own if trial.outcome == "pruned" and self._steps_trained(trial)]
 
     @property
     def skipped_share(self) -> float:
-        """The share of the ended trials' training that pruning left out."""
-        return sum(1 - self._share_trained(trial) for trial in self.pruned) / max(self.status.trials_done, 1)
+        """The share of the ended trials' steps that pruning left out."""
+        skipped = sum(
+            self._steps_trained(trial) * (1 / self.share_trained(trial) - 1) for trial in self.pruned
+        )
+        trained = sum(self._steps_trained(trial) for trial in self.own if trial.outcome in COUNTED)
+        return skipped / (skipped + trained)
 
     @property
     def saved_cpu_seconds(self) -> float:
         """An estimate: each pruned trial would have gone on at its own pace."""
-        return sum(self.cpu(trial) * (1 / self._share_trained(trial) - 1) for trial in self.pruned)
-
-    @property
-    def failures(self) -> Counter[tuple[str | None, str | None]]:
-        """By outcome and reason."""
-        every = (attempt for tries in self.ledger.attempts.values() for attempt in tries)
-        return Counter(
-            (each.outcome, each.reason) for each in every if each.outcome not in (None, "completed", "pruned")
-        )
+        return sum(self.cpu(trial) * (1 / self.share_trained(trial) - 1) for trial in self.pruned)
 
 
-def read_findings(db: Database, study: StoredStudy) -> Findings:
+def read_findings(db: Database, study: StoredStudy, status: Status) -> Findings:
+    """In this order, so that whatever one part names is in the next, although workers go on writing."""
     with db.reading():
-        status = read_status(db, study)  # first, so that every trial which it names is in the ledger
-        return Findings(study, status, read_ledger(db, study))
+        return Findings(
+            study,
+            status,
+            runs.all_of(db, study.id),
+            trials.all_of(db, study.id),
+            runs.curves(db, study.id),
+            attempts.cpu_by_run(db, study.id),
+            attempts.count_failures(db, study.id),
+        )

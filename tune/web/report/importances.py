@@ -1,61 +1,124 @@
-"""Which parameters set the best trials apart, by Optuna's PED-ANOVA.
+"""Which parameters can be shown to set the better trials apart from the worse.
 
-Optuna looks at completed trials only, and cannot order those that tie at the reward ceiling. So it is given
-ranks instead, with pruned, diverged and timed-out trials last: they are most of what a search learns.
+The trials are ranked, and parameters join an additive model of the ranks one at a time: at each step the one that
+explains most of what is left, as long as an F-test says that chance would not do as well. A sampler draws near its
+best trials, so a parameter that does nothing also goes with good scores. It explains nothing once the real cause,
+and the trials' order, are in the model.
 """
 
-import warnings
+from collections.abc import Sequence
+from typing import Any
 
-import optuna
-from optuna.distributions import BaseDistribution, FloatDistribution
-from optuna.importance import PedAnovaImportanceEvaluator
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import fdtrc, ndtri
 
-from tune.config.distributions import Range
-from tune.search.methods.scales import stored_distribution
+from tune.config.distributions import Choice, Distribution
+from tune.config.scores import as_cost
 from tune.search.results.advice import on_scale
+from tune.storage.trials import Trial
 from tune.web.report.findings import Findings
 
+Array = NDArray[np.float64]
 MIN_TRIALS = 10
-MIN_LEADERS = 10  # where there are enough trials: a few leaders are often close together by chance
+CHANCE = 0.02  # that a step takes any parameter of those that do nothing
+MIN_SHARE = 0.01
+TRIALS_PER_KNOT, MAX_KNOTS = 12, 4
 
 
 def importances(findings: Findings) -> dict[str, float]:
-    """Shares that add up to 1, the largest first. Empty if the trials cannot tell."""
-    costs = sorted({(trial.cost, trial.mean_cost) for trial in findings.best_first})
-    rank_of = {cost: rank for rank, cost in enumerate(costs)}
-    ranked = [(rank_of[trial.cost, trial.mean_cost], trial) for trial in findings.best_first]
-    ranked += [
-        (len(costs), trial)
+    """The share of the variance in rank that each explains, the largest first. Empty if the trials cannot tell."""
+    ended = [
+        trial
         for trial in findings.trials
-        if trial.outcome in ("pruned", "diverged", "timed_out", "infeasible")
+        if trial.outcome in ("completed", "pruned", "diverged", "timed_out", "infeasible")
     ]
-    leaders = min(max(len(ranked) // 10, MIN_LEADERS), len(ranked) // 3, len(findings.best_first))
-    if len(ranked) < MIN_TRIALS or not leaders or ranked[leaders - 1][0] == ranked[-1][0]:
+    standings = [_standing(trial, findings) for trial in ended]
+    return shares_explained(
+        standings, [trial.params or {} for trial in ended], list(findings.study.space.distributions.values())
+    )
+
+
+def _standing(trial: Trial, findings: Findings) -> tuple[float, ...]:
+    """Lower is better. Pruned trials are most of what a search learns: the further one got, the better it was."""
+    if trial.outcome == "completed":
+        return 0, trial.cost or 0.0, trial.mean_cost or 0.0
+    if trial.outcome != "pruned":
+        return (2,)
+    reached = as_cost(findings.reached.get(trial.id, 0.0), findings.evaluation)
+    return 1, -findings.share_evaluated(trial), reached
+
+
+def shares_explained(
+    standings: Sequence[Any], params: Sequence[dict[str, Any]], searched: Sequence[Distribution]
+) -> dict[str, float]:
+    """`standings` sort the trials, which come in the order in which they were drawn."""
+    order = {standing: place for place, standing in enumerate(sorted(set(standings)))}
+    if len(standings) < MIN_TRIALS or len(order) < 2:
         return {}
-
-    searched = findings.study.space.distributions
-    # Optuna has no distribution that is dense near 1.
-    rescaled = {
-        name: found
-        for name, found in searched.items()
-        if isinstance(found, Range) and found.kind == "near_one"
+    places = np.array([order[standing] for standing in standings])
+    ties = np.bincount(places)
+    ranks = (np.cumsum(ties) - ties / 2)[places]
+    # On a normal scale the far ends count for more, such as a few trials that a sampler has learnt to avoid.
+    normal = ndtri(ranks / len(ranks))
+    ranks -= ranks.mean()
+    columns = {found.name: _columns(found, params) for found in searched}
+    shares, left, model = {}, ranks, np.empty((len(ranks), 0))
+    for name in _chosen(normal - normal.mean(), columns):
+        added = _new_directions(columns[name], model)
+        model, explained = np.hstack([model, added]), added.T @ left
+        left = left - added @ explained
+        shares[name] = float(explained @ explained / (ranks @ ranks))
+    return {
+        name: shares[name]
+        for name in sorted(shares, key=lambda name: -shares[name])
+        if shares[name] >= MIN_SHARE
     }
-    scales: dict[str, BaseDistribution] = {
-        name: stored_distribution(found) for name, found in searched.items()
-    }
-    for name, found in rescaled.items():
-        scales[name] = FloatDistribution(on_scale(found, found.low), on_scale(found, found.high))
-    study = optuna.create_study()
-    for rank, trial in ranked:
-        params = {
-            name: on_scale(rescaled[name], value) if name in rescaled else value
-            for name, value in (trial.params or {}).items()
-        }
-        distributions = {name: scales[name] for name in params}
-        study.add_trial(optuna.trial.create_trial(value=rank, params=params, distributions=distributions))
 
-    evaluator = PedAnovaImportanceEvaluator(target_quantile=(leaders - 0.5) / len(ranked))  # it rounds up
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a branch drawn only once
-        weights = evaluator.evaluate(study)
-    total = sum(weights.values())
-    return {name: weight / total for name, weight in weights.items()} if total and len(weights) > 1 else {}
+
+def _chosen(ranks: Array, columns: dict[str, Array]) -> list[str]:
+    count, tiny = len(ranks), 1e-9 * (ranks @ ranks)
+    drawn_at = np.log(np.arange(count) + 10.0)
+    model = _new_directions(np.column_stack([np.ones(count), drawn_at]), np.empty((count, 0)))
+    chosen: list[str] = []
+    while (unexplained := (left := ranks - model @ (model.T @ ranks)) @ left) > tiny:
+        tests = []
+        for name in (name for name in columns if name not in chosen):
+            added = _new_directions(columns[name], model)
+            explained, used = float(np.sum((added.T @ left) ** 2)), added.shape[1]
+            if used and (free := count - model.shape[1] - used) > 0:
+                ratio = explained / used / (max(unexplained - explained, tiny) / free)
+                tests.append((float(fdtrc(used, free, ratio)), -explained, name))
+        if not tests:
+            break
+        chance, minus_explained, name = min(tests)
+        if chance > CHANCE / len(tests) or -minus_explained < MIN_SHARE * (ranks @ ranks):
+            break
+        chosen.append(name)
+        model = np.hstack([model, _new_directions(columns[name], model)])
+    return chosen
+
+
+def _columns(searched: Distribution, params: Sequence[dict[str, Any]]) -> Array:
+    """A column for each option, or a line with bends. They are 0 on average, and in trials that did not draw it."""
+    drawn = [index for index, each in enumerate(params) if searched.name in each]
+    values = [params[index][searched.name] for index in drawn]
+    if not drawn:
+        return np.empty((len(params), 0))
+    if isinstance(searched, Choice):
+        own = np.array([[value == option for value in values] for option in searched.options], dtype=float).T
+    else:
+        x = np.array([on_scale(searched, value) for value in values])
+        x = (x - x.min()) / (np.ptp(x) or 1)
+        knots = min(1 + len(x) // TRIALS_PER_KNOT, MAX_KNOTS)
+        bends = np.quantile(x, np.arange(knots + 1) / (knots + 1))
+        own = np.maximum(x[:, None] - bends, 0)
+    columns = np.zeros((len(params), own.shape[1]))
+    columns[drawn] = own - own.mean(axis=0)
+    return columns
+
+
+def _new_directions(columns: Array, model: Array) -> Array:
+    """An orthonormal basis of what the columns add to the model's, which is orthonormal too."""
+    directions, lengths, _ = np.linalg.svd(columns - model @ (model.T @ columns), full_matrices=False)
+    return np.asarray(directions[:, lengths > 1e-8])

@@ -1,80 +1,129 @@
-"""Fill in the report's template."""
+"""A study's page: written to a file as the report, or served as its live page."""
 
-import shlex
-from datetime import UTC, datetime
+import functools
+import hashlib
+from collections.abc import Sequence
 from pathlib import Path
-
-import jinja2
-from plotly.offline import get_plotlyjs
+from typing import Any
 
 from tune.config.files.writing import versions_comment
+from tune.config.schema import RunBudget
+from tune.config.scores import SCORE_MEANINGS
 from tune.protocol.run_folder import write_atomically
+from tune.search.methods.rounds import task_scores
 from tune.search.results import summary
-from tune.search.results.advice import advise
+from tune.search.results.advice import read_advice
+from tune.search.results.status import Status, read_status
+from tune.search.results.winner import agent_runs
+from tune.storage.artifacts import kept
 from tune.storage.database import Database
 from tune.storage.studies import StoredStudy
-from tune.text import number, printable
-from tune.web.report import figures, parameters, plotting
+from tune.web.report import curves, figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
+from tune.web.report.standing import command, standing
+from tune.web.report.trained import trained_settings
+from tune.web.report.workers import running_curves
+from tune.web.templating import render
 
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def write_report(db: Database, study: StoredStudy, path: Path) -> None:
-    # A label may hold a lone surrogate, which UTF-8 cannot.
-    write_atomically(path, render(read_findings(db, study)).encode(errors="replace"))
+    write_atomically(path, study_page(db, study))
 
 
-def render(findings: Findings) -> str:
-    study, status = findings.study, findings.status
-    total_cpu = findings.total_cpu
-    unit, unit_seconds = next((unit for unit in _UNITS if total_cpu >= 2 * unit[1]), _UNITS[-1])
-    shares = importances(findings)
-    searched = sorted(study.space.distributions.values(), key=lambda found: -shares.get(found.name, 0))
-    by_parameter = {found.name: parameters.score_against(findings, found) for found in searched}
-
-    configs = [config for task in study.space.tasks.names for config in study.space.probes_by_algo(task)]
-    configs += study.space.probes()
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tune.web.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "number": number,
-        "value": parameters.shown_value,
-        "printable": printable,
-        "shell": shlex.quote,
-        "cpu": lambda seconds: f"{seconds / unit_seconds:,.1f} {unit}",
-    }
-    return environment.get_template("page.html.jinja").render(
-        findings=findings,
+def study_page(db: Database, study: StoredStudy, live: bool = False, known: str | None = None) -> bytes:
+    """The results take far longer to read than the status. They are left out if `known` is still their version."""
+    space = study.space
+    configs = [config for task in space.tasks.names for config in space.probes_by_algo(task)] + space.probes()
+    with db.reading():
+        status = read_status(db, study)
+        version = _version(study, status)
+        running = running_curves(db, study, status)
+        results = {} if version == known else _results(db, read_findings(db, study, status))
+    return render(
+        "study",
+        live,
         study=study,
         status=status,
+        standing=standing(status),
+        command=functools.partial(command, status),
+        summary=summary,
         envs=sorted({config.env.id for config in configs}),
-        timesteps=sorted({config.budget.timesteps for config in configs}),
-        outcomes=summary.outcome_counts(status),
-        verdict=status.confirmed
-        and summary.confirmation_lines(status.confirmed, status.metric, status.measure),
-        advice=advise(study.space, status.outcomes, findings.best_first),
-        holdout=figures.holdout(findings),
-        finalists=figures.finalists(findings),
-        curves=figures.learning_curves(findings),
-        progress=figures.progress(findings, unit, unit_seconds),
-        importances=shares,
-        min_trials=MIN_TRIALS,
-        by_parameter={name: drawn for name, drawn in by_parameter.items() if drawn},
-        most={
-            "finalists": figures.MAX_FINALISTS,
-            "curves": figures.MAX_CURVES,
-            "points": parameters.MAX_POINTS,
-        },
-        colors=plotting,
+        length=_length([config.budget for config in configs]),
+        running=running,
+        version=version,
         versions=versions_comment(study.versions),
-        now=datetime.now(UTC),
-        plotly_js=get_plotlyjs(),
+        **results,
     )
+
+
+def _length(budgets: Sequence[RunBudget]) -> str:
+    """How long a run trains. A task may give steps where the study gives seconds."""
+    steps = sorted({budget.timesteps for budget in budgets if not budget.train_seconds})
+    parts = [
+        f"{seconds:g} CPU seconds" for seconds in {budget.train_seconds for budget in budgets} if seconds
+    ]
+    if steps:
+        parts.append(f"{steps[0]:,}{f' to {steps[-1]:,}' if steps[1:] else ''} steps")
+    return " or ".join(parts)
+
+
+def _version(study: StoredStudy, status: Status) -> str:
+    facts = (
+        study.token,
+        study.life,
+        study.document,
+        status.outcomes,
+        status.extra_runs_done,
+        status.confirmed,
+    )
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def _results(db: Database, findings: Findings) -> dict[str, Any]:
+    study, status, winner = findings.study, findings.status, findings.winner
+    space, evaluation = study.space, findings.evaluation
+    spent = findings.cpu(*findings.own)
+    unit, unit_seconds = next((unit for unit in _UNITS if spent >= 2 * unit[1]), _UNITS[-1])
+    shares = importances(findings)
+    agents = agent_runs(db, study, winner) if winner else {}
+    filmed = kept.holders(db, study.id)["video"]
+    small = [(task, status.metric) for task in space.tasks.names if not space.tasks.is_plain]
+    recorded = [(task, metric.name) for metric in evaluation.record for task in space.tasks.names]
+
+    def by_task(pairs: list[tuple[Any, str]]) -> list[tuple[Any, str, plotting.Figure]]:
+        drawn = ((task, metric, curves.of_runs(findings, task, metric, small=True)) for task, metric in pairs)
+        return [(task, metric, figure) for task, metric, figure in drawn if figure]
+
+    return {
+        "findings": findings,
+        "spent": spent,
+        "score": SCORE_MEANINGS[evaluation.score],
+        "settings": trained_settings(db, findings),
+        "task_scores": task_scores(findings.search_runs[winner.id], space) if winner else {},
+        "has_agent": agents.keys() >= set(space.tasks.names),
+        "videos": {task: run.id for task, run in reversed(agents.items()) if run.id in filmed},
+        "advice": read_advice(db, study, status),
+        "holdout": figures.holdout(findings),
+        "finalists": figures.finalists(findings),
+        "curves": curves.of_trials(findings),
+        "task_curves": by_task(small),
+        "recorded": by_task(recorded),
+        "constraints": [
+            (bounds, drawn)
+            for bounds in evaluation.constraints
+            if (drawn := figures.constraint(findings, bounds))
+        ],
+        "progress": figures.progress(findings, unit, unit_seconds),
+        "cost": figures.cost(findings),
+        "cpu": lambda seconds: f"{seconds / unit_seconds:,.1f} {unit}",
+        "importances": shares,
+        "min_trials": MIN_TRIALS,
+        "panels": parameters.panels(
+            findings, sorted(space.distributions, key=lambda name: -shares.get(name, 0))
+        ),
+        "most": {"finalists": figures.MAX_FINALISTS, "curves": curves.MAX_SMALL_CURVES},
+        "colors": plotting,
+    }

@@ -1,18 +1,21 @@
 """One small figure for each searched parameter: the score against its value."""
 
 import json
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from tune.config.distributions import INTEGER_KINDS, Choice, Distribution, Range
-from tune.search.results.advice import on_scale
+from tune.config.distributions import Choice, Distribution, Range
+from tune.config.scores import bounded
 from tune.storage.trials import Trial
 from tune.text import number
 from tune.web.report import plotting
+from tune.web.report.figures import star
 from tune.web.report.findings import FAILURES, Findings
-from tune.web.report.plotting import Figure, as_text, axis, dots, figure, thinned
+from tune.web.report.plotting import Figure, Point, as_text, axis, dots, figure, log_axis, thinned
 
-MAX_POINTS = 200  # of each outcome
+MAX_POINTS, MAX_POINTS_IN_ALL = 200, 4000  # of each outcome, in one figure and in all of them
 TICKS = 4
 MAX_TICK_LENGTH = 14
 
@@ -24,71 +27,71 @@ def shown_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def score_against(findings: Findings, distribution: Distribution) -> Figure | None:
-    """None if no trial that drew this parameter has a score or has failed."""
-    name = distribution.name
-    pruned = [trial for trial in findings.pruned if trial.rewards]
-    scored = [*findings.best_first, *pruned]
-    sign = findings.evaluation.metric.sign
-    worst = min(map(findings.score, scored), key=lambda score: sign * score, default=0.0)
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    figure: Figure
+    drawn_by: int  # of the trials that have ended
 
-    def points(some: Sequence[Trial], failed: bool = False) -> list[tuple[float, float, str]]:
-        found = []
-        for trial in thinned([trial for trial in some if name in (trial.params or {})], MAX_POINTS):
-            value = (trial.params or {})[name]
-            score = worst if failed else findings.score(trial)
-            result = str(trial.outcome).replace("_", " ") if failed else number(score)
+
+def panels(findings: Findings, names: Sequence[str]) -> list[Panel]:
+    """All on one scale. A parameter that no trial with a score or a failure has drawn has none."""
+    scores = {trial.id: findings.score(trial) for trial in findings.best_first} | findings.reached
+    low, high = min(scores.values(), default=0.0), max(scores.values(), default=0.0)
+    worst = low if findings.evaluation.metric.sign > 0 else high
+    margin = 0.08 * (bounded(high) - bounded(low)) or 0.1 * abs(high) or 1
+    y = axis(
+        as_text(findings.status.measure), showticklabels=bool(scores), range=[low - margin, high + margin]
+    )
+    pruned = [trial for trial in findings.trials if trial.id in findings.reached]
+    failed = [trial for trial in findings.trials if trial.outcome in FAILURES]
+    ended = [trial.params or {} for trial in findings.ended]
+    most = min(MAX_POINTS, MAX_POINTS_IN_ALL // max(len(names), 1))
+
+    def points(some: Sequence[Trial], searched: Distribution) -> list[Point]:
+        found: list[Point] = []
+        for trial in thinned([trial for trial in some if searched.name in (trial.params or {})], most):
+            value, score = (trial.params or {})[searched.name], scores.get(trial.id)
+            result = str(trial.outcome).replace("_", " ") if score is None else number(score)
             hint = f"{trial.label}: {result}, at {as_text(shown_value(value))}"
-            found.append((_place(distribution, value, trial.number), score, hint))
+            found.append((_place(searched, value, trial.number), worst if score is None else score, hint))
         return found
 
-    failures = [trial for trial in findings.trials if trial.outcome in FAILURES]
-    winner = [findings.winner] if findings.winner else []
-    traces = [
-        dots("pruned", points(pruned), plotting.MUTED, size=7),
-        dots("failed", points(failures, failed=True), plotting.FAILED, symbol="x"),
-        dots("completed", points(findings.best_first), plotting.COMPLETED, size=7),
-        dots("winner", points(winner), plotting.WINNER, symbol="star", size=15, opacity=1),
-    ]
-    y = axis(as_text(findings.status.measure), showticklabels=bool(scored))
-    drawn = figure(traces, _axis_of(distribution), y, 220, legend=False)
-    return drawn if drawn["data"] else None
+    found = []
+    for name in names:
+        searched = findings.study.space.distributions[name]
+        traces = [
+            dots("pruned", points(pruned, searched), plotting.MUTED, size=7),
+            dots("failed", points(failed, searched), plotting.FAILED, symbol="x"),
+            dots("completed", points(findings.best_first, searched), plotting.COMPLETED, size=7),
+            star(findings, points(list(filter(None, [findings.winner])), searched)) | {"name": "winner"},
+        ]
+        drawn = figure(traces, _axis_of(searched), y, 220, legend=False)
+        if drawn["data"]:
+            found.append(Panel(name, drawn, sum(name in params for params in ended)))
+    return found
 
 
 def _place(distribution: Distribution, value: Any, trial: int) -> float:
     if isinstance(distribution, Range):
-        return on_scale(distribution, value)
+        return float(1 - value if distribution.kind == "near_one" else value)
     jitter = trial * 0.618 % 1 - 0.5  # the golden ratio spreads any run of numbers evenly
     return list(distribution.options).index(value) + 0.4 * jitter
 
 
 def _axis_of(distribution: Distribution) -> dict[str, Any]:
-    """It spans the whole range, so that crowding at an edge shows."""
+    """It spans the whole range, so that crowding at an edge shows. plotly places the ticks, at any zoom."""
     if isinstance(distribution, Choice):
         labels = [as_text(shown_value(label), MAX_TICK_LENGTH) for label in distribution.options]
         places, span = list(range(len(labels))), [-0.5, len(labels) - 0.5]
         return axis(tickvals=places, ticktext=labels, range=span, ticklabeloverflow="allow")
-    low, high = on_scale(distribution, distribution.low), on_scale(distribution, distribution.high)
+    ends = [_place(distribution, end, 0) for end in (distribution.low, distribution.high)]
+    linear = distribution.kind in ("uniform", "int")
+    low, high = ends if linear else map(math.log10, ends)
     margin = 0.07 * (high - low) or 1
-    values = sorted({distribution.low, distribution.high, *_round_values_between(distribution, low, high)})
-    return axis(
-        tickvals=[on_scale(distribution, value) for value in values],
-        ticktext=list(map(shown_value, values)),
-        range=[low - margin, high + margin],
-    )
-
-
-def _round_values_between(distribution: Range, low: float, high: float) -> list[float]:
-    places = [low + (high - low) * index / (TICKS - 1) for index in range(1, TICKS - 1)]
+    options: dict[str, Any] = {"range": [low - margin, high + margin], "nticks": TICKS}
     if distribution.kind == "pow2":
-        values = [2 ** round(place) for place in places]
-    elif distribution.kind == "near_one":
-        values = [1 - float(f"{2**-place:.1g}") for place in places]
-    elif distribution.kind in ("uniform", "int"):
-        values = [float(f"{place:.2g}") for place in places]
-    else:
-        values = [float(f"{2**place:.1g}") for place in places]
-    whole = distribution.kind in INTEGER_KINDS
-    return [
-        round(value) if whole else value for value in values if distribution.low < value < distribution.high
-    ]
+        options |= {"tick0": low, "dtick": math.log10(2)}
+    if distribution.kind == "near_one":
+        options["tickprefix"] = "1\N{MINUS SIGN}"
+    return axis(**options) if linear else log_axis(**options)

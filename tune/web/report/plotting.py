@@ -10,15 +10,12 @@ Item = TypeVar("Item")
 Trace = dict[str, Any]
 Figure = dict[str, Any]
 
-# From Okabe and Ito's palette, which colour-blind readers can tell apart.
-WINNER, COMPLETED, RUNNING, FAILED, MUTED, INK = (
-    "#d55e00",
-    "#0072b2",
-    "#009e73",
-    "#cc79a7",
-    "#a3adb8",
-    "#1f2933",
-)
+Point = tuple[float | None, float | None, str]  # x, y and what hovering over it shows
+
+# After Okabe and Ito's palette, which colour-blind readers can tell apart. Each shows on white and on black.
+WINNER, COMPLETED, RUNNING, FAILED = "#e06600", "#2b8ccb", "#009e73", "#cc79a7"
+MUTED, INK = "#a3adb8", "#727e8b"
+CLEAR = "rgba(0,0,0,0)"
 
 
 def as_text(value: object, most: int = 40) -> str:
@@ -32,10 +29,7 @@ def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
     return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]
 
 
-def dots(
-    name: str, points: Sequence[tuple[float | None, float | None, str]], color: str, **marker: Any
-) -> Trace:
-    """Each point is x, y and what hovering over it shows."""
+def dots(name: str, points: Sequence[Point], color: str, **marker: Any) -> Trace:
     x, y, hints = zip(*points, strict=True) if points else ((), (), ())
     marker = {"color": color, "size": 8, "opacity": 0.8} | marker
     return {
@@ -49,14 +43,23 @@ def dots(
     }
 
 
+def lines(
+    name: str, curves: Sequence[Sequence[Point]], color: str, width: float, opacity: float = 1
+) -> Trace:
+    """One trace with gaps, which plotly draws far faster than a trace for each curve."""
+    points = [point for curve in curves for point in (*curve, (None, None, ""))]
+    trace = dots(name, points, color, size=5, opacity=1, line={"width": 0})
+    # A curve of one evaluation has no line to show it.
+    mode = "lines+markers" if any(len(curve) == 1 for curve in curves) else "lines"
+    return trace | {"mode": mode, "opacity": opacity, "line": {"color": color, "width": width}}
+
+
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
-    plain = {
-        "title": {"text": title, "standoff": 8},
-        "automargin": True,
-        "zeroline": False,
-        "gridcolor": "#edf0f3",
-    }
-    return plain | options
+    return {"title": {"text": title, "standoff": 8}, "automargin": True, "zeroline": False} | options
+
+
+def log_axis(title: str = "", **options: Any) -> dict[str, Any]:
+    return axis(title, type="log", tickformat=".4~g", **options)
 
 
 def rows(labels: Sequence[str]) -> dict[str, Any]:
@@ -68,16 +71,25 @@ def rows(labels: Sequence[str]) -> dict[str, Any]:
 
 
 def figure(
-    traces: Sequence[Trace], x: dict[str, Any], y: dict[str, Any], height: int, legend: bool = True
+    traces: Sequence[Trace],
+    x: dict[str, Any],
+    y: dict[str, Any],
+    height: int,
+    legend: bool = True,
+    **further: Any,
 ) -> Figure:
+    """The page's style sheet colours the text and the grid."""
     layout = {
         "xaxis": x,
         "yaxis": y,
         "height": height,
         "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
-        "font": {"family": "system-ui, sans-serif", "size": 13, "color": INK},
+        "font": {"family": "system-ui, sans-serif", "size": 13},
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "uirevision": "kept",  # a zoom outlasts new data
         "hovermode": "closest",
         "showlegend": legend,
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
     }
-    return {"data": [trace for trace in traces if trace["x"]], "layout": layout}
+    return {"data": [trace for trace in traces if trace["x"]], "layout": layout | further}

@@ -1,0 +1,12 @@
+"""A study's summary, as a notebook shows it."""
+
+from tune.config.findings import warning_lines
+from tune.search.results.status import Status
+from tune.search.results.summary import outcome_counts, result_lines
+from tune.web.report.standing import standing
+from tune.web.templating import render
+
+
+def summary_html(status: Status) -> str:
+    lines = [standing(status).sentence, f"Trials: {outcome_counts(status)}.", *result_lines(status)]
+    return render("notebook", name=status.name, lines=[*lines, *warning_lines(status.warnings)]).decode()

@@ -1,0 +1,54 @@
+"""Where a study stands, in words, and the commands that take it further."""
+
+import shlex
+from dataclasses import dataclass
+
+from tune.search.results.status import Status
+from tune.text import duration
+
+_STAGES = {
+    "search": "the search",
+    "confirm": "confirmation",
+    "holdout": "the winner's runs on new seeds",
+    "ended": "its last step",
+}
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: str  # running, waiting, stopped, failed or finished
+    sentence: str
+    commands: dict[str, str]  # by what each does
+
+
+def command(status: Status, name: str, *options: str) -> str:
+    return shlex.join(["tune", name, "--study", status.name, *options])
+
+
+def progress_in_words(status: Status) -> str:
+    trials = f"{status.trials_done:,}{f' of {status.budget:,}' if status.budget else ''} trials"
+    if status.stage == "search" or not status.extra_runs:
+        return trials
+    return f"{trials} and {status.extra_runs_done:,} of {status.extra_runs:,} confirmation runs"
+
+
+def standing(status: Status) -> Standing:
+    stage, done = _STAGES[status.stage], f"{progress_in_words(status)} done"
+    resume = command(status, "start", "--stored")
+    if status.state == "running":
+        if not any(not worker.silent and not worker.refusal for worker in status.workers):
+            sentence = f"No worker is on this study. It waits in {stage}, with {done}."
+            return Standing("waiting", sentence, {"To work on it": command(status, "worker")})
+        left = "" if status.seconds_left is None else f" About {duration(status.seconds_left)} left."
+        return Standing("running", f"This study is in {stage}, with {done}.{left}", {})
+    if status.state == "stopped":
+        commands = {"To resume it": resume}
+        if status.stage == "search" and status.best:
+            commands["To confirm the best so far instead"] = command(status, "confirm")
+        return Standing("stopped", f"This study was stopped in {stage}, with {done}.", commands)
+    if status.reason:
+        again = (
+            {"If the cause lay outside the study and is mended": resume} if status.state == "halted" else {}
+        )
+        return Standing("failed", f"This study failed, with {done}. {status.reason}", again)
+    return Standing("finished", f"This study has finished, with {done}.", {})
