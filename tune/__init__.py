@@ -7,6 +7,7 @@ from tune.errors import InputError, TuneError
 
 if TYPE_CHECKING:
     from tune.api.agents import evaluate, load_agent, onnx, record
+    from tune.api.reports import report
     from tune.api.services import dashboard, worker
     from tune.api.studies import Study, list_studies, open_study, start
     from tune.api.study_files import check, import_zoo, init, spaces
@@ -26,6 +27,7 @@ __all__ = [
     "onnx",
     "open_study",
     "record",
+    "report",
     "spaces",
     "start",
     "train",
@@ -34,6 +36,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "agents": ("evaluate", "load_agent", "onnx", "record"),
+    "reports": ("report",),
     "services": ("dashboard", "worker"),
     "studies": ("Study", "list_studies", "open_study", "start"),
     "study_files": ("check", "import_zoo", "init", "spaces"),

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tune.errors import InputError
@@ -24,3 +24,9 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
         allowed = f"{least} or more" if most is None else f"from {least} to {most:,}"
         raise InputError(f"{name} must be a whole number, {allowed}, not {value!r}.")
     return int(value)
+
+
+def one_of(name: str, value: str, allowed: Collection[str]) -> str:
+    if value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
+    return value

@@ -1,5 +1,6 @@
 """Keep a slip of the hand, such as `-o study.yaml`, from replacing a user's own file."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from tune.config.distributions import is_distribution
@@ -12,6 +13,13 @@ def require_room_for_report(path: Path) -> None:
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'report.html'}.")
     if path.suffix.lower() not in (".html", ".htm") and not _is_free_or_begins(path, b"<!DOCTYPE html>"):
         raise _in_the_way(path, "is not a web page")
+
+
+def require_room_for_table(path: Path, openings: Iterable[bytes]) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'table.md'}.")
+    if not any(_is_free_or_begins(path, opening) for opening in openings):
+        raise _in_the_way(path, "is not a table that tune wrote")
 
 
 def require_room_for_export(path: Path) -> None:

@@ -68,9 +68,10 @@ class FolderTraining:
     def _begin(self) -> None:
         job, run = self._job, self.run
         started_with = [fingerprint(job.config), fingerprint(run.config)]  # as given, and as resolved
-        run.record.notes["fingerprints"] = run_folder.read_summary(self._folder).get(
-            "fingerprints", started_with
-        )
+        earlier = run_folder.read_summary(self._folder)
+        run.record.notes["fingerprints"] = earlier.get("fingerprints", started_with)
+        if seconds := earlier.get("train_seconds", job.config.budget.train_seconds):
+            run.record.notes["train_seconds"] = seconds  # the config holds only the steps that they gave
         if not job.resuming:
             origin = f", from step {job.going_on.done:,} of an earlier run" if job.going_on else ""
             comments = [
