@@ -63,6 +63,10 @@ tasks:
   light: {env: {kwargs: {g: 5.0}}}
   heavy: {}
 """
+TIMED = """
+extends: sample.yaml
+budget: {trials: 1, train_seconds: 0.2, total_hours: 1, checkpoint_seconds: 600}
+"""
 
 TUNE = [sys.executable, "-P", "-B", "-m", "tune"]
 # Studies that are left half run: the run in which their worker gets a signal, and that signal.
@@ -105,6 +109,7 @@ def make_studies(folder: Path) -> None:
             tune(f"stop --study {name}")
     tune("start --study sample.yaml --name halted --workers 1", expect=1, SWING_FAILS="1")
     tune("start --study suite.yaml --workers 1")
+    tune("start --study timed.yaml --workers 1 --from sample --keep-trials")
     tune("start --study ppo-lstm --name submitted --workers 0")
     for status in json.loads(tune("list --json")):
         listed = tune(f"trials --study {status['name']} --format json")
@@ -117,6 +122,7 @@ def make_samples() -> None:
     Path("swing.py").write_text(ENV)
     Path("sample.yaml").write_text(STUDY)
     Path("suite.yaml").write_text(TASKS)
+    Path("timed.yaml").write_text(TIMED)
     with Postgres() as postgres:
         os.environ["TUNE_STORAGE"] = postgres.url("postgres")
         make_studies(Path("postgres"))

@@ -98,7 +98,8 @@ def test_half_run_studies_go_on_from_their_checkpoints_to_their_exact_budget(
         assert any(trial.resumed for trial in study.trials()) == (name in ("searching", "killed"))
         assert study.load_agent().model.num_timesteps > 0
     assert search("sample.yaml", "halted", overrides=["budget.trials=4"]).status().outcomes["completed"] == 1
-    assert search.submit("ppo-lstm", "submitted")._stored().space.settings.sampler.name == "tpe"
+    default_then = "auto" if Path("timed.yaml").exists() else "tpe"
+    assert search.submit("ppo-lstm", "submitted")._stored().space.settings.sampler.name == default_then
     for study in tune.list_studies(half_run[0]):
         study.delete()
     assert search.db.optuna.get_all_studies() == []
