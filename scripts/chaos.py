@@ -9,6 +9,7 @@ holds a worker that lists both servers, and can be cut off.
 
 import argparse
 import contextlib
+import logging
 import os
 import random
 import shutil
@@ -392,6 +393,7 @@ def chaos(options: argparse.Namespace) -> bool:
     if options.tasks:
         lengths = episode_lengths(options).items()
         source["tasks"] = {name: {"env": {"kwargs": {"length": length}}} for name, length in lengths}
+    logging.getLogger("tune").setLevel(logging.ERROR)  # this process sees every outage too
     log = Path(tempfile.mkstemp(prefix="tune-chaos-", suffix=".log")[1])
     with Servers().running() as servers, tempfile.TemporaryDirectory() as folder:
         os.environ["TUNE_ARTIFACTS"] = folder if options.folder else ""
