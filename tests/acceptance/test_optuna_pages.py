@@ -45,7 +45,11 @@ def test_the_winner_is_named_and_the_contour_is_right_or_left_out(scripted, dash
     for part in (page.get_by_role("main"), page.locator("#tune-bar")):
         expect(part).to_contain_text("Winner: trial 2, reward 10 on 2 new seeds")
 
-    page.locator("a[href$='/trialTable']").click()
+    importances = page.locator("#graph-hyperparameter-importances")
+    expect(importances.locator(".main-svg").first).to_be_attached()
+    assert "cannot tell" in importances.evaluate("plot => getComputedStyle(plot, '::before').content")
+
+    page.locator("a[href$='/smartSelection']").click()
     rows = page.locator("tbody tr")
     expect(rows).to_have_count(4)
     assert max(row.bounding_box()["height"] for row in rows.all()) < 100
@@ -123,7 +127,7 @@ def test_pruned_values_and_importances_agree_with_the_report(scripted, dashboard
         return (reward / 2 if evaluation > 1 else reward), metrics
 
     scripted.launcher.script = sagging
-    study = scripted(lifelike(budget={"trials": 30}, confirm=False))
+    study = scripted(lifelike(budget={"trials": 30}, sampler="random", confirm=False))
     url = dashboard_on(scripted.db)
     pruned = [trial for trial in study.trials() if trial.outcome == "pruned"]
     assert any(trial.rewards[-1] < trial.best_reward for trial in pruned)

@@ -36,9 +36,8 @@ def iqm(scores: ByTask) -> Estimate:
     values, weights = _pooled(scores)
     order, cut = np.argsort(values), len(values) // 4 / len(values)
     reached = np.cumsum(weights[:, order], axis=1).clip(cut, 1 - cut)
-    kept = np.diff(reached, axis=1, prepend=cut).round(
-        14
-    )  # or a rounding error would keep a trace of an outlier
+    # Unrounded, a float error would keep a trace of an outlier.
+    kept = np.diff(reached, axis=1, prepend=cut).round(14)
     return _estimate(_weighted_means(kept, values[order]), scores)
 
 

@@ -73,10 +73,8 @@ class Mending:
             places |= {study.optuna_id: study.optuna_id for study in ours}
             answer["study_summaries"].sort(key=lambda each: places.get(each["study_id"], each["study_id"]))
             for each in answer["study_summaries"]:
-                if (
-                    each["study_id"] in places
-                ):  # the page would show these, and not those that name the winner
-                    del each["user_attrs"]
+                if each["study_id"] in places:
+                    del each["user_attrs"]  # or the page shows these, and not those that name the winner
         return answer
 
     def _study(self, view: View, study_id: int) -> Any:

@@ -35,9 +35,14 @@ def _spread(scores: Sequence[float], row: int) -> list[Scored]:
     ]
 
 
+def _score_axis(title: str, traces: Sequence[Trace], along: str = "y") -> dict[str, object]:
+    """If all scores are equal, as at a reward ceiling, plotly would show a sliver around that one."""
+    all_equal = len({score for trace in traces for score in trace[along]}) == 1
+    return axis(as_text(title), rangemode="tozero" if all_equal else "normal")
+
+
 def _by_row(findings: Findings, traces: Sequence[Trace], labels: Sequence[str], row_height: int) -> Figure:
-    all_equal = len({score for trace in traces for score in trace["x"]}) == 1  # as at a reward ceiling
-    x = axis(as_text(findings.status.measure), rangemode="tozero" if all_equal else "normal")
+    x = _score_axis(findings.status.measure, traces, "x")
     return figure(traces, x, rows(labels), 90 + row_height * len(labels))
 
 
@@ -101,7 +106,7 @@ def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
         dots("best so far", [*records, (spent, *records[-1][1:])], plotting.INK) | _STAIRS,
     ]
     return figure(
-        traces, axis(f"CPU {unit}", rangemode="tozero"), axis(as_text(findings.status.measure)), 300
+        traces, axis(f"CPU {unit}", rangemode="tozero"), _score_axis(findings.status.measure, traces), 300
     )
 
 
@@ -135,7 +140,7 @@ def cost(findings: Findings) -> Figure | None:
         star(findings, winner),
     ]
     x = log_axis("CPU seconds of the trial", nticks=6)
-    return figure(traces, x, axis(as_text(findings.status.measure)), 320)
+    return figure(traces, x, _score_axis(findings.status.measure, traces), 320)
 
 
 def star(findings: Findings, points: Sequence[Point]) -> Trace:
@@ -170,6 +175,6 @@ def constraint(findings: Findings, bounds: Constraint) -> Figure | None:
     }
     limits = [line | {"x0": bound, "x1": bound} for bound in (bounds.min, bounds.max) if bound is not None]
     drawn = figure(
-        traces, axis(as_text(name)), axis(as_text(run_measure(findings.study))), 320, shapes=limits
+        traces, axis(as_text(name)), _score_axis(run_measure(findings.study), traces), 320, shapes=limits
     )
     return drawn if drawn["data"] else None

@@ -146,9 +146,8 @@ class Findings:
     def share_trained(self, trial: Trial) -> float:
         """Of the steps that it would have taken to complete."""
         tasks, budget = self.study.space.tasks, self.study.space.settings.budget
-        if (
-            budget.train_seconds
-        ):  # each config has its own count of steps, over which its evaluations are spread
+        if budget.train_seconds:
+            # Each config has its own count of steps, over which its evaluations are spread.
             return self.share_evaluated(trial)
         planned = tasks.seeds * sum(
             task.budget.timesteps or budget.timesteps for task in tasks.by_name.values()
@@ -158,6 +157,10 @@ class Findings:
     @cached_property
     def ended(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.outcome in COUNTED]
+
+    @cached_property
+    def failed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.outcome in FAILURES]
 
     @cached_property
     def own(self) -> list[Trial]:

@@ -12,7 +12,7 @@ from tune.storage.trials import Trial
 from tune.text import number
 from tune.web.report import plotting
 from tune.web.report.figures import star
-from tune.web.report.findings import FAILURES, Findings
+from tune.web.report.findings import Findings
 from tune.web.report.plotting import Figure, Point, as_text, axis, dots, figure, log_axis, thinned
 
 MAX_POINTS, MAX_POINTS_IN_ALL = 200, 4000  # of each outcome, in one figure and in all of them
@@ -44,7 +44,6 @@ def panels(findings: Findings, names: Sequence[str]) -> list[Panel]:
         as_text(findings.status.measure), showticklabels=bool(scores), range=[low - margin, high + margin]
     )
     pruned = [trial for trial in findings.trials if trial.id in findings.reached]
-    failed = [trial for trial in findings.trials if trial.outcome in FAILURES]
     ended = [trial.params or {} for trial in findings.ended]
     most = min(MAX_POINTS, MAX_POINTS_IN_ALL // max(len(names), 1))
 
@@ -62,7 +61,7 @@ def panels(findings: Findings, names: Sequence[str]) -> list[Panel]:
         searched = findings.study.space.distributions[name]
         traces = [
             dots("pruned", points(pruned, searched), plotting.MUTED, size=7),
-            dots("failed", points(failed, searched), plotting.FAILED, symbol="x"),
+            dots("failed", points(findings.failed, searched), plotting.FAILED, symbol="x"),
             dots("completed", points(findings.best_first, searched), plotting.COMPLETED, size=7),
             star(findings, points(list(filter(None, [findings.winner])), searched)) | {"name": "winner"},
         ]

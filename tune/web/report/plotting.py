@@ -55,7 +55,8 @@ def lines(
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
-    return {"title": {"text": title, "standoff": 8}, "automargin": True, "zeroline": False} | options
+    look = {"automargin": True, "zeroline": False, "ticklabelstandoff": 5}
+    return {"title": {"text": title, "standoff": 8}} | look | options
 
 
 def log_axis(title: str = "", **options: Any) -> dict[str, Any]:
@@ -65,9 +66,7 @@ def log_axis(title: str = "", **options: Any) -> dict[str, Any]:
 def rows(labels: Sequence[str]) -> dict[str, Any]:
     """A vertical axis on which row i, counted from the top, is at y = i."""
     span = [len(labels) - 0.5, -0.5]
-    return axis(
-        tickvals=list(range(len(labels))), ticktext=labels, range=span, fixedrange=True, ticklabelstandoff=8
-    )
+    return axis(tickvals=list(range(len(labels))), ticktext=labels, range=span, fixedrange=True)
 
 
 def figure(
