@@ -70,6 +70,7 @@ def test_a_study_with_no_completed_trial_says_so(search):
     ("budget", "confirm", "plan"),
     [
         ({"trials": 30}, True, "30 trials, then 8 extra runs to confirm the winner."),
+        ({"trials": 1}, {"runs": 0, "holdout": 1}, "1 trial, then 1 extra run to confirm the winner."),
         ({"trials": 30}, False, "30 trials."),
         ({"trials": None, "hours": 1}, {"runs": 2}, "allow, then 7 extra runs to confirm the winner."),
         (

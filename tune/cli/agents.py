@@ -11,7 +11,7 @@ from tune.cli.options import AsJson, Overrides
 from tune.cli.output import say, show, show_csv, show_json, table
 from tune.errors import InputError
 from tune.protocol.results import Score
-from tune.text import markdown_table, printable
+from tune.text import counted, markdown_table, printable
 
 _SOURCE_HELP = (
     "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip, or a downloaded agent.zip."
@@ -78,13 +78,9 @@ def evaluate(
 def _show_score(score: Score) -> None:
     show(printable(f"{score.algorithm} on {score.env}, after {score.steps:,} training steps"))
     spread = f"{score.mean_reward:.6g} ± {score.std_reward:.3g}"
-    show(printable(f"Mean {score.metric}: {spread} over {_count(score.episodes)}"))
+    show(printable(f"Mean {score.metric}: {spread} over {counted(score.episodes, 'episode')}"))
     for name, mean in score.metrics.items():
         show(printable(f"Mean {name}: {mean:.6g}"))
-
-
-def _count(episodes: int) -> str:
-    return f"{episodes:,} episode{'s' * (episodes != 1)}"
 
 
 def _show_table(scores: list[Score], as_csv: bool) -> None:
@@ -127,7 +123,7 @@ def record(
     """Film a trained agent, without a screen."""
     video = tune.record(source, output, episodes=episodes, seed=seed, overrides=overrides or [])
     show(
-        f"Wrote {video.output}: {_count(episodes)}, {video.frames / video.fps:.1f} s, "
+        f"Wrote {video.output}: {counted(episodes, 'episode')}, {video.frames / video.fps:.1f} s, "
         f"mean reward {sum(video.rewards) / episodes:.6g}."
     )
 

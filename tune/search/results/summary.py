@@ -3,7 +3,7 @@
 from tune.search.results.confirmed import Confirmed, Holdout, Kept, Scores
 from tune.search.results.status import Status
 from tune.storage.studies import StoredStudy
-from tune.text import duration, number
+from tune.text import counted, duration, number
 
 _VERDICTS = {
     "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
@@ -32,7 +32,7 @@ def winner_line(status: Status) -> str:
         )
     if confirmed.mean is None:
         return f"Winner: trial {confirmed.trial}, with no score on new seeds"
-    seeds = f"{len(confirmed.scores)} new seed{'s' * (len(confirmed.scores) > 1)}"
+    seeds = counted(len(confirmed.scores), "new seed")
     beaten = ". The baseline beats it" if confirmed.verdict == "worse" else ""
     return f"Winner: trial {confirmed.trial}, {status.measure} {number(confirmed.mean)} on {seeds}{beaten}"
 
@@ -40,7 +40,7 @@ def winner_line(status: Status) -> str:
 def plan_line(status: Status, study: StoredStudy) -> str:
     """What a study that is about to run will cost."""
     confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done
-    budget = f"{status.budget} trials" if status.budget else "as many trials as its hours allow"
+    budget = counted(status.budget, "trial") if status.budget else "as many trials as its hours allow"
     budget += f" of up to {status.runs_per_trial} runs each" if status.runs_per_trial > 1 else ""
     done = f" ({status.trials_done} done)" if status.trials_done else ""
     growing = not status.budget and confirm and confirm.runs is None and status.stage == "search"
@@ -48,7 +48,7 @@ def plan_line(status: Status, study: StoredStudy) -> str:
         trials = f"up to {budget}" if status.budget else "a search"
         winner = " and a confirmed winner" if confirm else ""
         return f"{status.name}: {trials}{done}{winner}, within {duration(3600 * hours)} in all."
-    confirmation = f", then {extra} extra runs to confirm the winner" if extra or growing else ""
+    confirmation = f", then {counted(extra, 'extra run')} to confirm the winner" if extra or growing else ""
     confirmation += f", and one more for every {study.confirm_every} new trials" if growing else ""
     return f"{status.name}: {budget}{done}{confirmation}."
 
