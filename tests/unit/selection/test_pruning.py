@@ -61,6 +61,19 @@ def test_one_bad_evaluation_is_forgiven_but_a_collapse_is_not():
     assert should_prune([9, 9, 0, 0], flat(5, 5, 5), 10)
 
 
+def test_a_quick_learner_is_not_lost_in_the_dip_that_comes_first():
+    """The shapes are those of SAC on Pendulum, with three learning rates."""
+    slow = [-1317, -1066, -1207, -1169, -1147, -1309, -1383, -1556, -1678, -1700]
+    middling = [-1217, -1242, -1261, -1500, -1645, -1731, -1730, -1718, -1674, -1607]
+    quick = [-1292, -1696, -1700, -1558, -1467, -1350, -553, -609, -810, -736]
+    assert pruning_steps(quick, [slow, middling, middling]) == []
+
+
+@pytest.mark.parametrize(("fallen", "steps"), [(2, [2, 4, 6, 8]), (3, [])])
+def test_it_is_a_dip_only_if_most_trials_are_below_their_start(fallen, steps):
+    assert pruning_steps([0.0] * 10, [[9.0] + [5.0] * 9] * fallen + flat(5)) == steps
+
+
 curves = st.lists(st.integers(-5, 5), max_size=10)
 
 

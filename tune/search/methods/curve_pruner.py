@@ -41,14 +41,20 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     # The best of the last stage forgives one bad evaluation, but not a lasting collapse.
     start = step - math.ceil(count / STAGES)
     level = max(curve[start:])
-    leads = [max(other[start:step]) - level for other in others if len(other) >= step]
+    peers = [other for other in others if len(other) >= step]
+    leads = [max(peer[start:step]) - level for peer in peers]
     ahead = sum(lead > 0 for lead in leads)
-    if ahead < MIN_PEERS_AHEAD:
+    if ahead < MIN_PEERS_AHEAD or _is_a_dip([curve, *peers], step):
         return False
     if step / count <= SLOW_START:
         return ahead / len(leads) > EARLY_SHARE_AHEAD
     # Where few configs learn at all, most peers stay at the floor and only the mean shows the others.
     return ahead / len(leads) > LATE_SHARE_AHEAD or math.fsum(map(bounded, leads)) > 0
+
+
+def _is_a_dip(curves: Sequence[Curve], step: int) -> bool:
+    """Where agents get worse before they get better, those in front are the ones that have yet to move."""
+    return sum(curve[step - 1] < curve[0] for curve in curves) > len(curves) / 2
 
 
 class CurvePruner(BasePruner):
