@@ -6,6 +6,7 @@ import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from tune.storage.optuna import session
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.optuna.history import TrialHistory
 
@@ -26,6 +27,10 @@ def seen(trials):
         )
         for trial in trials
     ]
+
+
+def test_the_schema_version_that_we_expect_is_optunas(db):
+    assert db.optuna.get_head_version() == session.SCHEMA_VERSION
 
 
 def test_the_history_follows_a_study_as_optuna_reads_it(db):

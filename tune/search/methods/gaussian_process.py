@@ -1,11 +1,11 @@
-"""A small Gaussian process with a Matérn 5/2 kernel, for noisy values of unit variance."""
+"""A small Gaussian process with a Matérn 5/2 kernel, for noisy values of unit variance.
 
-import math
+It does without scipy, whose import would take a worker longer than all the rest of its start.
+"""
+
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.spatial.distance import cdist
 
 NOISE = 0.25  # as a variance
 SHORT, MIDDLING, LONG = 0.3, 0.8, 2.0  # length scales, on the unit cube
@@ -17,17 +17,21 @@ class GaussianProcess:
     def __init__(self, points: np.ndarray, values: np.ndarray, lengths: np.ndarray) -> None:
         self.lengths = lengths
         self._points = points / lengths
-        self._factor = cholesky(self._kernel(self._points) + NOISE * np.eye(len(points)), lower=True)
-        self._whitened = solve_triangular(self._factor, values, lower=True)
+        # Bordered by the values, the factor holds them whitened in its last row. The corner need only be large.
+        covariance = self._kernel(self._points) + NOISE * np.eye(len(points))
+        corner = 1 + 2 * values @ values / NOISE
+        bordered = np.linalg.cholesky(np.block([[covariance, values[:, None]], [values, corner]]))
+        self._factor, self._whitened = bordered[:-1, :-1], bordered[-1, :-1]
         self.log_likelihood = -self._whitened @ self._whitened / 2 - np.log(self._factor.diagonal()).sum()
 
     def _kernel(self, scaled_points: np.ndarray) -> np.ndarray:
-        distance = math.sqrt(5) * cdist(self._points, scaled_points)
+        squared = np.add.outer((self._points**2).sum(axis=1), (scaled_points**2).sum(axis=1))
+        distance = np.sqrt(5 * np.maximum(squared - 2 * self._points @ scaled_points.T, 0))
         return np.asarray((1 + distance + distance**2 / 3) * np.exp(-distance))
 
     def predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation at each."""
-        solved = solve_triangular(self._factor, self._kernel(points / self.lengths), lower=True)
+        solved = np.linalg.solve(self._factor, self._kernel(points / self.lengths))
         return solved.T @ self._whitened, np.sqrt(np.maximum(1 - (solved**2).sum(axis=0), 0))
 
 

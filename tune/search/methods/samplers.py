@@ -14,6 +14,7 @@ from tune.config.distributions import Distribution
 from tune.config.scores import bounded
 from tune.config.seeds import derived_seed
 from tune.config.space import SearchSpace
+from tune.search.methods.auto_sampler import AutoSampler
 from tune.search.methods.merits import merits
 from tune.search.methods.options import with_options
 from tune.search.methods.scales import from_sampler, sampler_distribution, to_sampler, typed
@@ -58,9 +59,6 @@ class StudySampler:
         settings = self.space.settings
         seed = derived_seed(settings.seed, "sampler", (slot, again) if again else slot)
         if settings.sampler.name == "auto":
-            # Imported here because it loads scipy, which only a worker that draws needs.
-            from tune.search.methods.auto_sampler import AutoSampler
-
             auto = with_options(AutoSampler, {"space": self.space, "seed": seed}, settings.sampler, "sampler")
             return auto.choose(trials, fixed)
         trial = create_trial(state=TrialState.RUNNING)

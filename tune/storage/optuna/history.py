@@ -12,7 +12,7 @@ from typing import Any
 
 from optuna.distributions import json_to_distribution
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import ColumnElement, Connection, TableClause, select
+from sqlalchemy import ColumnElement, Connection, TableClause, func, select
 
 from tune.storage.database import Database
 from tune.storage.optuna import tables
@@ -21,6 +21,7 @@ _NOT_FINITE = {"INF_POS": math.inf, "INF_NEG": -math.inf, "NAN": math.nan}
 _distribution = functools.lru_cache(maxsize=4096)(json_to_distribution)
 column = tables.trials.c
 _is_for_samplers = tables.user_attributes.c.key.in_(("outcome", "cpu_seconds"))
+_parameter_count = select(func.count()).where(tables.params.c.trial_id == column.trial_id).scalar_subquery()
 
 
 class TrialHistory:
@@ -54,11 +55,19 @@ class TrialHistory:
         with self.db.reading() as connection:
             # States first: whatever is then read about a finished trial is complete.
             heads = connection.execute(
-                select(column.trial_id, column.number, column.state).where(chosen).order_by(column.trial_id)
+                select(column.trial_id, column.number, column.state, _parameter_count)
+                .where(chosen)
+                .order_by(column.trial_id)
             )
-            found = {trial_id: bare_trial(trial_id, number, state) for trial_id, number, state in heads}
+            found, drawn = {}, []
+            for key, number, state, count in heads:
+                trial = found[key] = bare_trial(key, number, state)
+                # Parameters are most of the rows, and one that has been drawn does not change.
+                if (known := self._known.get(key)) and 0 < count == len(known.params):
+                    trial.params, trial.distributions = known.params, known.distributions
+                    drawn.append(key)
             if found:
-                _fill_in(found, connection, chosen & (column.trial_id <= max(found)))
+                _fill_in(found, connection, chosen & (column.trial_id <= max(found)), drawn)
         return found
 
 
@@ -78,11 +87,13 @@ def bare_trial(trial_id: int, number: int, state: str) -> FrozenTrial:
     )
 
 
-def _fill_in(trials: dict[int, FrozenTrial], connection: Connection, chosen: ColumnElement[bool]) -> None:
+def _fill_in(
+    trials: dict[int, FrozenTrial], connection: Connection, chosen: ColumnElement[bool], drawn: list[int]
+) -> None:
     def rows(table: TableClause, *only: ColumnElement[bool]) -> Iterable[Any]:
         return connection.execute(select(table).where(table.c.trial_id == column.trial_id, chosen, *only))
 
-    for trial_id, name, value, described in rows(tables.params):
+    for trial_id, name, value, described in rows(tables.params, column.trial_id.not_in(drawn)):
         distribution = trials[trial_id].distributions[name] = _distribution(described)
         trials[trial_id].params[name] = distribution.to_external_repr(value)
     for trial_id, value, kind in rows(tables.values):

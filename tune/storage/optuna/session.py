@@ -12,6 +12,9 @@ from sqlalchemy.orm import Session
 from tune.errors import InputError
 from tune.storage.url import displayed, with_password
 
+# Optuna finds it by loading each of its migrations, which costs more than the rest of opening a database.
+SCHEMA_VERSION = "v3.2.0.a"
+
 
 def open_storage(url: URL, engine_options: dict[str, Any], create_tables: bool) -> RDBStorage:
     optuna.logging.set_verbosity(optuna.logging.ERROR)  # it narrates each study and each lost connection
@@ -21,7 +24,7 @@ def open_storage(url: URL, engine_options: dict[str, Any], create_tables: bool) 
         storage = RDBStorage(
             text, engine_options, skip_compatibility_check=True, skip_table_creation=not create_tables
         )
-        if storage.get_current_version() != storage.get_head_version():
+        if storage.get_current_version() != SCHEMA_VERSION:
             storage._version_manager.check_table_schema_compatibility()  # for its advice
         return storage
     except RuntimeError as error:  # Optuna's own schema is of another version
