@@ -250,10 +250,10 @@ def test_a_worker_shares_itself_and_says_what_it_cannot_run(search, sqlite_url, 
 
 def test_a_hang_up_hands_the_attempt_back_unless_under_nohup(search, sqlite_url, spawn, gated):
     study = search.submit(gated.study(2))
-    ignoring = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
-    plain, nohup = (
-        spawn("worker", "--study=study", "--storage", sqlite_url, **options) for options in ({}, ignoring)
-    )
+    command = ["worker", "--study=study", "--storage", sqlite_url]
+    # The tests themselves may be running under nohup.
+    plain = spawn(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    nohup = spawn(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
     gated.wait_for(2)
     for worker in (plain, nohup):
         worker.send_signal(signal.SIGHUP)

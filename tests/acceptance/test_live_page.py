@@ -164,7 +164,13 @@ def test_the_dark_is_readable_and_on_paper_each_title_stays_with_its_whole_plot(
     page = visit(color_scheme="dark", viewport={"width": 1400, "height": 900})
 
     def lightness(selector, style):
-        color = page.locator(selector).first.evaluate(f"element => getComputedStyle(element).{style}")
+        # Found and read in one go, since printing redraws the plots and so replaces their elements.
+        color = page.evaluate(
+            f"""async () => {{
+                while (!document.querySelector("{selector}")) await new Promise(requestAnimationFrame);
+                return getComputedStyle(document.querySelector("{selector}")).{style};
+            }}"""
+        )
         return sum(map(int, color.removeprefix("rgb(").removesuffix(")").split(","))) / 765
 
     texts = [("p", "color"), (".xtick text", "fill"), (".legendtext", "fill"), (".xtitle", "fill")]

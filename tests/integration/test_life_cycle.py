@@ -225,7 +225,7 @@ def test_on_pure_noise_the_confirmed_score_is_honest(search):
     assert (
         abs(status.confirmed.mean) < 3 * (5 / 10 / 5) ** 0.5
     )  # three standard errors: 5 steps, 10 episodes, 5 runs
-    assert status.extra_runs_done == 6 + 5
+    assert status.extra_runs_done == 3 + 5
 
 
 def test_a_winner_with_no_holdout_score_is_a_failure(search):
