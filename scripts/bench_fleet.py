@@ -11,6 +11,7 @@ scaling:  trials per minute of one and of two real workers, and of bare training
 
 import argparse
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -111,6 +112,7 @@ def work(url: str, seconds: float) -> tuple[float, list[float], float]:
 
 def busy(url: str, workers: int, seconds: float, rounds: int) -> None:
     set_budget(url, workers * rounds)
+    gc.freeze()  # else each fork's first collection copies all the memory that it shares with this process
     with ProcessPoolExecutor(workers, FORK) as pool:
         reports = list(pool.map(work, [url] * workers, [seconds] * workers))
     in_trials = sum(len(launches) * seconds for _, launches, _ in reports)
@@ -277,6 +279,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="stand-in trials for each worker")
     parser.add_argument("--real-trials", type=int, default=30)
     options = parser.parse_args()
+    gc.set_threshold(50_000)  # as the tune command sets it
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown parts: {', '.join(unknown)}")
     with Postgres(durable=True) as postgres:

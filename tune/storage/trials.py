@@ -12,6 +12,7 @@ from tune.storage.database import Database
 from tune.storage.outcomes import COUNTED, HANDED_BACK
 
 column = tables.trials.c
+_is_unfinished = column.outcome.is_(None) | column.outcome.in_(HANDED_BACK)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +75,12 @@ def numbered(db: Database, study_id: int, number: int) -> Trial | None:
 
 
 def unfinished(db: Database, study_id: int) -> list[Trial]:
-    return _find(db, column.study_id == study_id, column.outcome.is_(None) | column.outcome.in_(HANDED_BACK))
+    return _find(db, column.study_id == study_id, _is_unfinished)
+
+
+def unfinished_ids(db: Database, study_id: int) -> set[int]:
+    with db.reading() as connection:
+        return set(connection.scalars(select(column.id).where(column.study_id == study_id, _is_unfinished)))
 
 
 def best(db: Database, study_id: int, limit: int | None) -> list[Trial]:

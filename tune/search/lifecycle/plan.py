@@ -4,7 +4,7 @@ There is no coordinator: whoever holds the study's lock plans, and transitions.p
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -161,9 +161,11 @@ def _is_within_budget(study: Snapshot) -> bool:
 
 
 def _next_of_trials(study: Snapshot, some: Iterable[Trial]) -> list[Start]:
-    starts = []
+    starts, by_trial = [], defaultdict(list)
+    for run in study.runs:
+        by_trial[run.phase, run.trial_id].append(run)
     for trial in some:
-        own = [run for run in study.runs if run.phase == "search" and run.trial_id == trial.id]
+        own = by_trial["search", trial.id]
         being_drawn = trial.params is None and any(run.running for run in own)
         if not being_drawn:
             starts.append(

@@ -27,9 +27,7 @@ def tidy(db: Database, study: StoredStudy) -> None:
     """Under the study's lock."""
     holders = kept.holders(db, study.id)
     holding = runs.with_ids(db, set().union(*holders.values()))
-    unfinished = (
-        {trial.id for trial in trials.unfinished(db, study.id)} if study.life.stage != "ended" else set()
-    )
+    unfinished = trials.unfinished_ids(db, study.id) if study.life.stage != "ended" else set()
 
     def may_go_on(run: Run) -> bool:
         belongs = run.trial_id in unfinished if run.phase == "search" else run.trial_id is not None

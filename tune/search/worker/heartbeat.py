@@ -104,8 +104,9 @@ class Heartbeat:
                 last_success = -float("inf")
 
     def _check_attempt(self) -> None:
-        in_hand = self.in_hand
-        if in_hand and attempts.is_wanted(self.db, in_hand.attempt):
-            attempts.note_seconds(self.db, in_hand.attempt, in_hand.clock.read())
-        elif in_hand:
-            in_hand.called_off.set()
+        if in_hand := self.in_hand:
+            with self.db.transaction():
+                if attempts.is_wanted(self.db, in_hand.attempt):
+                    attempts.note_seconds(self.db, in_hand.attempt, in_hand.clock.read())
+                else:
+                    in_hand.called_off.set()
