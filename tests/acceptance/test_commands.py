@@ -204,14 +204,24 @@ def test_bad_input_exits_with_two_and_a_traceback_needs_debug():
     assert not Path(".tune").exists()
 
 
+def imported_by(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "tune", *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    return {line.split("|")[-1].strip() for line in lines}
+
+
 def test_help_imports_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", "-m", "tune", "--help"]
-    imported = {
-        line.split("|")[-1].strip()
-        for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
-    }
+    imported = imported_by("--help")
     assert "typer" in imported
     assert imported.isdisjoint({"torch", "optuna", "numpy", "sqlalchemy", "pydantic"})
+
+
+@pytest.mark.slow
+def test_a_worker_ends_a_study_without_a_heavy_library():
+    study = package.start(tiny(), name="light", workers=0)
+    imported = imported_by("worker", "--study=light")
+    assert study.status().finished
+    assert imported.isdisjoint({"torch", "scipy", "pandas", "optuna_dashboard"})
 
 
 @pytest.mark.slow

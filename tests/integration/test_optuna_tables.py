@@ -3,10 +3,11 @@
 import math
 
 import optuna
+import optuna_dashboard
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from tune.storage.optuna import session
+from tune.storage.optuna import dashboard, session
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.optuna.history import TrialHistory
 
@@ -69,3 +70,14 @@ def test_optuna_reads_what_we_write_and_a_repeated_write_replaces_it(db):
     assert {name: (trial.distributions[name], value) for name, value in trial.params.items()} == PARAMS
     assert trial.intermediate_values == {1: cost}
     assert trial.user_attrs == {"note": note, "kept": 7}
+
+
+def test_notes_are_stored_as_the_dashboard_stores_them(db):
+    ours, theirs = (optuna.create_study(storage=db.optuna) for _ in range(2))
+    assert dashboard.read_note(db, ours._study_id) == ("", None)
+    for text in ("short", "".join(f"línea {n}\n" for n in range(3000)), "x" * 2045, "", "again"):
+        dashboard.save_note(db, ours._study_id, text, ["line"])
+        optuna_dashboard.save_note(theirs, text)
+        stored, expected = (db.optuna.get_study_system_attrs(each._study_id) for each in (ours, theirs))
+        assert stored == expected | {"tune:note": ["line"]}
+        assert dashboard.read_note(db, theirs._study_id)[0] == optuna_dashboard.get_note(ours) == text

@@ -1,30 +1,40 @@
-"""What we need of optuna-dashboard beyond its pages. It is slow to import, and most workers never need it."""
+"""What we need of optuna-dashboard beyond its pages.
 
+Its import takes over a second, and a worker writes the note under the study's lock. So notes are read and
+written here, in the dashboard's own format: numbered pieces of text, and a version that each save raises.
+"""
+
+import math
 from typing import Any
-
-import optuna
 
 from tune.storage.database import Database
 from tune.storage.optuna import trials
 
 _OUR_LINES = "tune:note"
+_VERSION, _PIECE = "dashboard:note_ver", "dashboard:note_str:"
+_PIECE_LENGTH = 2045
 
 
 def read_note(db: Database, optuna_id: int) -> tuple[str, list[str] | None]:
     """A study's note, and the lines of it that tune last wrote. Older versions kept no record of those."""
-    import optuna_dashboard
-
     with db.reading():
-        ours = db.optuna.get_study_system_attrs(optuna_id).get(_OUR_LINES)
-        return optuna_dashboard.get_note(_load(db, optuna_id)), ours
+        stored = db.optuna.get_study_system_attrs(optuna_id)
+    return "".join(_pieces(stored)), stored.get(_OUR_LINES)
 
 
 def save_note(db: Database, optuna_id: int, markdown: str, our_lines: list[str]) -> None:
-    import optuna_dashboard
-
     with db.transaction():
-        optuna_dashboard.save_note(_load(db, optuna_id), markdown)
-        db.optuna.set_study_system_attr(optuna_id, _OUR_LINES, our_lines)
+        stored = db.optuna.get_study_system_attrs(optuna_id)
+        changes = {_VERSION: stored.get(_VERSION, 0) + 1, _OUR_LINES: our_lines}
+        # Optuna cannot remove an attribute, so the further pieces of a longer note become empty.
+        for index in range(max(math.ceil(len(markdown) / _PIECE_LENGTH), len(_pieces(stored)))):
+            changes[f"{_PIECE}{index}"] = markdown[index * _PIECE_LENGTH : (index + 1) * _PIECE_LENGTH]
+        for key, value in changes.items():
+            db.optuna.set_study_system_attr(optuna_id, key, value)
+
+
+def _pieces(stored: dict[str, Any]) -> list[str]:
+    return [stored[f"{_PIECE}{index}"] for index in range(sum(key.startswith(_PIECE) for key in stored))]
 
 
 def shown_trial(db: Database, optuna_id: int, number: int) -> dict[str, Any]:
@@ -34,10 +44,6 @@ def shown_trial(db: Database, optuna_id: int, number: int) -> dict[str, Any]:
     with db.reading():
         notes = db.optuna.get_study_system_attrs(optuna_id)
         return serialize_frozen_trial(optuna_id, trials.read(db, optuna_id, number), notes)
-
-
-def _load(db: Database, optuna_id: int) -> optuna.Study:
-    return optuna.load_study(study_name=db.optuna.get_study_name_from_id(optuna_id), storage=db.optuna)
 
 
 def forget_importances() -> None:
