@@ -205,6 +205,7 @@ def test_bad_input_exits_with_two_and_a_traceback_needs_debug():
 
 
 def imported_by(*arguments):
+    # A flag, since PYTHONPROFILEIMPORTTIME would also list what the training child imports.
     command = [sys.executable, "-X", "importtime", "-m", "tune", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     return {line.split("|")[-1].strip() for line in lines}
