@@ -32,14 +32,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before 
 
 import tune
 from tests.support.postgres import PgBouncer, Postgres
-from tune.config.files.loading import load_study
-from tune.config.schema import Config
-from tune.config.space import read_config
-from tune.protocol.launcher import ForkServer
-from tune.protocol.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
-from tune.search.lifecycle.submit import submit
-from tune.search.worker.loop import Worker
+from tune.core.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
+from tune.runtime.lifecycle.submit import submit
+from tune.runtime.process.launcher import ForkServer
+from tune.runtime.worker.loop import Worker
 from tune.storage.connecting import open_database
+from tune.study.loading import load_study
+from tune.study.schema import Config
+from tune.study.space import read_config
 
 SIZES = (500, 1000, 2000, 5000)
 GROWTH_TRIALS = 10

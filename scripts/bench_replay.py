@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tune.search.methods import curve_pruner, finalists, intervals
+from tune.search import curve_pruner, finalists, intervals
 
 BUDGETS = (32, 64)
 TUNER_SEEDS = 5

@@ -6,7 +6,7 @@ docs/selection.md describes the method.
 
 import os
 
-from tune.machine import single_threaded
+from tune.core.machine import single_threaded
 
 os.environ.update(single_threaded())  # before numpy loads
 
@@ -26,10 +26,10 @@ from bench_replay import BUDGETS, TableError, confirm, load_tables, reveal
 from curve_worlds import WORLDS, Table, World, read_table
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.config.region import Params
-from tune.search.methods import curve_pruner, finalists
-from tune.search.methods.samplers import StudySampler
+from tune.search import curve_pruner, finalists
+from tune.search.samplers import StudySampler
 from tune.storage.optuna.history import bare_trial
+from tune.study.region import Params
 
 SAMPLERS = ("auto", "random", "tpe")
 # Each sampler's share of the repeats. TPE draws slowly, and is the furthest from the others.

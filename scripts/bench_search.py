@@ -6,7 +6,7 @@ again once all have run. docs/comparison.md explains the method.
 
 import os
 
-from tune.machine import single_threaded
+from tune.core.machine import single_threaded
 
 os.environ.update(single_threaded())  # before numpy loads
 

@@ -40,7 +40,7 @@ from tune.algorithms.acktr import ACKTR
 from tune.algorithms.compiled import warm_up
 from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
-from tune.config.catalogue import ALGORITHMS
+from tune.trainers.sb3.catalogue import ALGORITHMS
 
 
 class TorchUpdateACKTR(ACKTR):

@@ -8,7 +8,7 @@ and prints the table again once all have run. docs/comparison.md explains the me
 
 import os
 
-from tune.machine import single_threaded
+from tune.core.machine import single_threaded
 
 os.environ.update(single_threaded())  # before numpy loads, and for both tuners
 
@@ -36,9 +36,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, sync_envs_normalization
 
-from tune.config.files.loading import load_study
-from tune.config.schema import Confirm
-from tune.training.model.arguments import constructor_arguments
+from tune.study.loading import load_study
+from tune.study.schema import Confirm
+from tune.trainers.sb3.model.arguments import constructor_arguments
 
 FIRST_RETRAINING_SEED = 7_000_000
 TEST_SEED = 9_000_000

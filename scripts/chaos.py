@@ -35,7 +35,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import tune
 from tests.support.postgres import PgBouncer, Postgres, find_pgbouncer
 from tests.support.studies import tiny, toy_env
-from tune.search.results.listing import Ledger, read_ledger
+from tune.results.listing import Ledger, read_ledger
 from tune.storage.artifacts import contents
 from tune.storage.outages import patiently
 from tune.storage.outcomes import COUNTED, OPTUNA_STATES

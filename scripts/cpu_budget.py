@@ -12,7 +12,7 @@ from statistics import fmean
 import psutil
 
 import tune
-from tune.search.methods.finalists import default_runs
+from tune.search.finalists import default_runs
 
 TUNE = [sys.executable, "-P", "-m", "tune"]
 STUDY = "bench"

@@ -12,11 +12,11 @@ import numpy as np
 from bench_replay import TUNER_SEEDS, TableError
 from sklearn.ensemble import ExtraTreesRegressor
 
-from tune.config.distributions import Choice
-from tune.config.region import Params
-from tune.config.space import SearchSpace
-from tune.errors import InputError
-from tune.search.methods.beliefs import position
+from tune.core.errors import InputError
+from tune.search.beliefs import position
+from tune.study.distributions import Choice
+from tune.study.region import Params
+from tune.study.space import SearchSpace
 
 RANDOM_POINTS = 20_000
 SIMILAR_CURVES = 3

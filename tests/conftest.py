@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.commands import TUNE, need
 from tests.support.postgres import INSTALL_HINT, Postgres, find_binaries
-from tune.machine import single_threaded
+from tune.core.machine import single_threaded
 
 os.environ.update(single_threaded())
 

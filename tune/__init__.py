@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tune.errors import InputError, TuneError
+from tune.core.errors import InputError, TuneError
 
 if TYPE_CHECKING:
     from tune.api.agents import evaluate, load_agent, onnx, record

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tests.support.fork_server import sharing
 from tune.cli.app import app
-from tune.config.files.merging import merge_documents
-from tune.config.files.yaml_io import dump_yaml
+from tune.study.merging import merge_documents
+from tune.study.yaml_io import dump_yaml
 
 AGENT_ENVS = Path(__file__).with_name("agent_envs.py")
 SMALL = {"policy_kwargs": {"net_arch": [16]}}

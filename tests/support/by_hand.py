@@ -3,11 +3,11 @@
 import contextlib
 import threading
 
-from tune.search.lifecycle.claim import claim
-from tune.search.lifecycle.endings import Ending, end_attempt
-from tune.search.worker.attempt import RunningAttempt
-from tune.search.worker.heartbeat import InHand
-from tune.search.worker.served_study import ServedStudy
+from tune.runtime.lifecycle.claim import claim
+from tune.runtime.lifecycle.endings import Ending, end_attempt
+from tune.runtime.worker.attempt import RunningAttempt
+from tune.runtime.worker.heartbeat import InHand
+from tune.runtime.worker.served_study import ServedStudy
 from tune.storage.studies import require_study
 
 

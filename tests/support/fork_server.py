@@ -3,7 +3,7 @@
 import atexit
 from unittest import mock
 
-from tune.protocol.launcher import ForkServer
+from tune.runtime.process.launcher import ForkServer
 
 
 class _SharedServer(ForkServer):

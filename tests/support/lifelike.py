@@ -4,8 +4,8 @@ import math
 import random
 
 from tests.support.studies import tiny
-from tune.config.files.merging import merge_documents
 from tune.storage import studies, tables
+from tune.study.merging import merge_documents
 
 COUNT = 10
 SOURCE = {

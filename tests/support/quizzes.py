@@ -7,9 +7,9 @@ import pytest
 
 import tune
 from tests.support.fork_server import SHARED_SERVER, sharing
-from tune.config.files.loading import load_study
-from tune.config.files.merging import merge_documents
-from tune.search.lifecycle.check import bundle_of, check_file
+from tune.runtime.lifecycle.check import bundle_of, check_file
+from tune.study.loading import load_study
+from tune.study.merging import merge_documents
 
 ODD_ENVS = Path(__file__).with_name("odd_envs.py")
 LEARNS = {"n_steps": 32, "n_epochs": 4, "learning_rate": 0.01, "policy_kwargs": {"net_arch": [16]}}
@@ -49,7 +49,7 @@ def train(study, **options):
     """Without the picture of its curve, which takes as long as the run."""
     with (
         sharing("tune.api.training"),
-        mock.patch("tune.training.curve_picture.learning_curve", return_value=b""),
+        mock.patch("tune.results.curve_picture.learning_curve", return_value=b""),
     ):
         return tune.train(study, **options)
 

@@ -3,9 +3,9 @@
 import json
 
 from tests.support.studies import tiny
-from tune.config.scores import as_cost
-from tune.protocol.messages import CheckJob, Checkpoint, Ended, Evaluated, Overhead, Resolved
-from tune.protocol.run_folder import pack
+from tune.core.messages import CheckJob, Checkpoint, Ended, Evaluated, Overhead, Resolved
+from tune.core.scores import as_cost
+from tune.storage.folders.run_folder import pack
 
 
 def paying(*pays, **changes):

@@ -10,7 +10,7 @@ import optuna
 from tests.support.by_hand import carry_out, end, take
 from tests.support.scripted import paying
 from tune import InputError
-from tune.protocol.messages import Ended
+from tune.core.messages import Ended
 from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.outcomes import COUNTED, HANDED_BACK, OPTUNA_STATES

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from tune.api.studies import Study
-from tune.config.files.loading import load_study
-from tune.config.files.merging import merge_documents
-from tune.search.lifecycle.submit import submit
-from tune.search.worker.loop import Worker
+from tune.runtime.lifecycle.submit import submit
+from tune.runtime.worker.loop import Worker
+from tune.study.loading import load_study
+from tune.study.merging import merge_documents
 
 ENVS = Path(__file__).with_name("envs.py")
 TINY = {

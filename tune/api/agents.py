@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 from tune.api import PathLike
 from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
-from tune.errors import InputError, TuneError, missing_extra
-from tune.protocol import tasks_folder
-from tune.protocol.finding_runs import runs_in, unpacked
-from tune.protocol.folder_plan import folder_of
-from tune.protocol.launcher import ForkServer, stop_and_wait
-from tune.protocol.messages import AgentJob, AgentUse, Ended, Notice
-from tune.protocol.results import OnnxModel, Score, Video
-from tune.protocol.run_folder import BEST_MODEL, require_run_folder
+from tune.core.api_results import OnnxModel, Score, Video
+from tune.core.errors import InputError, TuneError, missing_extra
+from tune.core.messages import AgentJob, AgentUse, Ended, Notice
+from tune.runtime.process.launcher import ForkServer, stop_and_wait
+from tune.storage.folders import tasks_folder
+from tune.storage.folders.finding_runs import runs_in, unpacked
+from tune.storage.folders.folder_plan import folder_of
+from tune.storage.folders.run_folder import BEST_MODEL, require_run_folder
 
 if TYPE_CHECKING:
-    from tune.agents.agent import Agent
+    from tune.trainers.sb3.agents.agent import Agent
 
 log = logging.getLogger("tune")
 POLL_SECONDS = 0.1
@@ -29,7 +29,7 @@ POLL_SECONDS = 0.1
 
 def load_agent(folder: PathLike) -> "Agent":
     """The best agent of a run folder."""
-    from tune.agents.agent import load_agent as load  # imports torch
+    from tune.trainers.sb3.agents.agent import load_agent as load  # imports torch
 
     with contextlib.ExitStack() as stack:
         agent = load(_source(stack.enter_context(unpacked(Path(folder))), folder))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from tune.errors import InputError
+from tune.core.errors import InputError
 
 MAX_SEED = 2**31 - 1
 MAX_EPISODES = 100_000

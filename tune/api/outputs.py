@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tune.config.distributions import is_distribution
-from tune.config.files.yaml_io import read_yaml
-from tune.errors import InputError
+from tune.core.errors import InputError
+from tune.study.distributions import is_distribution
+from tune.study.yaml_io import read_yaml
 
 
 def require_room_for_report(path: Path) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from tune.api import PathLike
 from tune.api.arguments import as_list, one_of
 from tune.api.outputs import require_room_for_report, require_room_for_table
-from tune.config.scores import SCORE_MEANINGS
-from tune.errors import InputError
-from tune.paper import tables
-from tune.paper.comparison import Comparison, Range, compare
-from tune.paper.reading import read_runs
-from tune.protocol.run_folder import write_atomically
+from tune.core.errors import InputError
+from tune.core.scores import SCORE_MEANINGS
+from tune.results.paper import tables
+from tune.results.paper.comparison import Comparison, Range, compare
+from tune.results.paper.reading import read_runs
+from tune.storage.folders.run_folder import write_atomically
 
 _FORMATS_BY_SUFFIX = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _FIGURE_FORMATS = ("svg", "pdf")
@@ -43,7 +43,7 @@ class Report(Comparison):
         return path
 
     def write_figures(self, folder: PathLike, format: str = "svg") -> list[Path]:
-        from tune.paper.figures import draw
+        from tune.results.paper.figures import draw
 
         drawn = draw(self, one_of("format", format, _FIGURE_FORMATS))
         files = {Path(folder, f"{name}.{format}"): content for name, content in drawn.items()}

@@ -21,7 +21,7 @@ def managed_worker(study: str | None, storage: str | None) -> None:
 
 
 def _serve(study: str | None, storage: str | None, ignore_versions: bool, managed: bool) -> None:
-    from tune.search.worker.service import run_worker
+    from tune.runtime.worker.service import run_worker
 
     url = resolve_url(storage)
     log.info("Database: %s", displayed(url))

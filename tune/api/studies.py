@@ -13,27 +13,27 @@ from typing import TYPE_CHECKING, Any, Literal
 from tune.api import PathLike, outputs
 from tune.api.agents import load_agent
 from tune.api.arguments import as_list, whole_number
-from tune.config.files.loading import find_study_file, load_study, with_baseline_inline
-from tune.config.files.writing import document_yaml, write_document
-from tune.config.space import read_config
-from tune.errors import InputError, TuneError
-from tune.machine import usable_cores
-from tune.protocol.run_folder import write_atomically
-from tune.search.lifecycle import submit
-from tune.search.results import export, listing
-from tune.search.results.export import Choice, Export
-from tune.search.results.listing import Run, Trial
-from tune.search.results.status import Status, read_status, require_success
-from tune.search.results.summary import plan_line
-from tune.search.worker.local_pool import LocalPool
+from tune.core.errors import InputError, TuneError
+from tune.core.machine import usable_cores
+from tune.results import export, listing
+from tune.results.export import Choice, Export
+from tune.results.listing import Run, Trial
+from tune.results.status import Status, read_status, require_success
+from tune.results.summary import plan_line
+from tune.runtime.lifecycle import submit
+from tune.runtime.worker.local_pool import LocalPool
 from tune.storage import studies
 from tune.storage.connecting import open_database
 from tune.storage.database import Database
+from tune.storage.folders.run_folder import write_atomically
+from tune.storage.folders.writing import document_yaml, write_document
 from tune.storage.outages import patiently
 from tune.storage.url import DEFAULT_SQLITE
+from tune.study.loading import find_study_file, load_study, with_baseline_inline
+from tune.study.space import read_config
 
 if TYPE_CHECKING:
-    from tune.agents.agent import Agent
+    from tune.trainers.sb3.agents.agent import Agent
 
 log = logging.getLogger("tune")
 POLL_SECONDS = 0.5
@@ -171,7 +171,7 @@ class Study:
             log.info("The study's files are in %s%s.", workdir, use)
         if format == "tune":
             return document_yaml(chosen.document, chosen.comments, str(workdir) if workdir else None)
-        from tune.config.compat.zoo.to_zoo import zoo_yaml
+        from tune.trainers.sb3.zoo.to_zoo import zoo_yaml
 
         return zoo_yaml(read_config(chosen.document), chosen.facts, file, workdir)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from tune.api import PathLike
 from tune.api.arguments import as_list
-from tune.config.catalogue import shipped_studies
-from tune.config.files.loading import load_study
-from tune.config.files.template import study_template
-from tune.config.findings import unsilenced
-from tune.errors import InputError
-from tune.protocol.run_folder import write_atomically
+from tune.core.errors import InputError
+from tune.core.findings import unsilenced
+from tune.storage.folders.run_folder import write_atomically
+from tune.study.loading import load_study
+from tune.trainers.sb3.catalogue import shipped_studies
+from tune.trainers.sb3.template import study_template
 
 log = logging.getLogger("tune")
 
@@ -28,7 +28,7 @@ class Checked:
 
 def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
     """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
-    from tune.search.lifecycle.check import bundle_of, check_file  # imports Optuna
+    from tune.runtime.lifecycle.check import bundle_of, check_file  # imports Optuna
     from tune.storage.artifacts.stores import configured_location
 
     file = load_study(study if isinstance(study, dict) else os.fspath(study), as_list(overrides)[0])
@@ -56,7 +56,7 @@ def spaces() -> dict[str, str]:
 
 def import_zoo(file: PathLike, env: str, algo: str, search: bool = False) -> str:
     """The text of a study file made from an entry of RL Zoo's."""
-    from tune.config.compat.zoo.from_zoo import import_entry
+    from tune.trainers.sb3.zoo.from_zoo import import_entry
 
     imported = import_entry(Path(file), env, algo, search)
     for note in imported.notes:

@@ -12,16 +12,16 @@ from typing import Any
 
 from tune.api import PathLike
 from tune.api.arguments import MAX_SEED, as_list, whole_number
-from tune.config.files.loading import load_study
-from tune.config.scores import cost_of
-from tune.errors import InputError, SpecError, TuneError, missing_extra
-from tune.machine import usable_cores
-from tune.protocol import run_folder
-from tune.protocol.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
-from tune.protocol.further_steps import planned_further_steps
-from tune.protocol.launcher import Child, ForkServer
-from tune.protocol.messages import Ended, Evaluated, FolderJob, Message, Notice, Resolved
-from tune.protocol.results import TrainResult
+from tune.core.api_results import TrainResult
+from tune.core.errors import InputError, SpecError, TuneError, missing_extra
+from tune.core.machine import usable_cores
+from tune.core.messages import Ended, Evaluated, FolderJob, Message, Notice, Resolved
+from tune.core.scores import cost_of
+from tune.runtime.process.launcher import Child, ForkServer
+from tune.storage.folders import run_folder
+from tune.storage.folders.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
+from tune.storage.folders.further_steps import planned_further_steps
+from tune.study.loading import load_study
 
 log = logging.getLogger("tune")
 POLL_SECONDS = 0.02
@@ -113,7 +113,7 @@ class Training:
         finally:
             for plan in self.unfinished:
                 if evaluations := _evaluations(plan):
-                    from tune.training.curve_picture import learning_curve
+                    from tune.results.curve_picture import learning_curve
 
                     run_folder.write_atomically(plan.folder / CURVE, learning_curve(plan.config, evaluations))
         for plan, ended in self.endings.items():

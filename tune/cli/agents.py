@@ -9,9 +9,9 @@ import tune
 from tune.api.arguments import MAX_EPISODES, MAX_SEED
 from tune.cli.options import AsJson, Overrides
 from tune.cli.output import say, show, show_csv, show_json, table
-from tune.errors import InputError
-from tune.protocol.results import Score
-from tune.text import counted, markdown_table, printable
+from tune.core.api_results import Score
+from tune.core.errors import InputError
+from tune.core.text import counted, markdown_table, printable
 
 _SOURCE_HELP = (
     "A run folder, for its best agent, or a .zip in one, such as DIR/final.zip, or a downloaded agent.zip."
@@ -49,7 +49,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score trained agents. By default, on their runs' own test episodes."""
-    from tune.protocol.tasks_folder import aggregate_line
+    from tune.storage.folders.tasks_folder import aggregate_line
 
     if as_json and table_format:
         raise InputError("Give either --json or --format, not both.")

@@ -13,8 +13,8 @@ import typer
 from tune.cli import export, results, search, study_files, train, web
 from tune.cli.options import Storage
 from tune.cli.output import configure_logging, say
-from tune.errors import InputError, TuneError
-from tune.machine import single_threaded
+from tune.core.errors import InputError, TuneError
+from tune.core.machine import single_threaded
 
 app = typer.Typer(
     help="Hyperparameter search for reinforcement learning. Try: tune start --study ppo-lstm",

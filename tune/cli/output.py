@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tune.text import inert, printable
+from tune.core.text import inert, printable
 
 
 def say(text: str) -> None:

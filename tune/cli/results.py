@@ -9,10 +9,10 @@ import typer
 import tune
 from tune.cli.options import AsJson, Command, Storage, StudyName
 from tune.cli.output import say, show, show_csv, show_json, table
-from tune.text import number
+from tune.core.text import number
 
 if TYPE_CHECKING:
-    from tune.search.results.listing import Trial
+    from tune.results.listing import Trial
 
 ListFormat = Annotated[Literal["table", "csv", "json"], typer.Option("--format")]
 
@@ -104,7 +104,7 @@ def _show_trials_as_csv(found: list["Trial"], tasks: list[str]) -> None:
 
 def runs(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:
     """List every training of a study, confirmation included."""
-    from tune.search.results.listing import Run
+    from tune.results.listing import Run
 
     found = tune.open_study(study, storage).runs()
     if output_format == "json":

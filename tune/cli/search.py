@@ -10,7 +10,7 @@ import typer
 import tune
 from tune.cli.options import Command, Overrides, Storage, StudyName, Workers
 from tune.cli.output import say, show
-from tune.errors import InputError
+from tune.core.errors import InputError
 
 if TYPE_CHECKING:
     from tune.api.studies import Study
@@ -87,8 +87,8 @@ def confirm(
 
 def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to_resume: str) -> None:
     from tune.cli.study_progress import following, headline
-    from tune.config.findings import warning_lines
-    from tune.search.results.summary import result_lines
+    from tune.core.findings import warning_lines
+    from tune.results.summary import result_lines
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

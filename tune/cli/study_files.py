@@ -9,8 +9,8 @@ import typer
 import tune
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import show, show_json, table
-from tune.config.findings import warning_lines
-from tune.errors import InputError, nearest
+from tune.core.errors import InputError, nearest
+from tune.core.findings import warning_lines
 
 
 def init(

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from tune.cli.output import say, table
-from tune.config.findings import warning_lines
-from tune.search.results.status import Status, WorkerStatus
-from tune.search.results.summary import outcome_counts, result_lines
-from tune.text import duration, number, printable
+from tune.core.findings import warning_lines
+from tune.core.text import duration, number, printable
+from tune.results.status import Status, WorkerStatus
+from tune.results.summary import outcome_counts, result_lines
 
 PLAIN_LINE_SECONDS = 30
 MAX_LIVE_WORKERS = 16

@@ -15,12 +15,12 @@ from tune.api.arguments import MAX_SEED
 from tune.cli.agents import evaluate, onnx, record
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import say, show, show_json, table
-from tune.machine import heeded_stop_signals
-from tune.protocol.results import TrainResult
+from tune.core.api_results import TrainResult
+from tune.core.machine import heeded_stop_signals
 
 if TYPE_CHECKING:
     from tune.api.training import Training
-    from tune.protocol.folder_plan import PlannedRun
+    from tune.storage.folders.folder_plan import PlannedRun
 
 # Launchers such as `timeout` and `uv run` can deliver one Ctrl-C twice.
 SECOND_CTRL_C_SECONDS = 0.5
@@ -113,8 +113,8 @@ class _StopSignals:
 
 
 def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
-    from tune.config.scores import as_reward
-    from tune.protocol.tasks_folder import aggregate_line
+    from tune.core.scores import as_reward
+    from tune.storage.folders.tasks_folder import aggregate_line
 
     settings = next(iter(results)).config.evaluation
     rows = []

@@ -9,9 +9,9 @@ from rich.console import Console
 
 from tune.api.training import Follow, progress_lines
 from tune.cli.output import say
-from tune.protocol.folder_plan import PlannedRun
-from tune.protocol.messages import Ended, Evaluated, Message, Progress, Resolved
-from tune.text import printable
+from tune.core.messages import Ended, Evaluated, Message, Progress, Resolved
+from tune.core.text import printable
+from tune.storage.folders.folder_plan import PlannedRun
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import typer
 import tune
 from tune.cli.options import Command, Storage
 from tune.cli.output import say, show
-from tune.errors import InputError
+from tune.core.errors import InputError
 
 _PAGE = Path("report.html")
 

@@ -1,1 +1,1 @@
-"""The search: study life cycle, workers, pruning and confirmation. Never imports torch."""
+"""Pure decisions: what to try, what to stop, who wins, and what comes next."""

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from tune.errors import InputError
+from tune.core.errors import InputError
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway
 from tune.storage.studies import StudyNotFound

@@ -17,7 +17,7 @@ from optuna.storages import RDBStorage
 from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
 from sqlalchemy.engine import ExceptionContext
 
-from tune.errors import InputError, TuneError
+from tune.core.errors import InputError, TuneError
 from tune.storage import migrations
 from tune.storage.optuna import session
 from tune.storage.outages import DatabaseFull, DriverError, is_read_only, translated, translating_errors

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 import psycopg2
 import tenacity
 
-from tune.errors import InputError, TuneError
+from tune.core.errors import InputError, TuneError
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")

@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from sqlalchemy import select
 
-from tune.config.files.bundling import Bundle, Manifest
-from tune.config.files.merging import merge_documents
-from tune.config.space import SearchSpace
-from tune.errors import InputError, nearest
+from tune.core.errors import InputError, nearest
+from tune.core.text import printable
 from tune.storage import attempts, tables
 from tune.storage.artifacts import contents, files
 from tune.storage.database import Database
 from tune.storage.optuna import studies as optuna_studies
-from tune.text import printable
+from tune.study.bundling import Bundle, Manifest
+from tune.study.merging import merge_documents
+from tune.study.space import SearchSpace
 
 Stage = Literal["search", "confirm", "holdout", "ended"]
 Pause = Literal["stopped", "halted"]

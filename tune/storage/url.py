@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from tune.errors import InputError
+from tune.core.errors import InputError
 
 DEFAULT_SQLITE = Path(".tune") / "tune.db"
 _FORMS = "Use postgresql://USER:PASSWORD@HOST:5432/DATABASE or sqlite:///PATH."

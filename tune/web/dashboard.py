@@ -10,7 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 import optuna
 import optuna_dashboard
 
-from tune.errors import TuneError
+from tune.core.errors import TuneError
 from tune.storage import studies
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.store import ArtifactStore

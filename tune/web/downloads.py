@@ -7,8 +7,8 @@ from typing import IO
 
 import bottle
 
-from tune.protocol.run_folder import new_archive
 from tune.storage.artifacts.contents import Reader
+from tune.storage.folders.run_folder import new_archive
 
 
 def whole(path: Path) -> bottle.HTTPResponse:

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import bottle
 
-from tune.config.files.writing import write_document
-from tune.errors import TuneError
-from tune.search.results import export
-from tune.search.results.status import read_status
-from tune.search.results.summary import winner_line
+from tune.core.errors import TuneError
+from tune.results import export
+from tune.results.status import read_status
+from tune.results.summary import winner_line
 from tune.storage import runs, studies, trials
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.contents import Reader
 from tune.storage.database import Database
+from tune.storage.folders.writing import write_document
 from tune.storage.studies import StoredStudy
 from tune.web import downloads
 from tune.web.report.page import study_page

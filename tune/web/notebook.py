@@ -1,8 +1,8 @@
 """A study's summary, as a notebook shows it."""
 
-from tune.config.findings import warning_lines
-from tune.search.results.status import Status
-from tune.search.results.summary import outcome_counts, result_lines
+from tune.core.findings import warning_lines
+from tune.results.status import Status
+from tune.results.summary import outcome_counts, result_lines
 from tune.web.report.standing import standing
 from tune.web.templating import render
 

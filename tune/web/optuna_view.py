@@ -10,16 +10,16 @@ from typing import Any
 
 import bottle
 
-from tune.config.distributions import Choice
-from tune.config.scores import as_reward, cost_of
-from tune.search.methods.scales import stored_distribution
-from tune.search.results.status import read_status
-from tune.search.results.summary import winner_line
+from tune.core.scores import as_reward, cost_of
+from tune.core.text import inert, printable
+from tune.results.status import read_status
+from tune.results.summary import winner_line
+from tune.search.scales import stored_distribution
 from tune.storage import studies
 from tune.storage.database import Database
 from tune.storage.optuna.dashboard import shown_trial
 from tune.storage.studies import StoredStudy
-from tune.text import inert, printable
+from tune.study.distributions import Choice
 from tune.web.report.findings import read_findings
 from tune.web.report.importances import importances
 

@@ -2,8 +2,8 @@
 
 import base64
 
-from tune.paper import figures, tables
-from tune.paper.comparison import Comparison
+from tune.results.paper import figures, tables
+from tune.results.paper.comparison import Comparison
 from tune.web.templating import render
 
 

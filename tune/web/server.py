@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import waitress
 
-from tune.errors import InputError
+from tune.core.errors import InputError
 from tune.storage.connecting import open_database
 from tune.web.access import Gate, plain_name
 from tune.web.dashboard import Dashboard

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from tune.text import duration, number, printable
+from tune.core.text import duration, number, printable
 
 ASSETS = Path(__file__).with_name("assets")
 _environment = jinja2.Environment(

@@ -15,7 +15,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, select
 
-from tune.errors import TuneError
+from tune.core.errors import TuneError
 from tune.storage import tables
 from tune.storage.artifacts import stores
 from tune.storage.artifacts.chunks import CHUNK_BYTES, ChunkStore, Insist

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from tune.config.files.bundling import Bundle, Manifest
-from tune.errors import InputError
+from tune.core.errors import InputError
 from tune.storage import tables
 from tune.storage.artifacts import contents
 from tune.storage.artifacts.contents import Content, ContentGone
 from tune.storage.artifacts.stores import Location, StoreFailed
 from tune.storage.database import Database
+from tune.study.bundling import Bundle, Manifest
 
 column = tables.files.c
 # Every study in an outside store has this entry, by which a worker knows that it sees the same store.

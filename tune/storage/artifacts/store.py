@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from optuna.artifacts.exceptions import ArtifactNotFound
 
-from tune.errors import TuneError
+from tune.core.errors import TuneError
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
 

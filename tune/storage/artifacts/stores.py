@@ -11,8 +11,8 @@ from typing import BinaryIO, Protocol
 from optuna.artifacts import Boto3ArtifactStore, FileSystemArtifactStore
 from optuna.artifacts.exceptions import ArtifactNotFound
 
-from tune.config.files.bundling import MAX_BYTES
-from tune.errors import InputError, TuneError, missing_extra
+from tune.core.errors import InputError, TuneError, missing_extra
+from tune.study.bundling import MAX_BYTES
 
 Location = str | None  # None is the database
 MAX_BYTES_IN_DATABASE = 256 * 2**20

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sqlalchemy import Connection, inspect, select
 
-from tune.errors import TuneError
+from tune.core.errors import TuneError
 from tune.storage import tables
 
 VERSION = 3
@@ -24,7 +24,10 @@ def stored_version(connection: Connection) -> int | None:
 
 def migrate(connection: Connection) -> None:
     """Call it inside a transaction, under the schema lock."""
-    from tune.storage.migrations import version_1, version_2  # which use modules that need a Database
+    from tune.storage.migrations import (
+        version_1,
+        version_2,  # which use modules that need a Database
+    )
 
     # Each takes the tables from its version straight to today's.
     upgrades: dict[int | None, Callable[[Connection], None]] = {

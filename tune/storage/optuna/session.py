@@ -9,7 +9,7 @@ from optuna.storages import RDBStorage
 from sqlalchemy import URL, Connection
 from sqlalchemy.orm import Session
 
-from tune.errors import InputError
+from tune.core.errors import InputError
 from tune.storage.url import displayed, with_password
 
 # Optuna finds it by loading each of its migrations, which costs more than the rest of opening a database.

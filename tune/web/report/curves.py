@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from tune.config.tasks import TaskName
+from tune.core.text import number
 from tune.storage.runs import Run
 from tune.storage.trials import Trial
-from tune.text import number
+from tune.study.tasks import TaskName
 from tune.web.report import plotting
 from tune.web.report.findings import FAILURES, Findings
 from tune.web.report.plotting import Figure, Point, Trace, as_text, axis, dots, figure, lines, thinned

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tune.config.schema import Constraint
-from tune.config.scores import best_evaluation
+from tune.core.scores import best_evaluation
+from tune.core.text import number
 from tune.storage.trials import Trial
-from tune.text import number
+from tune.study.schema import Constraint
 from tune.web.report import plotting
 from tune.web.report.findings import Findings, run_measure
 from tune.web.report.plotting import (

@@ -4,16 +4,16 @@ import dataclasses
 from collections import Counter
 from functools import cached_property
 
-from tune.config.schema import Evaluation
-from tune.config.scores import as_reward, feasible
-from tune.search.methods.rounds import rounds_of
-from tune.search.results.status import Status
+from tune.core.scores import as_reward, feasible
+from tune.results.status import Status
+from tune.search.rounds import rounds_of
 from tune.storage import attempts, runs, trials
 from tune.storage.database import Database
 from tune.storage.outcomes import COUNTED
 from tune.storage.runs import Curves, Run
 from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
+from tune.study.schema import Evaluation
 
 FAILURES = ("diverged", "timed_out", "infeasible", "crashed")
 

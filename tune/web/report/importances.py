@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc, ndtri
 
-from tune.config.distributions import Choice, Distribution
-from tune.config.scores import as_cost
-from tune.search.results.advice import on_scale
+from tune.core.scores import as_cost
+from tune.results.advice import on_scale
 from tune.storage.trials import Trial
+from tune.study.distributions import Choice, Distribution
 from tune.web.report.findings import Findings
 
 Array = NDArray[np.float64]

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tune.config.files.writing import versions_comment
-from tune.config.schema import RunBudget
-from tune.config.scores import SCORE_MEANINGS
-from tune.protocol.run_folder import write_atomically
-from tune.search.methods.rounds import task_scores
-from tune.search.results import summary
-from tune.search.results.advice import read_advice
-from tune.search.results.status import Status, read_status
-from tune.search.results.winner import agent_runs
+from tune.core.scores import SCORE_MEANINGS
+from tune.results import summary
+from tune.results.advice import read_advice
+from tune.results.status import Status, read_status
+from tune.results.winner import agent_runs
+from tune.search.rounds import task_scores
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
+from tune.storage.folders.run_folder import write_atomically
+from tune.storage.folders.writing import versions_comment
 from tune.storage.studies import StoredStudy
+from tune.study.schema import RunBudget
 from tune.web.report import curves, figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tune.config.distributions import Choice, Distribution, Range
-from tune.config.scores import bounded
+from tune.core.scores import bounded
+from tune.core.text import number
 from tune.storage.trials import Trial
-from tune.text import number
+from tune.study.distributions import Choice, Distribution, Range
 from tune.web.report import plotting
 from tune.web.report.figures import star
 from tune.web.report.findings import Findings

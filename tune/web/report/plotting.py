@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from tune.text import printable
+from tune.core.text import printable
 
 Item = TypeVar("Item")
 Trace = dict[str, Any]

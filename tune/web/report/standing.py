@@ -3,8 +3,8 @@
 import shlex
 from dataclasses import dataclass
 
-from tune.search.results.status import Status
-from tune.text import duration
+from tune.core.text import duration
+from tune.results.status import Status
 
 _STAGES = {
     "search": "the search",

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tune.config.baseline import holds, value_in
-from tune.config.distributions import draw_tree, parse_tree
-from tune.config.tasks import TaskName
-from tune.errors import KeyPath
+from tune.core.errors import KeyPath
 from tune.storage import runs
 from tune.storage.database import Database
+from tune.study.distributions import draw_tree, parse_tree
+from tune.study.tasks import TaskName
+from tune.trainers.sb3.baseline import holds, value_in
 from tune.web.report.findings import Findings
 from tune.web.report.parameters import shown_value
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from tune.search.results.status import Status
+from tune.results.status import Status
 from tune.storage import runs, trials
 from tune.storage.database import Database
 from tune.storage.runs import Run

@@ -1,1 +1,0 @@
-"""Settings written for other tools: Stable-Baselines 2 and RL Zoo."""

@@ -1,0 +1,239 @@
+"""Compare configs by the scores of their runs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tune.core.errors import InputError, nearest
+from tune.core.scores import SCORE_MEANINGS, as_reward, bounded, cost_of
+from tune.results.paper import estimates, grouping
+from tune.results.paper.estimates import Estimate
+from tune.results.paper.reading import FolderRun
+from tune.trainers.sb3.resolved import evaluation_env_of
+
+Range = tuple[float, float]
+FEW_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Row:
+    config: str
+    task: str | None  # None for all the tasks together, each scaled by its range if it has one
+    runs: int
+    left_out: int  # further runs, which have no score
+    mean: Estimate | None
+    iqm: Estimate | None
+
+
+@dataclass(frozen=True)
+class Improvement:
+    """The probability that a run of `config` beats a run of `against` on one of the tasks that both have."""
+
+    config: str
+    against: str
+    tasks: int
+    probability: Estimate
+
+
+@dataclass(frozen=True)
+class Curve:
+    config: str
+    task: str
+    steps: list[int]
+    mean: list[float]
+    low: list[float]
+    high: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    scaled: bool  # whether the rows of all the tasks are
+    method: str
+    rows: list[Row]
+    improvements: list[Improvement]
+    curves: list[Curve]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One config on one task."""
+
+    runs: list[FolderRun]  # those that have a score
+    scores: list[float]
+    left_out: int
+
+
+def compare(found: Sequence[FolderRun], score: str | None, ranges: Mapping[str, Range]) -> Comparison:
+    runs, notes = _without_copies(found)
+    metric, score = runs[0].config.evaluation.metric, _common_score(runs, score)
+    scores = {run: value for run in runs if (value := _score_of(run, score)) is not None}
+    notes += [f"{run.folder} is left out: {_why_unscored(run)}." for run in runs if run not in scores]
+    if not scores:
+        raise InputError(f"No run has a score. {notes[-1]}")
+    configs, tasks = grouping.by_config(runs), grouping.by_task(runs)
+    cells: dict[str, dict[str, _Cell]] = {config: {} for config in configs}
+    for config, task in itertools.product(configs, tasks):
+        if own := [run for run in configs[config] if run in tasks[task]]:
+            scored = [run for run in own if run in scores]
+            cells[config][task] = _Cell(scored, [scores[run] for run in scored], len(own) - len(scored))
+
+    rows = [
+        _row(config, task, [own[task]], [None])
+        for task in tasks
+        for config, own in cells.items()
+        if task in own
+    ]
+    spans = _ranges(tasks, ranges)
+    if len(tasks) > 1:
+        overall, why_not = _overall_rows(cells, tasks, spans)
+        rows, notes = rows + overall, notes + why_not
+    method = (
+        f"{'Higher' if metric.sign > 0 else 'Lower'} {metric.name} is better. A run's score is {SCORE_MEANINGS[score]}"
+        f"{' within the constraints' if any(run.config.evaluation.constraints for run in runs) else ''}. "
+        f"The intervals are 95% percentile intervals from {estimates.DRAWS:,} bootstrap draws of each task's runs."
+    )
+    return Comparison(
+        metric.name,
+        any(spans.values()),
+        method,
+        rows,
+        list(_improvements(cells, metric.sign)),
+        [
+            _curve(config, task, cell.runs)
+            for config in cells
+            for task, cell in cells[config].items()
+            if cell.runs
+        ],
+        [*notes, *_cautions(rows, tasks, score), *_differences(configs, tasks)],
+    )
+
+
+def _without_copies(found: Sequence[FolderRun]) -> tuple[list[FolderRun], list[str]]:
+    """A run that counted twice would make an interval too narrow."""
+    runs: list[FolderRun] = []
+    notes = []
+    for run in found:
+        same = (other for other in runs if (other.evaluations, other.config) == (run.evaluations, run.config))
+        if (first := next(same, None)) is None:
+            runs.append(run)
+        elif first.folder.resolve() != run.folder.resolve():
+            notes.append(
+                f"{run.folder} counts once with {first.folder}: it has the same config, seed and rewards."
+            )
+    return runs, notes
+
+
+def _common_score(runs: Sequence[FolderRun], asked: str | None) -> str:
+    first = runs[0].config.evaluation
+    for run in runs:
+        own, pair = run.config.evaluation, f"{runs[0].folder} and {run.folder}"
+        if own.metric != first.metric:
+            goals = " against ".join(f"{each.metric.goal} {each.metric.name}" for each in (first, own))
+            raise InputError(f"{pair} are scored by different metrics: {goals}. Report on each by itself.")
+        if own.score != first.score and not asked:
+            raise InputError(
+                f"{pair} differ in evaluation.score: {first.score} and {own.score}. Give --score."
+            )
+    return asked or first.score
+
+
+def _score_of(run: FolderRun, score: str) -> float | None:
+    evaluation = run.config.evaluation.model_copy(update={"score": score})
+    rewards = [each.reward for each in run.evaluations if each.is_feasible(evaluation)]
+    if not (run.finished and rewards and all(map(math.isfinite, rewards))):
+        return None
+    return bounded(as_reward(cost_of(rewards, evaluation), evaluation))
+
+
+def _why_unscored(run: FolderRun) -> str:
+    if not run.finished:
+        return f"it failed, was stopped or still runs, after {len(run.evaluations)} evaluations"
+    is_finite = all(math.isfinite(each.reward) for each in run.evaluations)
+    return "no evaluation kept within the constraints" if is_finite else "a reward is not a finite number"
+
+
+def _ranges(tasks: grouping.Groups, given: Mapping[str, Range]) -> dict[str, Range | None]:
+    for name in given.keys() - tasks.keys():
+        raise InputError(f"--range names {name!r}, which is not a task of these runs. {nearest(name, tasks)}")
+    return {name: given.get(name) or runs[0].task_range for name, runs in tasks.items()}
+
+
+def _row(config: str, task: str | None, cells: Sequence[_Cell], spans: Sequence[Range | None]) -> Row:
+    scores = [
+        [bounded((score - low) / (high - low)) for score in cell.scores]
+        for cell, (low, high) in zip(cells, (span or (0, 1) for span in spans), strict=True)
+    ]
+    found = (estimates.mean(scores), estimates.iqm(scores)) if all(scores) else (None, None)
+    return Row(config, task, sum(map(len, scores)), sum(cell.left_out for cell in cells), *found)
+
+
+def _overall_rows(
+    cells: dict[str, dict[str, _Cell]], tasks: grouping.Groups, spans: dict[str, Range | None]
+) -> tuple[list[Row], list[str]]:
+    """And why any is missing."""
+    one_env = len({evaluation_env_of(runs[0].config).id for runs in tasks.values()}) == 1
+    unscaled = [task for task in tasks if spans[task] is None]
+    if unscaled and not (one_env and len(unscaled) == len(tasks)):
+        return [], [
+            "There is no score over all tasks, since the largest rewards would outweigh the rest. Give "
+            f"--range TASK=LOW:HIGH, with a poor and a good score, for {', '.join(unscaled)}."
+        ]
+    rows, notes = [], []
+    for config, own in cells.items():
+        if missing := [task for task in tasks if task not in own or not own[task].scores]:
+            notes.append(f"{config} has no score over all tasks, since it has none on {', '.join(missing)}.")
+        else:
+            rows.append(_row(config, None, list(own.values()), list(spans.values())))
+    return rows, notes
+
+
+def _improvements(cells: dict[str, dict[str, _Cell]], sign: int) -> Iterator[Improvement]:
+    for pair in itertools.combinations(cells, 2):
+        ours, theirs = (cells[config] for config in pair)
+        if shared := [task for task in ours if task in theirs and ours[task].scores and theirs[task].scores]:
+            sides = (
+                [[sign * score for score in side[task].scores] for task in shared] for side in (ours, theirs)
+            )
+            yield Improvement(*pair, len(shared), estimates.improvement(*sides))
+
+
+def _curve(config: str, task: str, runs: Sequence[FolderRun]) -> Curve:
+    """At the steps of the run that went furthest. One that ended sooner keeps its last value, as its agent does."""
+    each = [{row.timesteps: bounded(row.reward) for row in run.evaluations} for run in runs]
+    first = max(map(min, each))
+    steps = [step for step in max(each, key=max) if step >= first]
+    values = np.array(sorted(np.interp(steps, list(curve), list(curve.values())).tolist() for curve in each))
+    return Curve(config, task, steps, *(part.tolist() for part in estimates.mean_curve(values)))
+
+
+def _cautions(rows: Sequence[Row], tasks: grouping.Groups, score: str) -> Iterator[str]:
+    if any(row.left_out for row in rows):
+        yield "A config looks better than it is if its worst runs are those that were left out."
+    if any(row.mean and row.mean.low is None for row in rows):
+        yield "An interval takes two runs on each task, and scores that are not all the same."
+    if any(1 < row.runs < FEW_RUNS for row in rows):
+        yield f"With fewer than {FEW_RUNS} runs, a bootstrap interval holds the truth well under 95% of the time."
+    if score == "best":
+        yield "The best of a run's evaluations is optimistic, since luck helped to choose it. --score last is not."
+    for task, runs in tasks.items():
+        envs = [evaluation_env_of(run.config) for run in runs]
+        if any(
+            (env.kwargs, env.max_episode_steps) != (envs[0].kwargs, envs[0].max_episode_steps) for env in envs
+        ):
+            yield f"The configs give {task} different arguments. If those change its rewards, they cannot be compared."
+
+
+def _differences(configs: grouping.Groups, tasks: grouping.Groups) -> Iterator[str]:
+    for groups, of in ((configs, lambda run: run.settings), (tasks, lambda run: run.task_settings)):
+        firsts = {
+            name: runs[0] for name, runs in groups.items() if groups is configs or name != runs[0].task_name
+        }
+        keys = grouping.differing(firsts.values(), of)
+        for name, run in firsts.items():
+            if own := [f"{key} {of(run)[key]}" for key in keys if key in of(run)]:
+                yield f"{name} has {', '.join(own)}."

@@ -1,0 +1,101 @@
+"""How far a study has got, and what it has found. These records are also the JSON that `status` prints."""
+
+from dataclasses import dataclass
+
+from tune.core.errors import TuneError
+from tune.core.findings import unsilenced
+from tune.core.scores import as_reward
+from tune.results import progress
+from tune.results.confirmed import Confirmed, confirmed_of
+from tune.storage import attempts, runs, studies, trials
+from tune.storage.database import Database
+from tune.storage.optuna import trials as optuna_trials
+from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, count_settled
+from tune.storage.studies import StoredStudy
+from tune.storage.workers import WorkerStatus, workers_of
+
+
+@dataclass(frozen=True)
+class Best:
+    trial: int
+    cost: float
+    reward: float
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    finished: bool
+    state: studies.State
+    stage: studies.Stage
+    reason: str | None
+    metric: str
+    measure: str  # what a trial's score is: the metric, or its aggregate over the tasks
+    budget: int | None
+    runs_per_trial: int
+    outcomes: dict[str, int]
+    carried: int  # trials from another study, which are in no other count
+    running: int
+    extra_runs: int  # all that come after the search
+    extra_runs_done: int
+    seconds_left: float | None
+    best: Best | None
+    confirmed: Confirmed | None
+    warnings: list[dict[str, str]]
+    workers: list[WorkerStatus]
+
+    @property
+    def trials_done(self) -> int:
+        return count_settled(self.outcomes)
+
+
+def require_success(study: StoredStudy) -> None:
+    if study.life.pause == "halted":
+        raise TuneError(f"{study.name} halted: {study.life.reason}")
+    if study.life.reason:
+        raise TuneError(study.life.reason)
+
+
+def read_status(db: Database, study: StoredStudy) -> Status:
+    space, life = study.space, study.life
+    settings = space.settings
+    with db.reading():
+        counts, handed_back = trials.count_outcomes(db, study.id), attempts.count_handed_back(db, study.id)
+        later = runs.after_search(db, study.id)
+        extra_runs, extra_runs_done = progress.extra_runs(study, counts, later)
+        carried = trials.count_outcomes(db, study.id, carried=True)
+        left_out = progress.left_out(study, counts, later, (counts + carried)["completed"])
+        workers = workers_of(db, study.id, study.name)
+        if life.state != "running":
+            workers = [worker for worker in workers if worker.trial is not None]
+        goes_on = life.state == "running" and any(not each.silent and not each.refusal for each in workers)
+        return Status(
+            name=study.name,
+            finished=life.state != "running",
+            state=life.state,
+            stage=life.stage,
+            reason=life.reason,
+            metric=settings.evaluation.metric.name,
+            measure=space.tasks.measure(settings.evaluation.metric.name),
+            budget=settings.budget.total_trials,
+            runs_per_trial=space.tasks.runs_per_trial,
+            outcomes={
+                name: handed_back[name] if name in HANDED_BACK else counts[name] for name in OPTUNA_STATES
+            },
+            carried=optuna_trials.count_carried(db, study.optuna_id),
+            running=attempts.count_trials_running(db, study.id),
+            extra_runs=extra_runs,
+            extra_runs_done=extra_runs_done,
+            seconds_left=progress.seconds_left(db, study, counts, later) if goes_on else None,
+            best=_best(db, study),
+            confirmed=confirmed_of(db, study, later),
+            warnings=unsilenced([*study.warnings, *left_out], settings.silence),
+            workers=workers,
+        )
+
+
+def _best(db: Database, study: StoredStudy) -> Best | None:
+    for trial in trials.best(db, study.id, 1):
+        assert trial.cost is not None
+        return Best(trial.number, trial.cost, as_reward(trial.cost, study.space.settings.evaluation))
+    return None

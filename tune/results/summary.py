@@ -1,0 +1,123 @@
+"""A study's result in words, for the terminal, the dashboard's note, the export and the report."""
+
+from tune.core.text import counted, duration, number
+from tune.results.confirmed import Confirmed, Holdout, Kept, Scores
+from tune.results.status import Status
+from tune.storage.studies import StoredStudy
+
+_VERDICTS = {
+    "better": "Tuning helped: the winner beats the baseline by more than seed noise explains.",
+    "worse": "Tuning did not help: the baseline beats the winner by more than seed noise explains.",
+    "unclear": "The data cannot tell whether tuning helped: the difference is within seed noise.",
+}
+_TOO_FEW = "The data cannot tell whether tuning helped: each side needs two scores."
+
+
+def outcome_counts(status: Status) -> str:
+    counts = status.outcomes | {"running": status.running}
+    return (
+        ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+        or "none yet"
+    )
+
+
+def winner_line(status: Status) -> str:
+    """The result in a few words, for a list of studies."""
+    confirmed, best = status.confirmed, status.best
+    if confirmed is None:
+        if best is None:
+            return "No trial has completed"
+        return (
+            f"Best of the search: trial {best.trial}, {status.measure} {number(best.reward)}, not confirmed"
+        )
+    if confirmed.mean is None:
+        return f"Winner: trial {confirmed.trial}, with no score on new seeds"
+    seeds = counted(len(confirmed.scores), "new seed")
+    beaten = ". The baseline beats it" if confirmed.verdict == "worse" else ""
+    return f"Winner: trial {confirmed.trial}, {status.measure} {number(confirmed.mean)} on {seeds}{beaten}"
+
+
+def plan_line(status: Status, study: StoredStudy) -> str:
+    """What a study that is about to run will cost."""
+    confirm, extra = study.space.settings.confirm, status.extra_runs - status.extra_runs_done
+    budget = counted(status.budget, "trial") if status.budget else "as many trials as its hours allow"
+    budget += f" of up to {status.runs_per_trial} runs each" if status.runs_per_trial > 1 else ""
+    done = f" ({status.trials_done} done)" if status.trials_done else ""
+    growing = not status.budget and confirm and confirm.runs is None and status.stage == "search"
+    if hours := study.space.settings.budget.total_hours:
+        trials = f"up to {budget}" if status.budget else "a search"
+        winner = " and a confirmed winner" if confirm else ""
+        return f"{status.name}: {trials}{done}{winner}, within {duration(3600 * hours)} in all."
+    confirmation = f", then {counted(extra, 'extra run')} to confirm the winner" if extra or growing else ""
+    confirmation += f", and one more for every {study.confirm_every} new trials" if growing else ""
+    return f"{status.name}: {budget}{done}{confirmation}."
+
+
+def result_lines(status: Status) -> list[str]:
+    lines = []
+    if best := status.best:
+        lines.append(
+            f"Best trial: {best.trial}, with {status.measure} {number(best.reward)} (cost {number(best.cost)})."
+        )
+    if status.confirmed:
+        lines += confirmation_lines(status.confirmed, status.metric, status.measure)
+    return lines
+
+
+def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[str]:
+    lines = _holdout_lines(f"Confirmed winner: trial {confirmed.trial},", confirmed, metric, measure)
+    if confirmed.baseline and confirmed.verdict:
+        lines += [
+            *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
+            f"The baseline was {confirmed.baseline.description}.",
+            verdict_line(confirmed),
+        ]
+    return lines
+
+
+def verdict_line(confirmed: Confirmed) -> str:
+    """For a winner that has a baseline."""
+    assert confirmed.baseline and confirmed.verdict
+    enough = min(len(confirmed.scores), len(confirmed.baseline.scores)) > 1
+    return _VERDICTS[confirmed.verdict] if enough else _TOO_FEW
+
+
+def _holdout_lines(opening: str, holdout: Holdout, metric: str, measure: str) -> list[str]:
+    return [
+        f"{opening} {_holdout_text(holdout, measure)}",
+        *(f"  {name}: {_holdout_text(scores, metric)}" for name, scores in holdout.tasks.items()),
+        *(f"  {constraint_line(kept)}" for kept in holdout.constraints if kept.runs),
+    ]
+
+
+def constraint_line(kept: Kept) -> str:
+    bounds = " and ".join(
+        f"at {side} {number(bound)}"
+        for side, bound in (("least", kept.min), ("most", kept.max))
+        if bound is not None
+    )
+    over = "" if len(kept.values) == kept.runs else f" over the {len(kept.values)} that have a score"
+    measured = "" if kept.mean is None else f" Its mean{over} was {number(kept.mean)}."
+    return f"{kept.within} of {kept.runs} runs kept {kept.metric} {bounds}.{measured}"
+
+
+def _holdout_text(holdout: Scores, metric: str) -> str:
+    causes = {
+        "never kept within the constraints": holdout.infeasible,
+        "failed": holdout.failed - holdout.infeasible,
+    }
+    failed = "".join(
+        f" {count} further runs {cause} and have no score." for cause, count in causes.items() if count
+    )
+    recorded = "".join(f" Mean {name}: {number(mean)}." for name, mean in holdout.metrics.items())
+    if holdout.mean is None:
+        return f"with no score on new seeds.{failed}"
+    if holdout.interval is None:
+        count = len(holdout.scores)
+        seeds = "1 new seed, too few" if count == 1 else f"each of {count} new seeds, with no spread"
+        return f"{metric} {number(holdout.mean)} on {seeds} for an interval.{recorded}{failed}"
+    low, high = map(number, holdout.interval)
+    return (
+        f"{metric} {number(holdout.mean)} on {len(holdout.scores)} new seeds (95% interval {low} to {high}; "
+        f"scores {', '.join(map(number, holdout.scores))}).{recorded}{failed}"
+    )

@@ -1,0 +1,1 @@
+"""Everything that acts on a study: submitting it, workers, and their processes."""

@@ -1,0 +1,83 @@
+"""What a forked child does: one job, reported over a pipe, and then it exits."""
+
+import contextlib
+import faulthandler
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import IO, NoReturn
+
+from tune.core.forking import kill_descendants
+from tune.core.machine import STOP_SIGNALS
+from tune.core.messages import AgentJob, CheckJob, Ended, FolderJob, Job, Message
+from tune.core.user_code import inside
+from tune.trainers.sb3.agents.jobs import use_agent
+from tune.trainers.sb3.dry_run import check
+from tune.trainers.sb3.envs.subprocess_env import EnvProcessDied
+from tune.trainers.sb3.faults import ending_for
+from tune.trainers.sb3.folder_training import FolderTraining
+from tune.trainers.sb3.study_training import train_for_study
+
+
+class _Stopped(BaseException):
+    """Not an Exception, so that an env's own `except Exception` lets it through."""
+
+
+def _on_stop(react: Callable[[], None]) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: react())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _unwind() -> None:
+    _on_stop(lambda: None)  # let the envs close; the supervisor kills a laggard
+    raise _Stopped
+
+
+def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -> NoReturn:
+    """`lifeline` is a pipe that closes if the supervisor dies. The stop signals are blocked on entry."""
+    status = 1
+    try:
+        os.dup2(output, 1)  # whatever envs print is not a result
+        os.dup2(output, 2)
+        sys.stdout = sys.stderr
+        faulthandler.enable(stacks, all_threads=False)
+        faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
+        os.register_at_fork(after_in_child=caller.close)  # env processes must not hold the pipe open
+        threading.Thread(target=_end_all_when_closed, args=(lifeline,), daemon=True).start()
+        with contextlib.suppress(_Stopped):
+            caller.send(_carry_out(caller.recv(), caller.send))
+        status = 0
+    finally:
+        with contextlib.suppress(Exception):
+            sys.stderr.flush()
+        os._exit(status)  # without waiting for threads that an env has left behind
+
+
+def _end_all_when_closed(lifeline: int) -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGUSR1})  # these are for the job
+    os.read(lifeline, 1)
+    kill_descendants()
+    os.killpg(0, signal.SIGKILL)
+
+
+def _carry_out(job: Job, emit: Callable[[Message], None]) -> Ended:
+    try:
+        if isinstance(job, FolderJob):
+            training = FolderTraining(job, emit)
+            _on_stop(training.run.pause)
+            return training.train()
+        _on_stop(_unwind)
+        if isinstance(job, AgentJob):
+            return use_agent(job, emit)
+        with inside(job.workdir):
+            if isinstance(job, CheckJob):
+                return check(job, emit)
+            return train_for_study(job, emit)
+    except EnvProcessDied as error:
+        return Ended("crashed", str(error))
+    except (Exception, SystemExit) as error:
+        return ending_for(error)

@@ -1,0 +1,70 @@
+"""A warm process that forks a supervisor for each job.
+
+`protocol.launcher` starts it as `python -m tune.runtime.process.fork_server FD`. It imports torch once, and
+never trains.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from typing import NoReturn
+
+from tune.core.machine import STOP_SIGNALS, loading_libraries
+from tune.runtime.process.launcher import MAX_HANDLES, REQUEST_BYTES
+
+
+@contextlib.contextmanager
+def _dying_with_caller(caller_pid: int) -> Iterator[None]:
+    """For slow steps that cannot watch the socket."""
+    signal.signal(signal.SIGALRM, lambda *_: os.getppid() == caller_pid or os._exit(1))
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    with loading_libraries():
+        yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def serve(requests: socket.socket, caller_pid: int) -> None:
+    with _dying_with_caller(caller_pid):
+        from tune.algorithms import compiled
+        from tune.runtime.process.supervisor import reap_children, supervise
+        from tune.trainers.sb3.eager_optimizers import keep_optimizers_eager
+
+        keep_optimizers_eager()
+    signal.signal(signal.SIGCHLD, lambda *_: reap_children())
+    signal.signal(signal.SIGTERM, _leave)
+    while True:
+        request, handles, _, _ = socket.recv_fds(requests, REQUEST_BYTES, MAX_HANDLES)
+        if not request:
+            return
+        for handle in handles:
+            os.set_inheritable(handle, False)
+        if algo := request.decode().strip():
+            with _dying_with_caller(caller_pid):
+                compiled.warm_up(algo)
+        # Held back until the new processes have handlers of their own.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        if os.fork() == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            requests.close()
+            supervise(*handles)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        for handle in handles:
+            os.close(handle)
+
+
+def _leave(*_: object) -> NoReturn:
+    """After its supervisors, so that their CPU time reaches whoever times the caller."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)  # tearing torch down takes a second
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(ConnectionError):
+        serve(socket.socket(fileno=int(sys.argv[1])), os.getppid())
+    _leave()

@@ -1,0 +1,154 @@
+"""The caller's side of its children: one warm fork server, and a supervised child for each job."""
+
+import contextlib
+import math
+import os
+import queue
+import socket
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Protocol
+
+from tune.core.machine import single_threaded
+from tune.core.messages import AgentJob, Ended, Exited, FolderJob, Job, Limits, Message, Stop
+from tune.trainers.sb3.catalogue import find_algorithm
+
+STDERR = 2
+GRACE_SECONDS = 2.5  # for a stopped child to close its envs
+# A request to the fork server names the algorithm whose kernels the job needs, and carries the job's handles.
+REQUEST_BYTES = 16
+MAX_HANDLES = 8
+
+
+class Child(Protocol):
+    cpu_seconds: float
+
+    def receive(self, timeout: float) -> Message | None:
+        """The next message, or None after `timeout`. The last is always an Ended."""
+
+    def stop(self) -> None:
+        """Ask it to end. Keep receiving until it has."""
+
+
+def stop_and_wait(child: Child) -> None:
+    child.stop()
+    while not isinstance(child.receive(0.1), Ended):
+        pass
+
+
+class Launcher(Protocol):
+    def launch(self, job: Job, seconds: float | None = None, memory_mb: int | None = None) -> Child: ...
+
+    def close(self) -> None: ...
+
+
+class ForkServer:
+    """It starts with the first job, so a worker that is only waiting stays small. Jobs may overlap."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._children: weakref.WeakSet[_ForkedChild] = weakref.WeakSet()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._requests, theirs = socket.socketpair()
+        self._requests.setblocking(True)  # whatever default timeout the caller has set
+        with theirs:
+            theirs.setblocking(True)
+            return subprocess.Popen(
+                # -P: a file such as random.py in the current folder must not hide a library.
+                [sys.executable, "-P", "-m", "tune.runtime.process.fork_server", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=os.environ | single_threaded(),
+                stdin=subprocess.DEVNULL,
+                stdout=STDERR,
+                start_new_session=True,  # Ctrl-C is for the caller, which then stops its child in good order
+            )
+
+    def launch(
+        self, job: Job, seconds: float | None = None, memory_mb: int | None = None, held: Sequence[int] = ()
+    ) -> Child:
+        """The handles in `held` stay open for as long as the child lives, even if this process dies."""
+        if self._process and self._process.poll() is not None:
+            self._end_server()
+        self._process = self._process or self._start()
+        grace = math.inf if isinstance(job, FolderJob) else GRACE_SECONDS  # it saves a checkpoint first
+        control, their_control = Pipe()
+        pipe, their_pipe = Pipe()
+        with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
+            control.send(Limits(seconds, memory_mb, grace))
+            request = _compiled_algo(job).ljust(REQUEST_BYTES).encode()
+            socket.send_fds(self._requests, [request], [their_control.fileno(), their_pipe.fileno(), *held])
+        child = _ForkedChild(job, pipe, control, grace)
+        self._children.add(child)
+        return child
+
+    def close(self) -> None:
+        """Also kills the children that are still running."""
+        for child in list(self._children):
+            child.kill()
+        self._end_server()
+
+    def _end_server(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            self._requests.close()
+            process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
+            process.kill()
+            process.wait()
+
+
+def _compiled_algo(job: Job) -> str:
+    if isinstance(job, AgentJob) or job.config.engine == "sb3":
+        return ""
+    return job.config.algo if find_algorithm(job.config.algo).compiled else ""
+
+
+class _ForkedChild:
+    """A thread drains the pipe, so that training goes on while the worker waits for the database."""
+
+    def __init__(self, job: Job, pipe: Connection, control: Connection, grace_seconds: float) -> None:
+        self.cpu_seconds = 0.0
+        self._control = control
+        self._control_lock = threading.Lock()
+        self._grace_seconds = grace_seconds
+        self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        threading.Thread(target=self._read, args=(job, pipe), daemon=True, name="child").start()
+
+    def _read(self, job: Job, pipe: Connection) -> None:
+        ended = None
+        with pipe, contextlib.suppress(EOFError, OSError):
+            pipe.send(job)
+            while not isinstance(message := pipe.recv(), Ended):
+                self._messages.put(message)
+            ended = message
+        try:
+            exited: Exited = self._control.recv()
+        except (EOFError, OSError):
+            exited = Exited(0.0, Ended("lost", "its fork server or its supervisor died"))
+        with self._control_lock:
+            self._control.close()
+        self.cpu_seconds = exited.cpu_seconds
+        self._messages.put(ended or exited.verdict or Ended("crashed", "its process was told to end"))
+
+    def receive(self, timeout: float) -> Message | None:
+        try:
+            return self._messages.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+    def stop(self) -> None:
+        self._order(Stop(self._grace_seconds))
+
+    def kill(self) -> None:
+        self._order(Stop(0.0))
+
+    def _order(self, stop: Stop) -> None:
+        with self._control_lock, contextlib.suppress(OSError):  # it may have ended
+            self._control.send(stop)

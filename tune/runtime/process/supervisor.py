@@ -1,0 +1,170 @@
+"""The process that starts one job's child, holds it to its limits, and ends all that it leaves behind."""
+
+import contextlib
+import ctypes
+import math
+import os
+import resource
+import select
+import signal
+import sys
+import tempfile
+import threading
+import time
+from multiprocessing.connection import Connection
+from typing import IO, NoReturn
+
+import psutil
+
+from tune.core.forking import kill_descendants
+from tune.core.machine import STOP_SIGNALS
+from tune.core.messages import Ended, Exited, Limits, Stop
+from tune.core.user_code import describe_exit, place_in_dump
+from tune.runtime.process.child import run_child
+from tune.runtime.process.launcher import GRACE_SECONDS, STDERR
+
+POLL_SECONDS = 0.1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def supervise(control_handle: int, job_handle: int, *held: int) -> NoReturn:
+    """`held` are handles, such as a folder's lock, that must stay open for as long as the child lives."""
+    try:
+        control = Connection(control_handle)
+        limits = control.recv()
+        if sys.platform == "linux":  # orphans then become our children, even those in a session of their own
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        lifeline, held_open = os.pipe()
+        alive, held_by_child = os.pipe()
+        output, written_by_child = os.pipe()
+        with tempfile.TemporaryFile("a+") as stacks:
+            if (pid := os.fork()) == 0:
+                os.setpgid(0, 0)
+                control.close()
+                _close(held_open, alive, output, *held)
+                run_child(Connection(job_handle), lifeline, written_by_child, stacks)
+            os.setpgid(pid, pid)  # on both sides, so that neither can outrun the other
+            _close(job_handle, lifeline, held_by_child, written_by_child)
+            relay = threading.Thread(target=_relay, args=(output,), daemon=True)
+            relay.start()
+            try:
+                verdict = _Supervisor(pid, control, stacks).wait(limits, alive)
+            finally:
+                _end_the_rest(pid)
+        relay.join(GRACE_SECONDS)
+        _close(*held)
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        control.send(Exited(usage.ru_utime + usage.ru_stime, verdict))
+    finally:
+        os._exit(0)  # a caller that has had no Exited takes the job for lost
+
+
+def _close(*handles: int) -> None:
+    for handle in handles:
+        os.close(handle)
+
+
+def _relay(output: int) -> None:
+    """The child writes to us, so that a closed or full standard error is never its env's fault."""
+    while chunk := os.read(output, 1 << 16):
+        with contextlib.suppress(OSError):
+            while chunk:
+                chunk = chunk[os.write(STDERR, chunk) :]
+
+
+def reap_children() -> dict[int, int]:
+    """The exit code of each child of this process that has ended, by its pid."""
+    codes = {}
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    return codes
+
+
+def _end_the_rest(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+    deadline = time.monotonic() + GRACE_SECONDS  # one that runs as another user cannot be killed
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                kill_descendants()
+                time.sleep(0.005)
+
+
+class _Supervisor:
+    def __init__(self, pid: int, control: Connection, stacks: IO[str]) -> None:
+        self.pid = pid
+        self.control = control
+        self.stacks = stacks
+        self.kill_at: float | None = None
+        self.verdict: Ended | None = None
+        self.signalled = False
+
+    def wait(self, limits: Limits, alive: int) -> Ended | None:
+        for number in STOP_SIGNALS:  # service managers and batch schedulers signal every process at once
+            signal.signal(number, lambda *_: setattr(self, "signalled", True))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        started = time.monotonic()
+        watched: list[Connection | int] = [self.control, alive]
+        while (code := reap_children().get(self.pid)) is None:
+            ready = select.select(watched, [], [], POLL_SECONDS if alive in watched else 0.002)[0]
+            if alive in ready:  # the child is on its way out
+                watched.remove(alive)
+            if self.control in ready:
+                try:
+                    order: Stop = self.control.recv()
+                except (EOFError, OSError):  # the caller has died
+                    watched.remove(self.control)
+                    order = Stop(limits.grace_seconds)
+                self.stop(order.grace_seconds)
+            elif self.kill_at is None:
+                self.enforce(limits, time.monotonic() - started)
+            if time.monotonic() >= (math.inf if self.kill_at is None else self.kill_at):
+                os.kill(self.pid, signal.SIGKILL)
+        if self.signalled and self.verdict is None:
+            return Ended("lost", "its supervisor was told to end")
+        if code and self.kill_at is None:
+            hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
+            return Ended("crashed", f"its process {describe_exit(code)}{hint}{self.place()}")
+        if self.verdict and self.verdict.outcome == "timed_out":  # only now is its stack dump whole
+            return Ended("timed_out", f"{self.verdict.reason}{self.place()}")
+        return self.verdict
+
+    def enforce(self, limits: Limits, seconds: float) -> None:
+        if limits.seconds and seconds > limits.seconds:
+            self.dump_stacks()
+            self.verdict = Ended("timed_out", f"still running after {limits.seconds:g} seconds")
+        elif limits.memory_mb and (used := _private_megabytes()) > limits.memory_mb:
+            self.verdict = Ended(
+                "crashed", f"used {used:,.0f} MB of memory, past memory_mb ({limits.memory_mb:,})"
+            )
+        if self.verdict or self.signalled:
+            self.stop(limits.grace_seconds)
+
+    def stop(self, grace_seconds: float) -> None:
+        deadline = time.monotonic() + grace_seconds
+        if self.kill_at is None:
+            os.kill(self.pid, signal.SIGTERM)
+        self.kill_at = deadline if self.kill_at is None else min(deadline, self.kill_at)
+
+    def dump_stacks(self) -> None:
+        ours = psutil.Process()
+        for process in ours.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if process.cmdline() == ours.cmdline():  # a simulator would die of this signal
+                    process.send_signal(signal.SIGUSR1)
+                    time.sleep(0.05)  # one at a time, or their lines would mix
+
+    def place(self) -> str:
+        self.stacks.seek(0)
+        place = place_in_dump(self.stacks.read())
+        return f" in {place}" if place else ""
+
+
+def _private_megabytes() -> float:
+    total = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            total += process.memory_full_info().uss
+    return total / 2**20

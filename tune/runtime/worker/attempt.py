@@ -1,0 +1,323 @@
+"""Carry out one attempt: draw its config, train it in a child, report, prune and record its end."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tune.core.errors import SpecError
+from tune.core.findings import Finding
+from tune.core.machine import library_versions
+from tune.core.messages import (
+    Checkpoint,
+    Ended,
+    Evaluated,
+    Message,
+    Notice,
+    Overhead,
+    Progress,
+    Resolved,
+    TrainJob,
+)
+from tune.core.scores import as_cost, as_reward, cost_of, feasible, reaches_target, violation_of
+from tune.core.text import as_file_name
+from tune.runtime.lifecycle import retention
+from tune.runtime.lifecycle.claim import Claim
+from tune.runtime.lifecycle.endings import Ending, end_attempt
+from tune.runtime.process.launcher import Child, Launcher, stop_and_wait
+from tune.runtime.worker import drawing
+from tune.runtime.worker.heartbeat import InHand
+from tune.runtime.worker.served_study import ServedStudy
+from tune.runtime.worker.uploads import CutShort, Transfers
+from tune.search.scales import stored_distribution
+from tune.storage import attempts, runs, studies, trials
+from tune.storage.optuna import trials as optuna_trials
+from tune.storage.outages import patiently
+from tune.study.schema import Config
+from tune.trainers.sb3.resolved import to_document
+
+log = logging.getLogger("tune")
+Result = TypeVar("Result")
+POLL_SECONDS = 0.1
+PACE_KNOWN_SHARE = 0.2  # of the time that a run may take
+
+
+class _CalledOff(Exception):
+    """The attempt is no longer ours to write to."""
+
+
+class RunningAttempt:
+    def __init__(self, claim: Claim, served: ServedStudy, in_hand: InHand, shutdown: threading.Event) -> None:
+        self.db = served.db
+        self.claim = claim
+        self.settings = claim.study.space.settings
+        self.served = served
+        self.in_hand = in_hand
+        self.shutdown = shutdown
+        self.transfers = Transfers(self.db, claim, shutdown, in_hand.called_off)
+        self.evaluations: list[Evaluated] = []
+        self.usage: dict[str, Any] = {}
+        self.attributes: dict[str, Any] = {}  # for Optuna's trial
+        self.job: TrainJob
+        self.config: Config
+        self._first_progress: tuple[float, int] | None = None
+
+    def carry_out(self, launcher: Launcher) -> Ended:
+        with self.served.new_outbox() as outbox:
+            ended = self._train(launcher, Path(outbox))
+            self._close(ended)
+        self.transfers.remove_orphans()
+        return ended
+
+    def _train(self, launcher: Launcher, outbox: Path) -> Ended:
+        budget = self.settings.budget
+        try:
+            self.job = self._prepare(outbox)
+        except (_CalledOff, CutShort):
+            return self._interruption()
+        except SpecError as error:  # a combination of values that validation did not try
+            return Ended("crashed", str(error))
+        return self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
+
+    def _write(self, change: Callable[[], Result]) -> Result:
+        """Make a change in one transaction, if the attempt is still open, however long the database is away."""
+        attempt = self.claim.attempt
+
+        def write() -> Result:
+            with self.db.transaction():
+                if not (
+                    attempts.lock_if_open(self.db, attempt)
+                    and optuna_trials.lock_if_running(self.db, attempt.optuna_id)
+                ):
+                    raise _CalledOff
+                return change()
+
+        return patiently(write)
+
+    def _show(self, attributes: dict[str, Any]) -> None:
+        """In Optuna, unless other runs share the trial there. Inside `_write`."""
+        if self.claim.is_whole_trial:
+            optuna_trials.set_attributes(self.db, self.claim.attempt.optuna_id, attributes)
+
+    def _prepare(self, outbox: Path) -> TrainJob:
+        db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
+        params = claim.trial.params
+        if params is None:
+            params = patiently(lambda: drawing.draw_params(claim, self.served))
+        self._write(lambda: self._store_params(params))
+        self.config = patiently(lambda: drawing.config_of(db, claim, params))
+        checkpoint = self.transfers.download_checkpoint(outbox / "earlier") if claim.earlier else None
+        cost_to_keep = self._write(lambda: self._begin(resumed=bool(checkpoint)))
+        return TrainJob(
+            self.config,
+            self.served.workdir,
+            outbox,
+            checkpoint,
+            self.settings.budget.checkpoint_seconds,
+            keep_below_cost=cost_to_keep,
+            video=keep.video,
+            holdout=run.phase in ("holdout", "baseline"),
+            untuned=claim.study.space.untuned_in_baseline(run.task) if run.phase == "baseline" else {},
+            tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
+        )
+
+    def _store_params(self, params: dict[str, Any]) -> None:
+        claim, known = self.claim, self.claim.study.space.distributions
+        if claim.trial.params is None:
+            trials.update(self.db, claim.trial, params=params)
+        if claim.run.phase != "baseline":
+            described = {name: (stored_distribution(known[name]), value) for name, value in params.items()}
+            optuna_trials.set_params(self.db, claim.attempt.optuna_id, described)
+
+    def _begin(self, resumed: bool) -> float | None:
+        claim, run = self.claim, self.claim.run
+        runs.update(self.db, run.id, config=to_document(self.config), versions=library_versions())
+        if resumed:
+            attempts.update(self.db, claim.attempt, resumed=True)
+        later = {} if run.phase == "search" else {"phase": run.phase, "of_trial": run.trial, "task": run.task}
+        attributes = {"seed": self.config.seed, "worker": claim.attempt.worker_id, "resumed": resumed or None}
+        self._show(attributes | later | {"retry_of": claim.earlier and claim.earlier.number})
+        return retention.cost_to_keep(self.db, claim.study, run)
+
+    def _follow(self, child: Child) -> Ended:
+        """Relay the child's messages until it ends, or until there is a reason to end it."""
+        decided = None
+        while not isinstance(message := child.receive(POLL_SECONDS), Ended):
+            if decided:
+                continue
+            try:
+                decided = self._handle(message)
+            except _CalledOff:
+                self.in_hand.called_off.set()
+            except Exception:
+                stop_and_wait(child)
+                raise
+            # With every evaluation in, the result is moments away and worth the wait.
+            if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
+                decided = decided or self._interruption()
+            if self._is_out_of_time():
+                decided = decided or Ended("interrupted", "budget.total_hours left it no more time")
+            if decided:
+                child.stop()
+        self.usage["cpu_seconds"] = round(child.cpu_seconds, 3)
+        return decided or self._as_it_counts(message)
+
+    def _is_out_of_time(self) -> bool:
+        spent, allowed, hand = self.in_hand.clock.read(), self.claim.seconds, self.in_hand
+        if (
+            self.claim.run.phase == "baseline"
+            and spent > allowed * PACE_KNOWN_SHARE
+            and hand.steps_per_second
+        ):
+            # One far too slow for the study is not waited for.
+            spent += (self.config.budget.timesteps - hand.timesteps) / hand.steps_per_second / 2
+        return spent > allowed and not self._has_result()
+
+    def _as_it_counts(self, ended: Ended) -> Ended:
+        if self._has_result() and ended.outcome in ("crashed", "timed_out", "lost"):
+            self._handle(Notice(f"Its agent was not saved: {ended.reason}"))
+            return Ended("completed")
+        if ended.outcome == "crashed" and not self.served.has_its_files():
+            return Ended("interrupted", "the study's files vanished from its worker's machine")
+        # Service managers signal every process at once, and that is no fault of the config.
+        if ended.outcome in ("crashed", "lost") and not ended.traceback and self.shutdown.wait(POLL_SECONDS):
+            return self._interruption()
+        return ended
+
+    def _has_result(self) -> bool:
+        """A holdout run has yet to be scored after its last evaluation."""
+        evaluated = len(self.evaluations) == self.settings.evaluation.count
+        return evaluated and self.claim.run.phase in ("search", "confirm")
+
+    def _interruption(self) -> Ended:
+        return Ended(
+            "interrupted", "its worker was stopped" if self.shutdown.is_set() else "the study was stopped"
+        )
+
+    def _handle(self, message: Message | None) -> Ended | None:
+        match message:
+            case Resolved():
+                self._write(lambda: self._store_resolved(message))
+            case Progress():
+                self._note_progress(message.timesteps)
+            case Overhead():
+                self.usage |= vars(message)
+            case Evaluated():
+                return self._report(message)
+            case Checkpoint():
+                self.transfers.upload_checkpoint(message.path)
+            case Finding():
+                patiently(
+                    lambda: studies.add_warning(self.db, self.claim.study, message.code, message.message)
+                )
+            case Notice():
+                self.attributes["warning"] = message.text
+                log.warning("Warning in %s: %s", self.claim.label, message.text)
+        return None
+
+    def _store_resolved(self, resolved: Resolved) -> None:
+        self.config = resolved.config
+        facts = {"config": to_document(self.config), "engine_reason": resolved.engine_reason}
+        runs.update(self.db, self.claim.run.id, **facts)
+        self._show(facts | {"engine": self.config.engine, "adjustments": resolved.adjustments or None})
+
+    def _note_progress(self, timesteps: int) -> None:
+        now = time.monotonic()
+        since, from_step = self._first_progress = self._first_progress or (now, timesteps)
+        self.in_hand.timesteps = timesteps
+        if now > since:
+            self.in_hand.steps_per_second = (timesteps - from_step) / (now - since)
+
+    def _curves(self) -> dict[str, Any]:
+        """As the ledger holds them."""
+        evaluation, done = self.settings.evaluation, self.evaluations
+        violations = [violation_of(each.reward, each.metrics, evaluation) for each in done]
+        return {
+            "rewards": [each.reward for each in done],
+            "steps": [each.timesteps for each in done],
+            "metrics": {
+                name: [_finite(each.metrics[name]) for each in done]
+                for name in (done[0].metrics if done else ())
+            },
+            "violations": violations if evaluation.constraints else None,
+        }
+
+    def _report(self, evaluated: Evaluated) -> Ended | None:
+        claim, evaluation = self.claim, self.settings.evaluation
+        self.evaluations.append(evaluated)
+        self.in_hand.reward = evaluated.reward
+        self.in_hand.timesteps = max(self.in_hand.timesteps, evaluated.timesteps)
+        # Once training is over there is nothing to save, however many marks this evaluation stands for.
+        over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
+        over = over or reaches_target(evaluated.reward, evaluated.metrics, self.config)
+        prunable = claim.run.phase == "search" and not over and not evaluated.replayed
+        curves = self._curves()
+        so_far = dataclasses.replace(claim.run, rewards=curves["rewards"], violations=curves["violations"])
+
+        def report() -> bool:
+            runs.update(self.db, claim.run.id, **curves)
+            if claim.is_whole_trial:
+                cost = as_cost(evaluated.reward, evaluation)
+                optuna_trials.set_curve(self.db, claim.attempt.optuna_id, [cost], first_step=evaluated.number)
+            return prunable and self.served.pruner.should_prune(claim, so_far)
+
+        if self._write(report):
+            return Ended(
+                "pruned", f"behind other trials at evaluation {evaluated.number} of {evaluation.count}"
+            )
+        return None
+
+    def _close(self, ended: Ended) -> None:
+        claim, curves = self.claim, self._curves()
+        usage, results = self.usage | {"timesteps": self.in_hand.timesteps}, {}
+        if ended.outcome == "completed":
+            failed = False
+            with contextlib.suppress(CutShort):  # then it is trained again if its trial wins
+                stored = self.transfers.upload("agent", ended.agent)
+                failed = not stored and (ended.agent is not None or self.job.keep_below_cost == math.inf)
+                self.transfers.upload("video", ended.video)
+            further = {name: _finite(value) for name, value in ended.holdout_metrics.items()}
+            results = {
+                "holdout_score": ended.holdout_score,
+                "holdout_metrics": further or None,
+                "agent_failed": failed,
+            }
+        attributes = self.attributes | {"traceback": ended.traceback}
+        if claim.is_whole_trial:
+            attributes |= {name: usage.get(name) for name in ("timesteps", "cpu_seconds")}
+            attributes |= {"metrics": curves["metrics"] or None, "holdout_score": ended.holdout_score}
+            attributes["versions"] = library_versions() if ended.outcome == "completed" else None
+        usage["seconds"] = self.in_hand.clock.read()
+        ending = Ending(ended.outcome, ended.reason, usage, results, attributes)
+        standing = patiently(lambda: end_attempt(self.db, claim.attempt, ending))
+        if standing == ended.outcome or standing == "infeasible":
+            log.info("%s: %s %s: %s", claim.study.name, claim.label, standing, self._in_words(ended, curves))
+        else:
+            log.info("%s: %s is dropped: it is %s.", claim.study.name, claim.label, standing or "gone")
+
+    def _in_words(self, ended: Ended, curves: dict[str, Any]) -> str:
+        evaluation, rewards = self.settings.evaluation, feasible(curves["rewards"], curves["violations"])
+        if ended.reason or not rewards:
+            return ended.reason or "no evaluation kept within the constraints"
+        score = f"{evaluation.metric.name} {as_reward(cost_of(rewards, evaluation), evaluation):.6g}"
+        return (
+            score
+            if ended.holdout_score is None
+            else f"{score}, and {ended.holdout_score:.6g} on new episodes"
+        )
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _log_folder(claim: Claim) -> Path:
+    """The token tells apart studies of one name, in two databases or one after the other."""
+    study, run = claim.study, claim.run
+    parts = [run.phase, claim.attempt.number, *filter(None, [run.task, run.repeat])]
+    return Path(f"{as_file_name(study.name)}-{study.token[:6]}", as_file_name("_".join(map(str, parts))))

@@ -1,0 +1,69 @@
+"""The parameters of a claimed trial, and the config of a claimed run. The same claim always gives the same config."""
+
+import logging
+from typing import Any
+
+from tune.core.errors import nearest
+from tune.runtime.lifecycle.claim import Claim
+from tune.runtime.worker.served_study import ServedStudy
+from tune.storage import runs, studies
+from tune.storage.database import Database
+from tune.storage.optuna import trials as optuna_trials
+from tune.storage.runs import Run
+from tune.study.schema import Config
+from tune.study.seeds import training_seed
+from tune.study.space import read_config
+from tune.trainers.sb3.resolved import with_timesteps
+
+log = logging.getLogger("tune")
+
+
+def draw_params(claim: Claim, served: ServedStudy) -> dict[str, Any]:
+    slot, queue, history = claim.trial.slot, claim.study.queue, served.history.trials()
+    # Ours is missing if the study has just been deleted, which the next write finds out.
+    own = [trial for trial in history if trial.number == claim.trial.number]
+    enqueued = optuna_trials.enqueued_params(own[0]) if own else {}
+    _warn_of_unusable(served.db, claim, enqueued)
+    fixed = claim.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
+    # The first draws would otherwise repeat those of the study whose trials it was given.
+    drawn_before = history[0].system_attrs.get(optuna_trials.CARRIED_NOTE, 0) if history else 0
+    return served.sampler.draw(history, drawn_before + slot, fixed)
+
+
+def _warn_of_unusable(db: Database, claim: Claim, enqueued: dict[str, Any]) -> None:
+    """Another Optuna client can enqueue anything."""
+    searched = claim.study.space.distributions
+    for name, value in enqueued.items():
+        if name not in searched:
+            problem = f"is not a searched parameter, and is ignored. {nearest(name, searched)}"
+        elif not searched[name].holds(value):
+            problem = f"is {value!r}, outside {searched[name].describe()}, so it was drawn anew."
+        else:
+            continue
+        message = f"{claim.trial.label.capitalize()} was enqueued through Optuna, but its {name!r} {problem}"
+        log.warning("Warning: %s", message)
+        studies.add_warning(db, claim.study, "enqueued", message)
+
+
+def config_of(db: Database, claim: Claim, params: dict[str, Any]) -> Config:
+    run, space = claim.run, claim.study.space
+    seed = training_seed(space.settings.seed, run.phase, run.slot, space.evaluations, run.repeat)
+    if run.phase == "search":
+        return _with_known_timesteps(db, run, space.config_of(params, run.task, seed))
+    searched = next(other for other in runs.of_trials(db, [claim.trial.id]) if other.task == run.task)
+    config = read_config(runs.details(db, searched.id).config or {})
+    if run.phase == "baseline":
+        config = _with_known_timesteps(db, run, space.baseline_for(config, run.task) or config)
+    if config.device != "cpu":  # this worker may have no GPU
+        config = config.model_copy(update={"device": claim.study.document.get("device", "auto")})
+    return config if run.phase == "agent" else config.model_copy(update={"seed": seed})
+
+
+def _with_known_timesteps(db: Database, run: Run, config: Config) -> Config:
+    """Under `train_seconds` a config is timed once on each task. Its other seeds, and a retry, keep those steps."""
+    same = runs.of_trials(db, [run.trial_id or 0], (run.phase,)) if config.budget.train_seconds else []
+    for other in sorted(same, key=lambda other: other.id != run.id):
+        budget = (runs.details(db, other.id).config or {}).get("budget")
+        if other.task == run.task and budget and "train_seconds" not in budget:
+            return with_timesteps(config, budget["timesteps"])
+    return config

@@ -1,1 +1,0 @@
-"""The statistics of a search: samplers, pruners, finalists and intervals."""

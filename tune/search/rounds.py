@@ -1,0 +1,81 @@
+"""A round trains one config with one seed on every task. Confirmation and holdout count in rounds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tune.core.scores import as_reward
+from tune.search import finalists
+from tune.search.finalists import Curve
+from tune.storage.runs import Phase, Run
+from tune.study.space import SearchSpace
+from tune.study.tasks import Tasks
+
+
+@dataclass(frozen=True)
+class Round:
+    phase: Phase
+    slot: int
+    trial_id: int | None
+    trial: int | None
+    runs: list[Run]
+
+    def is_over(self, tasks: Tasks) -> bool:
+        return sum(run.outcome is not None for run in self.runs) == len(tasks.names)
+
+    def is_completed(self, tasks: Tasks) -> bool:
+        return sum(run.outcome == "completed" for run in self.runs) == len(tasks.names)
+
+    def curve(self, tasks: Tasks) -> Curve:
+        """As finalists.py takes it: higher is better, and empty if a run failed."""
+        if not self.is_completed(tasks):
+            return []
+        curves = {run.task: _credited(run, tasks.sign) for run in self.runs}
+        if not tasks.named:
+            return curves[None]
+        scores = {task: tasks.sign * finalists.score(curve) for task, curve in curves.items()}
+        return [tasks.sign * tasks.combined(scores)]
+
+
+def _credited(run: Run, sign: int) -> list[float]:
+    """Higher is better. An infeasible evaluation counts for no more than the last feasible one, or the run's lowest."""
+    rewards = [sign * reward for reward in run.rewards or []]
+    credited, standing = [], min(rewards)
+    for reward, violation in zip(rewards, run.violations or [0] * len(rewards), strict=True):
+        standing = standing if violation else reward
+        credited.append(min(reward, standing))
+    return credited
+
+
+def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
+    """In the order of their slots, and of the seeds within a trial."""
+    rounds: dict[tuple[int, int], Round] = {}
+    for run in runs:
+        if run.phase == phase:
+            rounds.setdefault(
+                (run.slot, run.repeat), Round(phase, run.slot, run.trial_id, run.trial, [])
+            ).runs.append(run)
+    return [rounds[place] for place in sorted(rounds)]
+
+
+def task_scores(own_runs: Iterable[Run], space: SearchSpace) -> dict[str, float]:
+    """Each task's mean score over a trial's completed runs, in its own units."""
+    evaluation = space.settings.evaluation
+    means = space.tasks.means(
+        (run.task, as_reward(run.cost, evaluation)) for run in own_runs if run.cost is not None
+    )
+    return {name: score for name, score in means.items() if name is not None}
+
+
+def evidence(
+    completed_runs: Iterable[Run], confirmation: Sequence[Round], tasks: Tasks
+) -> tuple[dict[int, Curve], dict[int, list[Curve]]]:
+    """Each completed trial's first curve, and its further ones, by its number."""
+    first: dict[int, Curve] = {}
+    further: dict[int, list[Curve]] = {}
+    for round_ in [*rounds_of(completed_runs, "search"), *confirmation]:
+        number = round_.trial or 0
+        if number not in first:
+            first[number] = round_.curve(tasks)
+        elif round_.is_over(tasks):
+            further.setdefault(number, []).append(round_.curve(tasks))
+    return first, further

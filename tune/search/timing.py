@@ -1,0 +1,61 @@
+"""What a study's runs have cost so far, in seconds on the clock."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tune.storage import lengths, trials
+from tune.storage.database import Database
+from tune.storage.lengths import RunLength
+from tune.storage.studies import StoredStudy
+from tune.storage.workers import workers_of
+from tune.study.tasks import TaskName
+
+LEADERS = 3
+RoundLengths = dict[TaskName, float]
+
+
+@dataclass(frozen=True)
+class Timing:
+    used: float = 0.0  # of `total_hours`
+    workers: int = 1
+    rounds: dict[int, RoundLengths] = field(default_factory=dict)  # by the trial's number, the best first
+    leader_id: int | None = None
+    baseline: RoundLengths = field(default_factory=dict)  # on the tasks on which it has begun
+
+
+def read_timing(db: Database, study: StoredStudy, everyone: bool = False) -> Timing:
+    """Of the winner, or else of the leading trials, or of `everyone` who completed."""
+    winner = None if study.life.winner is None else trials.numbered(db, study.id, study.life.winner)
+    some = [winner] if winner else trials.best(db, study.id, None if everyone else LEADERS)
+    by_trial: dict[int | None, list[RunLength]] = {}
+    for run in lengths.of_trials(db, [trial.id for trial in some]):
+        by_trial.setdefault(run.trial_id, []).append(run)
+    has_deadline = study.space.settings.budget.total_hours is not None
+    workers = workers_of(db, study.id, study.name)
+    return Timing(
+        study.setup_seconds + lengths.worked_seconds(db, study.id, study.created_at) if has_deadline else 0.0,
+        max(sum(not worker.silent and not worker.refusal for worker in workers), 1),
+        {trial.number: _means(by_trial.get(trial.id, [])) for trial in some},
+        some[0].id if some else None,
+        _baseline(lengths.of_baseline(db, study.id), study),
+    )
+
+
+def _means(runs: Sequence[RunLength]) -> RoundLengths:
+    tasks = dict.fromkeys(run.task for run in runs)
+    return {task: statistics.fmean(run.seconds for run in runs if run.task == task) for task in tasks}
+
+
+def _baseline(runs: Sequence[RunLength], study: StoredStudy) -> RoundLengths:
+    """Until one has ended on a task, a run that was cut short stands for the whole at its own pace."""
+    space = study.space
+
+    def whole(run: RunLength) -> RunLength:
+        budget = space.settings.budget
+        timesteps = space.tasks.by_name[run.task].budget.timesteps or budget.timesteps
+        if budget.train_seconds or not run.timesteps:
+            return run._replace(seconds=max(2 * run.seconds, budget.train_seconds or 0))
+        return run._replace(seconds=run.seconds * max(timesteps / run.timesteps, 1))
+
+    return _means([whole(run) for run in runs]) | _means([run for run in runs if run.outcome])

@@ -1,0 +1,1 @@
+"""Run folders: their files, their checkpoints, and how one is chosen and found."""

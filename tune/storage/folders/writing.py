@@ -1,0 +1,38 @@
+"""Write a resolved config as YAML that trains from wherever it is put."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tune.core.errors import TuneError
+from tune.storage.folders.run_folder import CONFIG, write_atomically
+from tune.study.bundling import Bundle
+from tune.study.schema import Config
+from tune.study.yaml_io import dump_yaml
+from tune.trainers.sb3.resolved import to_document
+
+
+def document_yaml(document: dict[str, Any], comments: list[str], workdir: str | None = None) -> str:
+    return dump_yaml(document | ({"workdir": workdir} if workdir else {}), comments)
+
+
+def write_config(path: Path, config: Config, comments: list[str], bundle: Bundle) -> None:
+    write_document(path, to_document(config), comments, bundle)
+
+
+def write_document(path: Path, document: dict[str, Any], comments: list[str], bundle: Bundle) -> None:
+    """The study's own code and data, if it has any, go into a folder beside the file."""
+    workdir = None
+    if bundle.manifest.hashes:
+        # Named by content, so that a second export never writes over files that someone has edited.
+        name = "files" if path.name == CONFIG else f"{path.stem}_files"
+        folder = path.parent / f"{name}-{bundle.manifest.digest[:8]}"
+        try:
+            workdir = Path(os.path.relpath(bundle.unpack(folder), path.parent)).as_posix()
+        except OSError as error:
+            raise TuneError(f"Cannot write {folder}: {error.strerror}.") from error
+    write_atomically(path, document_yaml(document, comments, workdir).encode())
+
+
+def versions_comment(versions: dict[str, str]) -> str:
+    return "Versions: " + ", ".join(f"{name} {version}" for name, version in versions.items())

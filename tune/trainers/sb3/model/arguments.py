@@ -1,0 +1,207 @@
+"""From a config's `params` to the arguments of an algorithm's constructor."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common import buffers, torch_layers
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from tune.algorithms.masks import TakesMasks
+from tune.algorithms.schedules import Schedule
+from tune.core.errors import KeyPath, SpecError, nearest
+from tune.core.user_code import load_reference
+from tune.study.schema import Config
+from tune.trainers.sb3.catalogue import ALGORITHMS, find_algorithm
+from tune.trainers.sb3.envs.single_env import check_argument_names
+from tune.trainers.sb3.model.own_schedule import own_schedule
+from tune.trainers.sb3.param_rules import SCHEDULED, is_own_schedule
+from tune.trainers.sb3.sb2 import PPO2_NAMES
+
+DEFAULT_NOISE_STD = 0.1
+_SET_BY_TUNE = (
+    "env",
+    "seed",
+    "device",
+    "tensorboard_log",
+    "_init_setup_model",
+    "compiled_rollouts",
+    "action_noise",
+)
+_LAYER_NORM_POLICIES = ("MlpLnLstmPolicy", "CnnLnLstmPolicy", "MultiInputLnLstmPolicy")
+
+
+def _classes_in(module: Any, base: type) -> dict[str, type]:
+    return {
+        name: item for name, item in vars(module).items() if isinstance(item, type) and issubclass(item, base)
+    }
+
+
+_ACTIVATIONS = {name: getattr(torch.nn, name) for name in [*torch.nn.modules.activation.__all__, "Identity"]}
+_CLASSES_BY_KEY = {
+    "activation_fn": _ACTIVATIONS | {"swish": torch.nn.SiLU},
+    "optimizer_class": _classes_in(torch.optim, torch.optim.Optimizer) | {"RMSpropTFLike": RMSpropTFLike},
+    "features_extractor_class": _classes_in(torch_layers, torch_layers.BaseFeaturesExtractor),
+    "rollout_buffer_class": _classes_in(buffers, buffers.RolloutBuffer),
+    "replay_buffer_class": _classes_in(buffers, buffers.ReplayBuffer)
+    | {"HerReplayBuffer": HerReplayBuffer, "her": HerReplayBuffer},
+}
+
+
+def algorithm_class(config: Config) -> type[BaseAlgorithm]:
+    algorithm = find_algorithm(config.algo)
+    reference = algorithm.masking if config.masks and algorithm.masking else algorithm.reference
+    if config.engine == "compiled" and algorithm.compiled:
+        reference = algorithm.compiled
+    found = load_reference(reference, ("algo",))
+    if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
+        raise SpecError(("algo",), f"{config.algo} is not a subclass of Stable-Baselines3's BaseAlgorithm.")
+    return found
+
+
+def constructor_defaults(algorithm: type) -> dict[str, Any]:
+    """Every argument that the class takes, following **kwargs up to its parents."""
+    defaults: dict[str, Any] = {}
+    for owner in algorithm.__mro__[:-1]:
+        if "__init__" not in vars(owner):
+            continue
+        parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
+        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        defaults = named | defaults
+        if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return defaults
+
+
+def values_in_use(config: Config) -> dict[str, Any]:
+    """The config's params over the class's defaults."""
+    return constructor_defaults(algorithm_class(config)) | config.params
+
+
+def constructor_arguments(config: Config, action_space: spaces.Space | None = None) -> dict[str, Any]:
+    """Everything but the env, the seed and the device. Raises SpecError for a name that does not exist."""
+    algorithm = algorithm_class(config)
+    defaults = constructor_defaults(algorithm)
+    _check_names(config, defaults)
+    arguments = _with_classes(copy.deepcopy(config.params), ("params",))
+    arguments.update(schedules := schedules_of(config))
+    for key, name in SCHEDULED.items():
+        if key not in defaults or name in schedules:
+            arguments.pop(key, None)
+    if "noise_type" not in defaults:
+        noise = _action_noise(
+            arguments.pop("noise_type", None), arguments.pop("noise_std", None), action_space
+        )
+        arguments |= {"action_noise": noise} if noise else {}
+    if isinstance(arguments.get("train_freq"), list):
+        arguments["train_freq"] = tuple(arguments["train_freq"])
+    if "policy" in arguments:
+        arguments["policy"] = _policy(config, algorithm)
+    policy = arguments.get("policy", next(iter(algorithm.policy_aliases), ""))
+    if policy := algorithm.policy_aliases.get(policy, policy):
+        accepted = constructor_defaults(policy)
+        for name in arguments.get("policy_kwargs") or {}:
+            if name not in accepted:
+                problem = f"{policy.__name__} takes no such argument. {nearest(name, accepted)}"
+                raise SpecError(("params", "policy_kwargs", name), problem)
+    _check_extractor(arguments.get("policy_kwargs") or {})
+    if "compiled_rollouts" in defaults and config.engine != "auto":
+        arguments["compiled_rollouts"] = config.engine == "compiled"
+    if config.masks and issubclass(algorithm, TakesMasks):
+        arguments["masks"] = True
+    elif config.masks and not issubclass(algorithm, MaskablePPO):
+        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking or entry.masked)
+        raise SpecError(("masks",), f"{config.algo} cannot use action masks. Algorithms that can: {able}.")
+    return arguments
+
+
+def schedules_of(config: Config) -> dict[str, Schedule]:
+    """The scheduled parameters, except where the algorithm takes the schedule's name itself."""
+    defaults = constructor_defaults(algorithm_class(config))
+    values = defaults | config.params
+    schedules: dict[str, Schedule] = {}
+    for key, name in SCHEDULED.items():
+        written = config.params.get(key, "constant")
+        if is_own_schedule(written) and (key not in defaults or config.algo in ALGORITHMS):
+            schedules |= {name: own_schedule(key, written, values[name])} if values.get(name) else {}
+        elif key not in defaults and written != "constant" and values.get(name):
+            schedules[name] = Schedule(written, values[name])
+    return schedules
+
+
+def _check_names(config: Config, defaults: dict[str, Any]) -> None:
+    valid = {*defaults, *(key for key, name in SCHEDULED.items() if name in defaults)} - {*_SET_BY_TUNE}
+    if config.algo in ALGORITHMS:
+        valid.discard("masks")
+    if "action_noise" in defaults:
+        valid |= {"noise_type", "noise_std"}
+    for name in config.params:
+        if name in valid:
+            continue
+        if name in ("seed", "device", "env", "masks"):
+            hint = f"Write {name} at the top level of the study."
+        elif name in PPO2_NAMES:
+            hint = "It is a Stable-Baselines 2 name, which `algo: ppo2` accepts."
+        else:
+            hint = nearest(name, valid)
+        raise SpecError(("params", name), f"{config.algo} takes no such parameter. {hint}")
+
+
+def _check_extractor(policy_kwargs: dict[str, Any]) -> None:
+    if "features_extractor_class" in policy_kwargs:
+        check_argument_names(
+            policy_kwargs["features_extractor_class"],
+            policy_kwargs.get("features_extractor_kwargs") or {},
+            ("params", "policy_kwargs", "features_extractor_kwargs"),
+        )
+
+
+def _policy(config: Config, algorithm: type[BaseAlgorithm]) -> Any:
+    name, path = config.params["policy"], ("params", "policy")
+    if name in algorithm.policy_aliases:
+        return name
+    if "." in name or ":" in name:
+        return load_reference(name, path)
+    if name in _LAYER_NORM_POLICIES and config.algo == "ppo_lstm":
+        return load_reference(f"tune.algorithms.layer_norm_lstm:{name}", path)
+    if "Lstm" in name and not any("Lstm" in alias for alias in algorithm.policy_aliases):
+        problem = f"{config.algo} has no LSTM policy. The algorithms with one are ppo_lstm, ppo2 and acktr"
+        masked = find_algorithm(config.algo).masked
+        raise SpecError(path, problem + (", which take `masks: true`." if masked else "."))
+    raise SpecError(path, f"{config.algo} has no policy {name!r}. {nearest(name, algorithm.policy_aliases)}")
+
+
+def _with_classes(values: dict[str, Any], path: KeyPath) -> dict[str, Any]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _with_classes(value, (*path, key))
+        elif value is not None and (key in _CLASSES_BY_KEY or key.endswith("_class")):
+            values[key] = _named_class(str(value), _CLASSES_BY_KEY.get(key, {}), (*path, key))
+    return values
+
+
+def _named_class(name: str, known: dict[str, type], path: KeyPath) -> Any:
+    plain = name.removeprefix("nn.").replace("_", "").lower()
+    by_plain_name = {known_name.lower(): found for known_name, found in known.items()}
+    if plain in by_plain_name:
+        return by_plain_name[plain]
+    if "." in name or ":" in name:
+        return load_reference(name, path)
+    raise SpecError(path, f"unknown name {name!r}. {nearest(name, known)}")
+
+
+def _action_noise(
+    kind: str | None, std: float | None, action_space: spaces.Space | None
+) -> ActionNoise | None:
+    if kind in (None, "none") or action_space is None:
+        return None
+    noise = NormalActionNoise if kind == "normal" else OrnsteinUhlenbeckActionNoise
+    shape = action_space.shape or ()
+    return noise(mean=np.zeros(shape), sigma=np.full(shape, DEFAULT_NOISE_STD if std is None else std))

@@ -1,1 +1,0 @@
-"""One training run: envs, evaluation and saved agents. Never imports Optuna or SQLAlchemy."""
