@@ -32,13 +32,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the tune command sets it, before 
 
 import tune
 from tests.support.postgres import PgBouncer, Postgres
-from tune.core.messages import CheckJob, Ended, Evaluated, Job, Message, Resolved, TrainJob
+from tune.core.config import Config
+from tune.core.messages import CheckJob, Message, Resolved
+from tune.core.records import Evaluation, Job, RunResult, RunSpec
 from tune.runtime.lifecycle.submit import submit
 from tune.runtime.process.launcher import ForkServer
 from tune.runtime.worker.loop import Worker
 from tune.storage.connecting import open_database
 from tune.study.loading import load_study
-from tune.study.schema import Config
 from tune.study.space import read_config
 
 SIZES = (500, 1000, 2000, 5000)
@@ -61,20 +62,18 @@ FORK = multiprocessing.get_context("fork")
 class SleepingChild:
     """Sends a trial's messages on time. Rewards tie until the last, so the pruner reads but never prunes."""
 
-    cpu_seconds = 0.0
-
     def __init__(self, job: Job, seconds: float) -> None:
         count, now = job.config.evaluation.count, time.monotonic()
         messages: list[Message] = [Resolved(job.config, "a stand-in", [])]
         messages += [
-            Evaluated(k, k, random.random() if k == count else 0.0, 0.0) for k in range(1, count + 1)
+            Evaluation(k, k, random.random() if k == count else 0.0, 0.0) for k in range(1, count + 1)
         ]
         self.due = [(now + seconds * k / count, message) for k, message in enumerate(messages)]
         self.due = [] if isinstance(job, CheckJob) else self.due
 
     def receive(self, timeout: float) -> Message | None:
         if not self.due:
-            return Ended("completed")
+            return RunResult("completed")
         time.sleep(max(min(self.due[0][0] - time.monotonic(), timeout), 0))
         return self.due.pop(0)[1] if time.monotonic() >= self.due[0][0] else None
 
@@ -253,7 +252,7 @@ def seconds_per_bare_run(configs: list[Config], processes: int) -> float:
     def run(server: ForkServer, jobs: Iterable[Job]) -> None:
         for job in jobs:
             child = server.launch(job)
-            while not isinstance(child.receive(60), Ended):
+            while not isinstance(child.receive(60), RunResult):
                 pass
 
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(processes) as pool:
@@ -263,7 +262,7 @@ def seconds_per_bare_run(configs: list[Config], processes: int) -> float:
         )  # loads torch
         began, waiting = (
             time.monotonic(),
-            iter([TrainJob(config, Path.cwd(), Path.cwd()) for config in configs]),
+            iter([RunSpec(config, Path.cwd(), Path.cwd()) for config in configs]),
         )
         list(pool.map(run, servers, itertools.repeat(waiting)))
         return (time.monotonic() - began) / len(configs)

@@ -13,6 +13,7 @@ import tune
 from tests.support.agents import command, command_json, recorded_rewards
 from tune.storage import tables
 from tune.storage.connecting import open_database
+from tune.study.formats import upgraded
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.zip"))
 HALF_RUN = [path for path in SAMPLES if "postgres/dump.sql" in zipfile.ZipFile(path).namelist()]
@@ -63,7 +64,11 @@ def assert_same_results(study, folder):
     status = {key: value for key, value in status.items() if key not in PASSING}
     assert status == only_keys_of(status, dataclasses.asdict(study.status()))
     for old, new in zip(json.loads((folder / "trials.json").read_text()), study.trials(), strict=True):
-        assert old == only_keys_of(old, vars(new))
+        # A config may be given in today's format, with the same meaning.
+        old, new = (
+            each | {"config": each["config"] and upgraded(each["config"])} for each in (old, vars(new))
+        )
+        assert old == only_keys_of(old, new)
 
 
 def test_studies_at_every_stage_say_the_same_after_four_processes_open_them_at_once(half_run):

@@ -16,7 +16,7 @@ from tests.support.by_hand import carry_out, end, run_next, take
 from tests.support.envs import read_log
 from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.results.summary import plan_line
 from tune.storage import tables
 from tune.storage.artifacts import kept, stores
@@ -312,7 +312,7 @@ def test_a_real_run_records_where_its_time_went(search):
 def test_the_checkpoint_of_a_run_that_is_never_tried_again_is_removed(scripted):
     study = scripted.submit(scripts.paying(1, 2, confirm={"holdout": 1}))
     run_next(scripted)
-    scripted.launcher.script = lambda config, evaluation: Ended("lost") if evaluation == 2 else 1
+    scripted.launcher.script = lambda config, evaluation: RunResult("lost") if evaluation == 2 else 1
     run_next(scripted)
     study.stop()
     assert len(kept.holders(scripted.db, 1)["checkpoint"]) == 1

@@ -14,8 +14,9 @@ import pytest
 from tests.support.agents import user_code
 from tests.support.commands import wait_for
 from tests.support.fork_server import SHARED_SERVER
-from tune.core.messages import Ended, Evaluated, Overhead, TrainJob
-from tune.trainers.sb3.resolved import build_config
+from tune.core.messages import Overhead
+from tune.core.records import Evaluation, RunResult, RunSpec
+from tune.trainers.sb3.config import build_config
 
 UNRULY = Path(__file__).parent.parent / "support" / "unruly_envs.py"
 
@@ -31,12 +32,12 @@ def document(name="Quiet", timesteps=64, **kwargs):
 
 
 def launch(values, **options):
-    return SHARED_SERVER.launch(TrainJob(build_config(values), Path.cwd(), Path.cwd(), **options))
+    return SHARED_SERVER.launch(RunSpec(build_config(values), Path.cwd(), Path.cwd(), **options))
 
 
 def messages_of(child):
     messages = [child.receive(120)]
-    while not isinstance(messages[-1], Ended):
+    while not isinstance(messages[-1], RunResult):
         messages.append(child.receive(120))
     return messages
 
@@ -86,14 +87,15 @@ def test_overhead_comes_before_each_evaluation_and_holds_the_envs_time(vectorize
     values = document("Busy", to_build=0.05) | {"test_env": {"kwargs": {"to_reset": 0.05}}}
     values["env"]["vectorize"] = vectorize
     child = launch(values, holdout=True)
-    told = [message for message in messages_of(child) if isinstance(message, Overhead | Evaluated)]
-    assert list(map(type, told)) == [Overhead, Overhead, Evaluated, Overhead, Evaluated, Overhead]
+    *messages, ended = messages_of(child)
+    told = [message for message in messages if isinstance(message, Overhead | Evaluation)]
+    assert list(map(type, told)) == [Overhead, Overhead, Evaluation, Overhead, Evaluation, Overhead]
     start, first, second, holdout = (message for message in told if isinstance(message, Overhead))
     assert start.startup_seconds == holdout.startup_seconds >= 0.06  # a live process counts in 10 ms ticks
     assert start.evaluation_seconds == 0
     assert 0.03 <= first.evaluation_seconds <= second.evaluation_seconds - 0.03
     assert holdout.evaluation_seconds >= second.evaluation_seconds + 0.08
-    assert child.cpu_seconds > holdout.startup_seconds + holdout.evaluation_seconds
+    assert ended.cpu_seconds > holdout.startup_seconds + holdout.evaluation_seconds
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "acktr", "trpo", "dqn"])
@@ -102,13 +104,13 @@ def test_an_agent_that_a_callback_kept_from_any_update_has_no_score(algo, at):
     params = {"learning_starts": 40} if algo == "dqn" else {"n_steps": 32}
     values = document() | {"algo": algo, "params": params, "callbacks": [user_code("StopAt", steps=at)]}
     messages = messages_of(launch(values))
-    assert not any(isinstance(message, Evaluated) for message in messages)
+    assert not any(isinstance(message, Evaluation) for message in messages)
     assert messages[-1].reason == f"a callback stopped training at step {at}, before its first update."
 
 
 def test_an_agent_that_a_callback_stopped_after_an_update_has_a_score():
     messages = messages_of(launch(document() | {"callbacks": [user_code("StopAt", steps=33)]}))
-    assert [message.timesteps for message in messages if isinstance(message, Evaluated)] == [32, 33]
+    assert [message.timesteps for message in messages if isinstance(message, Evaluation)] == [32, 33]
     assert messages[-1].outcome == "completed"
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 from tests.support.by_hand import carry_out, end, run_next, take
 from tests.support.scripted import paying
 from tune import InputError
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.storage.artifacts import kept
 from tune.study.loading import load_study
 
@@ -293,7 +293,7 @@ def test_the_worst_task_is_judged_by_its_mean_and_not_seed_by_seed(scripted):
 
 
 def test_a_seed_on_which_one_task_fails_is_left_out_of_the_aggregate(scripted):
-    failures = iter([Ended("crashed", "boom")])
+    failures = iter([RunResult("crashed", "boom")])
     scripted.launcher.script = lambda config, at: next(failures, 1) if at == 0 else 1
     confirmed = scripted(paying(1, tasks=tasks_with(a=1, b=2), confirm={"holdout": 3})).status().confirmed
     assert (confirmed.scores, confirmed.failed) == ([1, 1], 1)

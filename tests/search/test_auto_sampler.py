@@ -6,7 +6,7 @@ import sys
 import optuna
 import pytest
 
-from tune.core.errors import SpecError
+from tune.core.errors import InputError
 from tune.search.auto_sampler import AutoSampler
 from tune.search.merits import merits
 from tune.search.rehearsal import rehearse
@@ -14,6 +14,7 @@ from tune.search.samplers import StudySampler
 from tune.storage.optuna.history import bare_trial
 from tune.storage.optuna.trials import GUIDE_NOTE, VIOLATION_NOTE
 from tune.storage.outcomes import OPTUNA_STATES
+from tune.study.loading import load_study
 from tune.study.space import SearchSpace
 
 UNIT = {"uniform": [0, 1]}
@@ -45,16 +46,11 @@ def share(drawn, condition):
     return statistics.fmean(map(condition, drawn))
 
 
-def test_it_is_the_default_but_options_of_tpe_still_mean_tpe():
-    assert space_of({}).settings.sampler.name == "auto"
-    assert space_of({}, sampler={"cost_weight": 0}).settings.sampler.name == "auto"
-    assert space_of({}, sampler={"multivariate": True}).settings.sampler.name == "tpe"
-
-
-@pytest.mark.parametrize("option", [{"cost_weight": -1}, {"cost_weight": "much"}, {"space": 1}])
-def test_bad_options_are_refused_before_any_trial(option):
-    with pytest.raises(SpecError, match="sampler"):
-        rehearse(space_of({"x": UNIT}, sampler={"name": "auto"} | option))
+def test_it_is_the_default_and_names_a_misspelt_option():
+    space = load_study({"algo": "ppo", "env": "CartPole-v1", "sampler": {"n_startup_trails": 3}}).space
+    assert space.settings.sampler.name == "auto"
+    with pytest.raises(InputError, match="Did you mean 'n_startup_trials'"):
+        rehearse(space)
 
 
 def test_merit_orders_every_way_to_end():

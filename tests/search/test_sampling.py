@@ -4,9 +4,9 @@ import statistics
 import pytest
 from optuna.trial import create_trial
 
+from tune.core.config import EvaluationSettings
 from tune.search.samplers import StudySampler
 from tune.search.scales import stored_distribution
-from tune.study.schema import Evaluation
 from tune.study.seeds import evaluation_episodes, holdout_episodes, training_seed
 from tune.study.space import SearchSpace
 
@@ -54,9 +54,9 @@ def test_the_sampler_learns_from_the_stored_real_values():
 
 
 def test_training_test_and_holdout_seeds_are_apart():
-    first = training_seed(0, "search", 0, [Evaluation()])
-    clashing = Evaluation(seed=first + 3)
-    assert training_seed(0, "search", 0, [Evaluation(), clashing]) != first
+    first = training_seed(0, "search", 0, [EvaluationSettings()])
+    clashing = EvaluationSettings(seed=first + 3)
+    assert training_seed(0, "search", 0, [EvaluationSettings(), clashing]) != first
     assert [episode.seed for episode in evaluation_episodes(clashing)] == list(range(first + 3, first + 13))
     holdout = {episode.seed for episode in holdout_episodes(clashing, first)}
     assert len(holdout) == 10 and max(holdout) < 2**31

@@ -22,7 +22,7 @@ from tests.support.commands import find_tool, need
 from tests.support.scripted import paying
 from tests.support.slow_link import slow_link
 from tune import InputError, TuneError
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.runtime.worker import uploads
 from tune.runtime.worker.uploads import CutShort, Transfers
 from tune.storage import studies, tables
@@ -264,7 +264,9 @@ def test_a_store_that_fails_costs_no_result(search, folder, monkeypatch, caplog)
 
 def test_a_run_whose_checkpoint_is_gone_starts_again(search, folder, caplog):
     study = search.submit(paying(1))
-    search.launcher.script = lambda config, evaluation: 1 if evaluation == 1 else Ended("interrupted", "now")
+    search.launcher.script = lambda config, evaluation: (
+        1 if evaluation == 1 else RunResult("interrupted", "now")
+    )
     run_next(search)
     for content_id in ids_in(search.db, tables.artifacts.c.id):
         (folder / content_id).unlink()

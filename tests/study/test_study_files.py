@@ -13,7 +13,7 @@ from tune.storage.folders.writing import document_yaml
 from tune.study.loading import load_study
 from tune.study.space import read_config
 from tune.study.yaml_io import dump_yaml, parse_yaml
-from tune.trainers.sb3.resolved import evaluation_env_of, to_document
+from tune.trainers.sb3.config import evaluation_env_of
 
 HEAD = "algo: ppo\nenv: CartPole-v1\n"
 CLEAN = (
@@ -23,7 +23,7 @@ CLEAN = (
 
 
 def config_yaml(config, comments):
-    return document_yaml(to_document(config), comments)
+    return document_yaml(config.to_document(), comments)
 
 
 def load(content, *overrides):
@@ -96,7 +96,7 @@ def test_files_as_people_save_them_read_as_the_clean_one(saved):
         ("extends: s.yaml", "extends makes a loop"),
         ("extends: ppo-lsmt", "Did you mean 'ppo-lstm'?"),
         ("files: [/data/prices.csv]", "is absolute"),
-        ("format: 2", "newer than this tune reads"),
+        ("format: 3", "newer than this tune reads"),
         ("confirm: {baseline: gone.yaml}", "line 3: confirm.baseline: No file"),
         ("params: &a {x: *a}", "an alias refers to itself"),
         ("params: " + "[" * 5000, "nested more than"),
@@ -215,7 +215,7 @@ values = st.recursive(
 @example({"int": [1, 2], "step": 2})
 def test_any_env_argument_survives_an_export(value):
     study = {"algo": "ppo", "params": {}, "env": {"id": "X", "kwargs": {"x": {"value": value}}}}
-    document = to_document(read_config(study))
+    document = read_config(study).to_document()
     text = dump_yaml(document)
     assert read_config(parse_yaml(text, "export").data).env.kwargs == {"x": value}
     assert pyyaml.safe_load(text) == document

@@ -1,10 +1,11 @@
 """A launcher that trains nothing, for tests of the life cycle. The worker, the ledger and Optuna are real."""
 
 import json
+from dataclasses import replace
 
 from tests.support.studies import tiny
-from tune.core.messages import CheckJob, Checkpoint, Ended, Evaluated, Overhead, Resolved
-from tune.core.scores import as_cost
+from tune.core.messages import CheckJob, Checkpoint, Overhead, Resolved
+from tune.core.records import Evaluation, RunResult
 from tune.storage.folders.run_folder import pack
 
 
@@ -25,7 +26,7 @@ def pay_of(config, evaluation):
 
 
 class ScriptedLauncher:
-    """`script(config, evaluation)` gives each reward, a (reward, metrics) pair, or the run's `Ended`.
+    """`script(config, evaluation)` gives each reward, a (reward, metrics) pair, or the run's `RunResult`.
 
     A holdout score is asked for as evaluation 0.
     """
@@ -37,32 +38,32 @@ class ScriptedLauncher:
 
     def launch(self, job, seconds=None, memory_mb=None):
         if isinstance(job, CheckJob):
-            return _Child(iter([Ended("completed")]))
+            return _Child(iter([RunResult("completed")]))
         self.jobs.append(job)
         return _Child(self._messages(job))
 
     def _ask(self, config, evaluation):
         answer = self.script(config, evaluation)
-        return answer if isinstance(answer, tuple | Ended) else (answer, {})
+        return answer if isinstance(answer, tuple | RunResult) else (answer, {})
 
     def _messages(self, job):
         config, costs = job.config, []
         yield Resolved(config, "scripted", [])
         for number in range(1, config.evaluation.count + 1):
-            if isinstance(answer := self._ask(config, number), Ended):
+            if isinstance(answer := self._ask(config, number), RunResult):
                 yield answer
-            costs.append(as_cost(float(answer[0]), config.evaluation))
+            costs.append(config.evaluation.objective.as_cost(float(answer[0])))
             yield Overhead(0.25, 0.125 * number)
             steps = config.budget.timesteps * number // config.evaluation.count
-            yield Evaluated(number, steps, float(answer[0]), 0.0, answer[1])
+            yield Evaluation(number, steps, float(answer[0]), 0.0, answer[1])
             (job.outbox / "checkpoint").write_bytes(self.checkpoint)
             yield Checkpoint(job.outbox / "checkpoint")
         keeps = job.keep_below_cost is not None and min(costs) <= job.keep_below_cost
         note = json.dumps({"seed": config.seed, "kwargs": config.env.kwargs})
         holdout = self._ask(config, 0) if job.holdout else (None, {})
-        if isinstance(holdout, Ended):
+        if isinstance(holdout, RunResult):
             yield holdout
-        yield Ended(
+        yield RunResult(
             "completed",
             agent=pack(job.outbox / "agent.zip", {"model.zip": note.encode()}) if keeps else None,
             holdout_score=holdout[0],
@@ -74,13 +75,12 @@ class ScriptedLauncher:
 
 
 class _Child:
-    cpu_seconds = 2.0
-
     def __init__(self, messages):
         self._messages = messages
 
     def receive(self, timeout):
-        return next(self._messages)
+        message = next(self._messages)
+        return replace(message, cpu_seconds=2.0) if isinstance(message, RunResult) else message
 
     def stop(self):
-        self._messages = iter([Ended("crashed", "it was told to end")])
+        self._messages = iter([RunResult("crashed", "it was told to end")])

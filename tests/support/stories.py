@@ -10,7 +10,7 @@ import optuna
 from tests.support.by_hand import carry_out, end, take
 from tests.support.scripted import paying
 from tune import InputError
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.storage import attempts, runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.outcomes import COUNTED, HANDED_BACK, OPTUNA_STATES
@@ -20,7 +20,7 @@ def noisy(config, evaluation):
     """Lucky evaluations often put the winner outside the trials that keep their agent. Some runs fail."""
     chance = random.Random(f"{config.seed} {config.env.kwargs} {evaluation}")
     if chance.random() < 0.02:
-        return Ended("diverged", "NaN")
+        return RunResult("diverged", "NaN")
     return config.env.kwargs["pay"] / 1000 + chance.gauss() + 20 * (evaluation == 1) * chance.random()
 
 

@@ -11,7 +11,7 @@ from tests.support.browser import fetch, new_page
 from tests.support.by_hand import take
 from tests.support.lifelike import learning, lifelike
 from tests.support.scripted import paying
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.storage import studies
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ def page(browser):
 def test_the_winner_is_named_and_the_contour_is_right_or_left_out(scripted, dashboard_on, page):
     def lucky_first(config, evaluation):
         if config.env.kwargs["pay"] == 0:
-            return Ended("crashed", "a long reason " * 100)
+            return RunResult("crashed", "a long reason " * 100)
         is_lucky = config.env.kwargs["pay"] == 1 and len(scripted.launcher.jobs) <= 4
         return 11 if is_lucky else config.env.kwargs["pay"]
 

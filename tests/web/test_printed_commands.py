@@ -13,7 +13,7 @@ from tests.support.by_hand import run_next
 from tests.support.commands import tune
 from tests.support.scripted import paying
 from tests.support.studies import tiny, toy_env
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 
 pytestmark = pytest.mark.slow
 NAME = "-it's  $(x) <a>"
@@ -74,11 +74,11 @@ def test_a_stopped_study_that_was_started_with_flags(scripted, runs_done, comman
 
 
 def test_a_failed_study_with_many_reasons(scripted):
-    scripted.launcher.script = lambda *_: Ended("crashed", "the licence server is down")
+    scripted.launcher.script = lambda *_: RunResult("crashed", "the licence server is down")
     study = scripted(paying(budget={"trials": 16}), NAME)
     (resume,) = printed(study).values()
     jobs = scripted.launcher.jobs
-    scripted.launcher.script = lambda *_: Ended("crashed", f"reason {len(jobs)}") if len(jobs) > 4 else 1
+    scripted.launcher.script = lambda *_: RunResult("crashed", f"reason {len(jobs)}") if len(jobs) > 4 else 1
     run_with_scripted_workers(resume, scripted)
     assert study.status().state == "finished"
     assert "reason 16" in tune(*printed(study)["runs"]).stdout

@@ -13,7 +13,7 @@ from tests.support.lifelike import fill_ledger, learning, lifelike
 from tests.support.scripted import paying
 from tests.support.studies import tiny, toy_env
 from tune.core.errors import InputError
-from tune.core.messages import Ended
+from tune.core.records import RunResult
 from tune.storage import runs, studies, workers
 from tune.web.report import write_report
 
@@ -65,7 +65,7 @@ def test_a_study_in_confirmation_counts_its_runs(scripted):
 
 
 def test_a_halted_study_gives_its_cause(scripted):
-    scripted.launcher.script = lambda *_: Ended("crashed", "the <b>market\x1b[31m closed")
+    scripted.launcher.script = lambda *_: RunResult("crashed", "the <b>market\x1b[31m closed")
     scripted(paying())
     words, figures = report_on(scripted.db)
     assert "This study failed, with 3 of 3 trials done. 3 trials in a row crashed" in words

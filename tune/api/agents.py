@@ -13,12 +13,16 @@ from tune.api import PathLike
 from tune.api.arguments import MAX_EPISODES, MAX_SEED, as_list, whole_number
 from tune.core.api_results import OnnxModel, Score, Video
 from tune.core.errors import InputError, TuneError, missing_extra
-from tune.core.messages import AgentJob, AgentUse, Ended, Notice
+from tune.core.messages import Notice
+from tune.core.records import RunResult
 from tune.runtime.process.launcher import ForkServer, stop_and_wait
 from tune.storage.folders import tasks_folder
 from tune.storage.folders.finding_runs import runs_in, unpacked
 from tune.storage.folders.folder_plan import folder_of
-from tune.storage.folders.run_folder import BEST_MODEL, require_run_folder
+from tune.storage.folders.run_folder import BEST_MODEL, CONFIG, require_run_folder
+from tune.study.loading import load_study
+from tune.trainers.sb3.config import of_an_env
+from tune.trainers.sb3.jobs import AgentJob, AgentUse
 
 if TYPE_CHECKING:
     from tune.trainers.sb3.agents.agent import Agent
@@ -108,7 +112,8 @@ def _job(
 ) -> AgentJob:
     episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
-    return AgentJob(use, Path.cwd(), source, as_list(overrides)[0], output, episodes, seed)
+    config = of_an_env(load_study(folder_of(source) / CONFIG).space.fixed_config())
+    return AgentJob(config, Path.cwd(), use, source, as_list(overrides)[0], output, episodes, seed)
 
 
 def _results(jobs: list[AgentJob]) -> list[Any]:
@@ -119,7 +124,7 @@ def _results(jobs: list[AgentJob]) -> list[Any]:
 def _result(launcher: ForkServer, job: AgentJob) -> Any:
     child = launcher.launch(job)
     try:
-        while not isinstance(ended := child.receive(POLL_SECONDS), Ended):
+        while not isinstance(ended := child.receive(POLL_SECONDS), RunResult):
             if isinstance(ended, Notice):
                 log.warning("Warning: %s: %s", job.source, ended.text)
     except KeyboardInterrupt:

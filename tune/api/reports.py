@@ -8,7 +8,7 @@ from tune.api import PathLike
 from tune.api.arguments import as_list, one_of
 from tune.api.outputs import require_room_for_report, require_room_for_table
 from tune.core.errors import InputError
-from tune.core.scores import SCORE_MEANINGS
+from tune.core.objective import SCORE_MEANINGS
 from tune.results.paper import tables
 from tune.results.paper.comparison import Comparison, Range, compare
 from tune.results.paper.reading import read_runs

@@ -13,7 +13,7 @@ from tune.core.errors import InputError
 from tune.core.findings import unsilenced
 from tune.storage.folders.run_folder import write_atomically
 from tune.study.loading import load_study
-from tune.trainers.sb3.catalogue import shipped_studies
+from tune.study.shipped import shipped_studies
 from tune.trainers.sb3.template import study_template
 
 log = logging.getLogger("tune")

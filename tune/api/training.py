@@ -15,8 +15,8 @@ from tune.api.arguments import MAX_SEED, as_list, whole_number
 from tune.core.api_results import TrainResult
 from tune.core.errors import InputError, SpecError, TuneError, missing_extra
 from tune.core.machine import usable_cores
-from tune.core.messages import Ended, Evaluated, FolderJob, Message, Notice, Resolved
-from tune.core.scores import cost_of
+from tune.core.messages import FolderJob, Message, Notice, Resolved
+from tune.core.records import Evaluation, RunResult
 from tune.runtime.process.launcher import Child, ForkServer
 from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
@@ -91,7 +91,7 @@ class Training:
         self.plans = plans
         self.unfinished = [plan for plan in plans if not run_folder.read_summary(plan.folder).get("finished")]
         self.endings = {
-            plan: Ended("interrupted" if plan in self.unfinished else "completed") for plan in plans
+            plan: RunResult("interrupted" if plan in self.unfinished else "completed") for plan in plans
         }
         self._workers = workers
         self._tensorboard = tensorboard
@@ -121,7 +121,7 @@ class Training:
                 problem = (
                     f"no evaluation kept within the constraints, so it has only {run_folder.FINAL_MODEL}"
                 )
-                self.endings[plan] = Ended("infeasible", problem)
+                self.endings[plan] = RunResult("infeasible", problem)
 
     def _see_through(self, launcher: ForkServer, follow: Follow, stop: threading.Event) -> None:
         while self._running or self._waiting:
@@ -137,7 +137,7 @@ class Training:
             time.sleep(POLL_SECONDS)
             for plan, child in list(self._running.items()):
                 while message := child.receive(0):
-                    if isinstance(message, Ended):
+                    if isinstance(message, RunResult):
                         del self._running[plan]
                         # A signal to every process can end an env's before its run has paused.
                         if (
@@ -202,12 +202,12 @@ def progress_lines(plan: PlannedRun, message: Message) -> list[str]:
             if plan.resuming:
                 verb = "resuming" if (plan.folder / CHECKPOINT).is_file() else "no checkpoint, so restarting"
             return [
-                f"{verb} {resolved.algo} on {resolved.env.id} for {resolved.budget.timesteps:,} steps{total} "
-                f"(seed {resolved.seed}, {resolved.engine} engine, {resolved.device})",
+                f"{verb} {resolved.title} for {resolved.budget.timesteps:,} steps{total} "
+                f"({', '.join([f'seed {resolved.seed}', *resolved.details])})",
                 *(f"adjusted {adjustment}" for adjustment in message.adjustments),
             ]
-        case Evaluated(replayed=False):
-            score = f"{config.evaluation.metric.name} {message.reward:.6g} ± {message.std:.3g}"
+        case Evaluation(replayed=False):
+            score = f"{config.evaluation.metric.name} {message.score:.6g} ± {message.std:.3g}"
             mark = f"{message.number}/{config.evaluation.count}"
             return [f"evaluation {mark} at {message.timesteps:,} steps: {score}"]
         case Notice(text=text):
@@ -220,22 +220,22 @@ def _log_progress(plan: PlannedRun, message: Message) -> None:
         log.log(logging.WARNING if isinstance(message, Notice) else logging.INFO, "%s: %s", plan.folder, line)
 
 
-def _evaluations(plan: PlannedRun) -> list[Evaluated]:
-    return [Evaluated(**row) for row in run_folder.read_summary(plan.folder).get("evaluations", [])]
+def _evaluations(plan: PlannedRun) -> list[Evaluation]:
+    return [Evaluation.from_row(row) for row in run_folder.read_summary(plan.folder).get("evaluations", [])]
 
 
 def _feasible_rewards(plan: PlannedRun) -> list[float]:
-    return [each.reward for each in _evaluations(plan) if each.is_feasible(plan.config.evaluation)]
+    return [each.score for each in _evaluations(plan) if each.is_feasible(plan.config.evaluation)]
 
 
 def result_of(plan: PlannedRun) -> TrainResult:
     evaluations = _evaluations(plan)
-    rewards = [evaluation.reward for evaluation in evaluations]
+    rewards = [evaluation.score for evaluation in evaluations]
     return TrainResult(
         rewards,
-        cost_of(_feasible_rewards(plan), plan.config.evaluation),
+        plan.config.evaluation.objective.cost_of(_feasible_rewards(plan)),
         evaluations[-1].timesteps,
-        load_study(plan.folder / run_folder.CONFIG).space.fixed_config().engine,
+        load_study(plan.folder / run_folder.CONFIG).space.document.get("engine"),
         run_folder.read_summary(plan.folder)["train_cpu_seconds"],
         str(plan.folder),
         plan.task,

@@ -20,10 +20,9 @@ def init(
         typer.Option(metavar="ID", help="A Gymnasium id, or file.py:callable. Default: the shipped study's."),
     ] = None,
     algo: Annotated[str, typer.Option(metavar="NAME", help="The algorithm.")] = "ppo",
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The same as FILE.")] = None,
 ) -> None:
     """Write a commented study file for an env and an algorithm."""
-    path = tune.init(output or file or "study.yaml", env, algo)
+    path = tune.init(file or "study.yaml", env, algo)
     quoted = shlex.quote(str(path))
     show(f"Wrote {path}.\n\nNext:\n  tune check {quoted}\n  tune start --study {quoted}")
 

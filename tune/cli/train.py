@@ -113,19 +113,19 @@ class _StopSignals:
 
 
 def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
-    from tune.core.scores import as_reward
+
     from tune.storage.folders.tasks_folder import aggregate_line
 
     settings = next(iter(results)).config.evaluation
     rows = []
     for plan, result in results.items():
-        score, cost = f"{as_reward(result.cost, settings):.6g}", f"{result.cost:.6g}"
+        score, cost = f"{settings.objective.as_score(result.cost):.6g}", f"{result.cost:.6g}"
         rows.append([result.out, plan.config.seed, f"{result.timesteps:,}", score, cost])
     show(table(["run", "seed", "steps", f"{settings.score} {settings.metric.name}", "cost"], rows))
     whole = list(dict.fromkeys(plan.folder.parent if plan.task else plan.folder for plan in results))
     for folder in whole:
         scores = {
-            plan.task: as_reward(result.cost, settings)
+            plan.task: settings.objective.as_score(result.cost)
             for plan, result in results.items()
             if plan.folder.parent == folder
         }

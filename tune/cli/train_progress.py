@@ -9,7 +9,8 @@ from rich.console import Console
 
 from tune.api.training import Follow, progress_lines
 from tune.cli.output import say
-from tune.core.messages import Ended, Evaluated, Message, Progress, Resolved
+from tune.core.messages import Message, Progress, Resolved
+from tune.core.records import Evaluation, RunResult
 from tune.core.text import printable
 from tune.storage.folders.folder_plan import PlannedRun
 
@@ -47,10 +48,10 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
                     bars.update(tasks[plan], total=totals[plan])
                 case Progress(timesteps=timesteps):
                     bars.update(tasks[plan], completed=min(timesteps, totals[plan]), refresh=True)
-                case Evaluated():
-                    score = f"{config.evaluation.metric.name} {message.reward:.6g} ± {message.std:.3g}"
+                case Evaluation():
+                    score = f"{config.evaluation.metric.name} {message.score:.6g} ± {message.std:.3g}"
                     bars.update(tasks[plan], score=printable(score), refresh=True)
-                case Ended():
+                case RunResult():
                     bars.update(tasks[plan], visible=False, refresh=True)
             for line in progress_lines(plan, message):
                 if bars.disable:

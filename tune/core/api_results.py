@@ -8,7 +8,7 @@ class TrainResult:
     rewards: list[float]
     cost: float
     timesteps: int
-    engine: str
+    engine: str | None
     train_cpu_seconds: float
     out: str
     task: str | None = None

@@ -20,7 +20,11 @@ Code = Literal[
     "slow-env",
     "failing-draws",
     "out-of-time",
+    "nothing-learnt",
+    "seed-ignored",
 ]
+# The score would mislead, and only the user knows the cure. A new study runs only if `silence` names the code.
+STOPS: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

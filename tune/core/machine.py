@@ -6,7 +6,7 @@ import gc
 import math
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
@@ -18,6 +18,13 @@ def heeded_stop_signals() -> list[signal.Signals]:
     """Without a hang-up that is being ignored, as under nohup."""
     ignores_hang_up = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (number == signal.SIGHUP and ignores_hang_up)]
+
+
+def on_stop(react: Callable[[], None]) -> None:
+    """Call `react` whenever a job's process is told to stop. Those signals wait until this is called."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: react())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def single_threaded() -> dict[str, str]:

@@ -16,7 +16,9 @@ from types import ModuleType
 from typing import Any
 
 from tune.core.errors import KeyPath, SpecError, TuneError, nearest
+from tune.core.records import RunResult
 
+MAX_TRACEBACK = 6000
 UNNAMED_MODULE = "study_code_"  # and a hash, for a file whose own name is taken
 _LIBRARIES = {"tune", "torch", "stable_baselines3", "sb3_contrib", "gymnasium", "numpy", "numba", "scipy"}
 # How libraries fail on an env whose step gives four values, or whose reset gives one or takes no seed.
@@ -106,13 +108,24 @@ def describe_error(error: BaseException) -> str:
         return str(error)
     place = place_of_error(error)
     text = f"{type(error).__name__}: {error}".removesuffix(": ").removesuffix(".")
-    if isinstance(error, FileNotFoundError):
+    if isinstance(error, FileNotFoundError) and "\\" in str(error.filename):
+        text += ". Its path has a backslash, which parts folders only on Windows. Write / in its place"
+    elif isinstance(error, FileNotFoundError):
         text += ". If the study needs this file, list it under `files:`"
     if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
         text += ". If each env needs its own port, name the argument that sets it under env.instance_arg"
     if not place and isinstance(error, ValueError | TypeError) and _OLD_GYM_SYMPTOM.search(str(error)):
         text += f". {OLD_GYM_ADVICE.removesuffix('.')}"
     return f"{text} ({place})" if place else text
+
+
+def crash_of(error: BaseException) -> RunResult:
+    return RunResult(
+        "crashed",
+        error.problem if isinstance(error, SpecError) else describe_error(error),
+        traceback="".join(traceback.format_exception(error))[-MAX_TRACEBACK:],
+        fault_path=error.path if isinstance(error, SpecError) else None,
+    )
 
 
 def describe_exit(code: int) -> str:

@@ -1,14 +1,59 @@
-"""Turn pydantic's findings into one message that names the key, the rule and the value."""
+"""The types of a study file's values, and one message for a fault that names its key, rule and value."""
 
 import re
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from tune.core.errors import KeyPath, SpecError, nearest
-from tune.study.schema import UnknownKey
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {str(value).lower()}")
+    return value
+
+
+def short_for(key: str) -> BeforeValidator:
+    """Let a plain word stand for a mapping with that one key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+NotBool = BeforeValidator(_refuse_bool)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Count = Annotated[int, NotBool, Field(ge=1, le=10**12)]
+Number = Annotated[float, NotBool, Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Seed = Annotated[int, NotBool, Field(ge=0, lt=2**31)]
+
+
+class UnknownKey(ValueError):
+    def __init__(self, key: str, valid: list[str]) -> None:
+        super().__init__(f"unknown key. {nearest(key, valid)}")
+        self.key = key
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in valid:
+                raise UnknownKey(key, valid)
+        return data
 
 
 def validated(model: type[Model], data: Any, path: KeyPath = ()) -> Model:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from tune.core.scores import best_evaluation
 from tune.results.status import Status
 from tune.results.winner import agent_runs, winner_or_best
 from tune.storage import runs, trials
@@ -47,7 +46,8 @@ def _untrained_agents(db: Database, study: StoredStudy, winner: Trial) -> Iterat
     early = [
         task
         for task, run in by_task.items()
-        if len(run.rewards or []) > 2 and best_evaluation(run.rewards or [], run.violations, evaluation) == 0
+        if len(run.rewards or []) > 2
+        and evaluation.objective.best_index(run.rewards or [], run.violations) == 0
     ]
     if early:
         where = f" on {', '.join(sorted(map(str, early)))}" if study.space.tasks.named else ""

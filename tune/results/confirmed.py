@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tune.core.scores import excess, mean
+from tune.core.objective import Constraint, mean
 from tune.search import finalists, intervals
 from tune.search.rounds import Round, rounds_of
 from tune.search.schedule import holdout_rounds
 from tune.storage.database import Database
 from tune.storage.runs import Phase, Run, details, of_completed_trials
 from tune.storage.studies import StoredStudy
-from tune.study.schema import Constraint
 from tune.study.space import SearchSpace
 from tune.study.tasks import Tasks
-from tune.trainers.sb3.baseline import describe_baseline
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str
         return "one that the study no longer names"
     if not document:
         return "a config that did not start"
-    return describe_baseline(confirm.baseline, document, space.untuned_in_baseline(run.task))
+    return space.trainer.describe_baseline(document, run.task)
 
 
 def _holdout(rounds: Sequence[Round], earlier: Sequence[Round], space: SearchSpace) -> Holdout:
@@ -163,7 +161,7 @@ def _kept(constraint: Constraint, runs: Sequence[Run], space: SearchSpace) -> Ke
     scored = [run for run in runs if run.outcome == "completed"]
     values = [({metric: run.holdout_score} | (run.holdout_metrics or {})).get(name) for run in scored]
     measured = [value for value in values if value is not None]
-    within = sum(not excess(constraint, value) for value in values)
+    within = sum(not constraint.excess(value) for value in values)
     return Kept(
         name, constraint.min, constraint.max, mean(measured) if measured else None, values, within, len(runs)
     )

@@ -6,7 +6,6 @@ from typing import Any
 
 from tune.core.errors import InputError, TuneError
 from tune.core.findings import unsilenced, warning_lines
-from tune.core.scores import as_reward
 from tune.results.confirmed import confirmed_of
 from tune.results.summary import confirmation_lines
 from tune.results.winner import agent_runs
@@ -103,7 +102,7 @@ def _result(study: StoredStudy, ended: Trial | Run) -> str:
     score = f"{evaluation.score} {evaluation.metric.name}"
     if isinstance(ended, Trial) and not tasks.is_plain:
         score = f"the trial's {tasks.measure(evaluation.metric.name)} over its {tasks.runs_per_trial} runs"
-    return f"{score[0].upper()}{score[1:]}: {as_reward(ended.cost, evaluation)} (cost {ended.cost})"
+    return f"{score[0].upper()}{score[1:]}: {evaluation.objective.as_score(ended.cost)} (cost {ended.cost})"
 
 
 def _begun(db: Database, study: StoredStudy, run: Run) -> runs.Details:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.scores import as_reward, feasible
+from tune.core.objective import feasible
 from tune.search.rounds import task_scores
 from tune.storage import attempts, runs, trials
 from tune.storage.attempts import Attempt
@@ -113,7 +113,7 @@ def _run(run: runs.Run, details: Details, tries: Sequence[Attempt], space: Searc
         seed=(details.config or {}).get("seed"),
         outcome=run.outcome or tries[-1].outcome,
         reason=run.reason or tries[-1].reason,
-        score=None if run.cost is None else as_reward(run.cost, space.settings.evaluation),
+        score=None if run.cost is None else space.objective.as_score(run.cost),
         holdout_score=run.holdout_score,
         rewards=run.rewards or [],
         steps=details.steps if run.rewards else [],
@@ -202,7 +202,7 @@ def _foreign(trial: FrozenTrial, space: SearchSpace) -> Trial:
     """One that another Optuna client has enqueued or added, or that was carried over to guide the sampler."""
     unknown: dict[str, Any] = dict.fromkeys(Trial.__dataclass_fields__)
     evaluation = space.settings.evaluation
-    rewards = [as_reward(cost, evaluation) for _, cost in sorted(trial.intermediate_values.items())]
+    rewards = [evaluation.objective.as_score(cost) for _, cost in sorted(trial.intermediate_values.items())]
     known: dict[str, Any] = {
         "number": trial.number,
         "state": trial.state.name,

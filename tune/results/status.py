@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from tune.core.errors import TuneError
 from tune.core.findings import unsilenced
-from tune.core.scores import as_reward
 from tune.results import progress
 from tune.results.confirmed import Confirmed, confirmed_of
 from tune.storage import attempts, runs, studies, trials
@@ -97,5 +96,5 @@ def read_status(db: Database, study: StoredStudy) -> Status:
 def _best(db: Database, study: StoredStudy) -> Best | None:
     for trial in trials.best(db, study.id, 1):
         assert trial.cost is not None
-        return Best(trial.number, trial.cost, as_reward(trial.cost, study.space.settings.evaluation))
+        return Best(trial.number, trial.cost, study.space.objective.as_score(trial.cost))
     return None

@@ -5,6 +5,7 @@ docs/selection.md gives the reasons for the rule and how it does.
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from tune.core.trainer import Hint
 from tune.search import beliefs
 from tune.search.gaussian_process import LONG, SHORT, GaussianProcess, fitted_lengths
 from tune.search.merits import merits
@@ -46,6 +48,7 @@ class AutoSampler(BaseSampler):
         self._cost_weight = cost_weight
         self._chance = random.Random(seed)
         self._independent = RandomSampler(seed)
+        self._hints = defaultdict(Hint, space.trainer.hints())
         self._cube = UnitCube(space.distributions.values())
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
@@ -84,7 +87,7 @@ class AutoSampler(BaseSampler):
         def pick(found: Distribution) -> Any:
             if found.name in fixed and found.holds(fixed[found.name]):
                 return typed(found, fixed[found.name])
-            return typed(found, beliefs.likely_value(found, space.algorithms, trust, self._chance))
+            return typed(found, beliefs.likely_value(found, self._hints[found.name], trust, self._chance))
 
         allowed = []
         for _ in range(wanted * DRAWS_PER_CANDIDATE):
@@ -107,7 +110,7 @@ class AutoSampler(BaseSampler):
         values = np.array([merit[trial.number] for trial in ended])
         lengths = np.empty(cube.width)
         for distribution, columns in zip(cube.distributions, cube.columns, strict=True):
-            lengths[columns] = SHORT if beliefs.is_learning_rate(distribution.name) else LONG
+            lengths[columns] = SHORT if self._hints[distribution.name].matters else LONG
         lengths = fitted_lengths(known[: len(ended)], values, lengths, cube.columns)
         # A running trial is taken to end as a middling one, which sends the next worker elsewhere.
         values = np.append(values, np.full(len(running), np.median(values)))

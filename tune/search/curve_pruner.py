@@ -10,7 +10,7 @@ from optuna.pruners import BasePruner
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 
 Curve = Sequence[float]
 

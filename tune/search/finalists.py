@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 
 Curve = Sequence[float]
 

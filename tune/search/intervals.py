@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeVar
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 
 CONFIDENCE = 0.95
 

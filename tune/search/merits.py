@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 from tune.search.curve_pruner import STAGES
 from tune.storage.optuna.trials import GUIDE_NOTE, VIOLATION_NOTE
 

@@ -6,7 +6,7 @@ docs/selection.md gives the reasons for the rule.
 import math
 from collections.abc import Callable, Sequence
 
-from tune.core.scores import as_reward, bounded, feasible
+from tune.core.objective import bounded, feasible
 from tune.search.curve_pruner import STAGES, is_checkpoint
 from tune.storage.runs import Run
 from tune.study.schema import Settings
@@ -59,7 +59,7 @@ def falls_behind(current: Run, done: Sequence[Run], leaders_runs: Sequence[Run],
 
 
 def _score(run: Run, space: SearchSpace) -> float:
-    return as_reward(run.cost or 0.0, space.settings.evaluation)
+    return space.objective.as_score(run.cost or 0.0)
 
 
 def _trails(

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.core.scores import as_reward
 from tune.search import finalists
 from tune.search.finalists import Curve
 from tune.storage.runs import Phase, Run
@@ -61,7 +60,7 @@ def task_scores(own_runs: Iterable[Run], space: SearchSpace) -> dict[str, float]
     """Each task's mean score over a trial's completed runs, in its own units."""
     evaluation = space.settings.evaluation
     means = space.tasks.means(
-        (run.task, as_reward(run.cost, evaluation)) for run in own_runs if run.cost is not None
+        (run.task, evaluation.objective.as_score(run.cost)) for run in own_runs if run.cost is not None
     )
     return {name: score for name, score in means.items() if name is not None}
 

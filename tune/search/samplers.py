@@ -10,7 +10,7 @@ import optuna
 from optuna.samplers import BaseSampler, GPSampler, RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 from tune.search.auto_sampler import AutoSampler
 from tune.search.merits import merits
 from tune.search.options import with_options

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from tune.core.errors import SpecError, TuneError
-from tune.storage.folders.run_folder import agent_paths
+from tune.core.trainer import trainer_for
 from tune.study.references import FILE_REFERENCE, MODULE_REFERENCE, strings_in
 
 MAX_BYTES = 32 * 2**30
@@ -95,7 +95,8 @@ def _inside(folder: Path, name: str) -> Path:
 
 def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX_BYTES) -> Bundle:
     paths: set[Path] = set()
-    for found in (*code_files(document, workdir), *_agent_files(document, workdir)):
+    trainer = trainer_for(document)
+    for found in (*code_files(document, workdir), *(trainer.files(document, workdir) if trainer else ())):
         paths.add(_normalised(found))
     for found in _data_files(document, workdir):
         paths.add(_normalised(found))
@@ -155,15 +156,6 @@ def _data_files(document: dict[str, Any], workdir: Path) -> Iterator[Path]:
                 below = path.relative_to(match).parts
                 if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in below):
                     yield path
-
-
-def _agent_files(document: dict[str, Any], workdir: Path) -> list[Path]:
-    if not document.get("init_from"):
-        return []
-    model, statistics = agent_paths(workdir / document["init_from"])
-    if not model.is_file():
-        raise SpecError(("init_from",), f"{_normalised(model)} does not exist. Give a run folder or a .zip.")
-    return [model, statistics] if statistics.is_file() else [model]
 
 
 def code_files(document: dict[str, Any], workdir: Path) -> set[Path]:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from tune.core.errors import InputError, KeyPath, SpecError, dotted, nearest
+from tune.core.trainer import trainer_for
 from tune.study.budget_layers import with_budget_settled
 from tune.study.bundling import code_files
-from tune.study.merging import OVERLAYS, merge_documents, without
+from tune.study.merging import OVERLAYS, merge_documents
 from tune.study.references import rebase_references
-from tune.study.space import SearchSpace, algorithms_named
+from tune.study.shipped import shipped_studies
+from tune.study.space import SearchSpace
 from tune.study.yaml_io import Parsed, key_is_not_text, parse_yaml, read_yaml
-from tune.trainers.sb3.catalogue import find_algorithm, shipped_studies
 
 log = logging.getLogger("tune")
 MAX_EXTENDS = 16
@@ -82,9 +83,11 @@ def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
     shipped = {path: name for name, path in shipped_studies().items()}
     written = [shipped.get(layer.file or Path(), layer.data) for layer in layers]
     with places.locating():
-        algo = _merged([*layers, *changes]).get("algo")
-        if "params" not in layers[0].data and algo is not None:
-            layers.insert(0, _shipped_params(algo, [*layers, *changes]))
+        merged = _merged([*layers, *changes])
+        if trainer := trainer_for(merged):
+            layers.insert(
+                0, Parsed(trainer.default_layer(merged, [each.data for each in [*layers, *changes]]))
+            )
         document = with_overrides(_merged(layers), changes)
         own_layers = [layer.data for layer in [*layers, *changes] if layer.file not in shipped]
         document = with_budget_settled(document, own_layers)
@@ -155,7 +158,9 @@ def _refuse_keys_that_are_not_text(value: Any, path: KeyPath) -> None:
 
 
 def _require_study_file(name_or_path: str | Path, folder: Path) -> Path:
-    path = find_study_file(name_or_path, folder)
+    path = find_study_file(name_or_path, folder) or find_study_file(
+        str(name_or_path).replace("\\", "/"), folder
+    )
     if path is None:
         known = [*shipped_studies(), *(found.name for found in folder.glob("*.y*ml"))]
         raise InputError(f"No file or shipped study {str(name_or_path)!r}. {nearest(name_or_path, known)}")
@@ -215,21 +220,6 @@ def _merged(layers: list[Parsed]) -> dict[str, Any]:
     for layer in layers:
         document = merge_documents(document, layer.data)
     return document
-
-
-def _shipped_params(algo: Any, layers: list[Parsed]) -> Parsed:
-    written = layers[0].data.get("params_by_algo")
-    spaces = {
-        name: read_yaml(shipped_studies()[study]).data["params"]
-        for name in algorithms_named(algo)
-        if (study := find_algorithm(name).space) and not (isinstance(written, dict) and name in written)
-    }
-    if isinstance(algo, str):
-        return Parsed({"params": next(iter(spaces.values()), {})})
-    # params_by_algo is merged over params, but the shipped spaces belong underneath both.
-    for layer in layers:
-        spaces = {name: without(space, layer.data.get("params")) for name, space in spaces.items()}
-    return Parsed({"params_by_algo": spaces})
 
 
 def with_baseline_inline(document: dict[str, Any], workdir: Path) -> dict[str, Any]:

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from tune.study.distributions import is_distribution
+from tune.core.trainer import trainers
+from tune.study.distributions import escape_tree, is_distribution
 
 # These sections are themselves merged over another later, so their nulls have work left to do.
 OVERLAYS = ("test_env", "holdout_env", "params_by_algo", "tasks")
+_ENVS = ("env", "test_env", "holdout_env")
 
 
 def merge(
@@ -17,8 +19,6 @@ def merge(
         return over
     merged = dict(base) if isinstance(base, dict) and not is_whole(base) else {}
     for key, value in over.items():
-        if key == "normalize" and isinstance(merged.get(key), bool) and isinstance(value, dict):
-            merged[key] = {"obs": merged[key], "reward": merged[key]}
         if value is None and (key in merged or not keep_nulls):
             merged.pop(key, None)
         else:
@@ -29,6 +29,19 @@ def merge(
 def merge_values(base: Any, over: Any) -> Any:
     """Merge trees in which no plain mapping stands for a distribution."""
     return merge(base, over, is_whole=lambda value: False)
+
+
+def merge_env(base: Any, over: Any) -> Any:
+    """Merge the plain values of two env sections."""
+    return merge_values(_ready_for(base, over), over)
+
+
+def _ready_for(env: Any, over: Any) -> Any:
+    """An env's `normalize: true` is spelt out when some of its options are laid over it."""
+    if isinstance(env, dict) and isinstance(over, dict) and isinstance(over.get("normalize"), dict):
+        switch = env.get("normalize")
+        return env | {"normalize": {"obs": switch, "reward": switch}} if isinstance(switch, bool) else env
+    return env
 
 
 def without(base: dict[str, Any], over: Any) -> dict[str, Any]:
@@ -66,12 +79,26 @@ def merge_documents(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any
         if value is None:
             merged.pop(key, None)
         else:
-            merged[key] = merge(merged.get(key), value, keep_nulls=key in OVERLAYS)
+            below = _ready_for(merged.get(key), value) if key in _ENVS else merged.get(key)
+            merged[key] = merge(below, value, keep_nulls=key in OVERLAYS)
     return merged
 
 
+def as_document(values: dict[str, Any], name: str) -> dict[str, Any]:
+    """A config's plain values in the order of a study file, written so that reading it gives them back."""
+    trainer = trainers()[name]
+    keys = ["format", *trainer.keys[::-1], *trainer.searchable, *trainer.config_type.model_fields]
+    return {
+        key: escape_tree(values[key], keep_nulls=key in OVERLAYS)
+        if key in trainer.searchable
+        else values[key]
+        for key in keys
+        if key in values
+    }
+
+
 def _spelt_out(key: str, value: Any) -> Any:
-    return {"id": value} if key in ("env", "test_env", "holdout_env") and isinstance(value, str) else value
+    return {"id": value} if key in _ENVS and isinstance(value, str) else value
 
 
 def _name(section: Any) -> Any:

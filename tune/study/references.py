@@ -22,9 +22,13 @@ def strings_in(value: Any) -> Iterator[str]:
 
 
 def rebase_references(document: dict[str, Any], written_in: Path, workdir: Path) -> dict[str, Any]:
-    """Make the paths of code, `files` and `init_from` relative to `workdir`, which travels to workers."""
+    """Make the paths of code, `files` and `init_from` relative to `workdir`, which travels to workers.
+
+    A path that was typed on Windows gets this system's separator.
+    """
 
     def rebased(path: str) -> str:
+        path = path if os.path.exists(written_in / path) else path.replace("\\", "/")  # noqa: PTH110 (any length)
         expanded = os.path.expanduser(path)  # noqa: PTH111 (Path's raises on a name such as ~old.csv)
         return Path(os.path.relpath(written_in / expanded, workdir)).as_posix()
 

@@ -2,19 +2,15 @@
 
 import math
 import random
-from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from tune.core.errors import SpecError, nearest
-from tune.study.distributions import INTEGER_KINDS, Choice, Distribution, draw_tree
-from tune.study.rules import Labelled, Rule, read_rules
-from tune.trainers.sb3.catalogue import canonical_name, find_algorithm
-
-if TYPE_CHECKING:
-    from tune.study.space import SearchSpace
+from tune.study.distributions import INTEGER_KINDS, Choice, Distribution, Picker, draw_tree
+from tune.study.rules import Labelled, Rule
 
 MAX_DRAWS = 20_000
+MAX_WORK = 5_000_000  # This many characters of rules, tried on draws that fail, take a few seconds.
 Params = dict[str, Any]
 
 
@@ -37,55 +33,55 @@ def random_value(distribution: Distribution, chance: random.Random) -> Any:
 
 
 class Region:
-    def __init__(self, space: "SearchSpace") -> None:
-        self._space = space
-        self.rules = read_rules(space.document.get("require"))
-        self._names = {name for rule in self.rules for name in rule.names}
+    """`fixed` gives, for each task, the values of the rules' names that are not drawn."""
 
-    @cached_property
-    def _fixed_values(self) -> list[dict[str, Any]]:
-        """For each task, the rules' names that are not searched or that it sets, with their values."""
-        names, found = sorted(self._names - self._space.distributions.keys()), []
-        for task in self._space.tasks.by_name.values():
-            corners = [
-                scalars(task.applied_to(self._space.values_of(params))) for params in self._space.corners
-            ]
-            fixed = {name: corners[0][name] for name in names if name in corners[0]}
-            fixed = {
-                name: value
-                for name, value in fixed.items()
-                if all(other.get(name) == value for other in corners)
-            }
-            for rule in self.rules:
-                for name in (name for name in rule.names if name in names and name not in fixed):
-                    hint = nearest(name, {*self._space.distributions, *corners[0]})
-                    raise SpecError(rule.path, f"{name} is neither searched nor fixed in the study. {hint}")
-            own = leaves(task.model_dump(exclude_unset=True), "")
-            fixed |= {name: value for name, value in own if name in self._names and value is not None}
-            found += [] if fixed in found else [fixed]
-        return found
+    def __init__(
+        self,
+        rules: list[Rule],
+        distributions: dict[str, Distribution],
+        draw: Callable[[Picker], Params],
+        fixed: Iterable[Params],
+    ) -> None:
+        self.rules = rules
+        self._distributions = distributions
+        self._draw = draw
+        self._names = {name for rule in rules for name in rule.names}
+        # Tasks seldom differ in what a rule names, and then it is tried once for them all.
+        cases = (
+            (rule, {name: values[name] for name in rule.names if name in values})
+            for values in fixed
+            for rule in rules
+        )
+        self._cases = list({repr((rule.text, values)): (rule, values) for rule, values in cases}.values())
+
+    def _first_broken(self, params: Params, cases: list[tuple[Rule, Params]]) -> int | None:
+        drawn = {}
+        for name in self._names & params.keys():
+            searched = self._distributions[name]
+            value = draw_tree(searched, lambda found: params[found.name])
+            drawn[name] = Labelled(params[name], value) if isinstance(searched, Choice) else value
+        return next(
+            (index for index, (rule, fixed) in enumerate(cases) if not rule.holds(drawn | fixed)), None
+        )
 
     def broken_rule(self, params: Params) -> Rule | None:
-        if not self.rules:
-            return None
-        searched, drawn = self._space.distributions, {}
-        for name in self._names & params.keys():
-            value = draw_tree(searched[name], lambda found: params[found.name])
-            drawn[name] = Labelled(params[name], value) if isinstance(searched[name], Choice) else value
-        broken = (
-            rule for fixed in self._fixed_values for rule in self.rules if not rule.holds(drawn | fixed)
-        )
-        return next(broken, None)
+        index = self._first_broken(params, self._cases)
+        return None if index is None else self._cases[index][0]
 
-    def draws(self, seed: int, keeping: Params) -> Iterator[Params]:
-        """The allowed ones among MAX_DRAWS random draws, each with the values in `keeping`."""
-        chance = random.Random(seed)
-        for _ in range(MAX_DRAWS):
-            params = self._space.draw(
+    def draws(self, seed: int, keeping: Params, limit: int = MAX_DRAWS) -> Iterator[Params]:
+        """The allowed ones among `limit` random draws, each with the values in `keeping`."""
+        chance, cases, work = random.Random(seed), list(self._cases), 0
+        for _ in range(limit):
+            params = self._draw(
                 lambda found: keeping[found.name] if found.name in keeping else random_value(found, chance)
             )
-            if self.broken_rule(params) is None:
+            if (index := self._first_broken(params, cases)) is None:
                 yield params
+                continue
+            work += len(params) + sum(len(rule.text) for rule, _ in cases[: index + 1])
+            if work > MAX_WORK or params.keys() <= keeping.keys():
+                return
+            cases.insert(0, cases.pop(index))  # The rule that broke this draw is likely to break the next.
 
     def mended(self, params: Params, seed: int, fixed: Params | None = None) -> Params:
         """The draw itself if it is allowed. Else the rules' parameters are drawn again, and others only if need be."""
@@ -105,7 +101,7 @@ class Region:
     def validate(self) -> None:
         for rule in self.rules:
             for name, text in rule.compared_texts():
-                choice = self._space.distributions.get(name)
+                choice = self._distributions.get(name)
                 if isinstance(choice, Choice) and text not in [*choice.options, *choice.options.values()]:
                     raise SpecError(
                         rule.path, f"{name} is never {text!r}. {nearest(text, map(str, choice.options))}"
@@ -115,22 +111,8 @@ class Region:
 
     def _never_met(self) -> SpecError:
         chance = random.Random(0)
-        some = (self._space.draw(lambda found: random_value(found, chance)) for _ in range(200))
+        some = (self._draw(lambda found: random_value(found, chance)) for _ in range(20))
         broken = [self.broken_rule(params) for params in some]
         rule = max(self.rules, key=broken.count)
         together = " together with the other rules" if len(self.rules) > 1 else ""
         return SpecError(rule.path, f"none of {MAX_DRAWS:,} draws meets {rule.text!r}{together}.")
-
-
-def leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from (
-            leaves(item, f"{prefix}{key}.") if isinstance(item, dict | list) else [(f"{prefix}{key}", item)]
-        )
-
-
-def scalars(values: dict[str, Any]) -> dict[str, Any]:
-    """A config's plain values, named as they would be if they were searched."""
-    sections = {key: values[key] for key in ("algo", "env", "test_env", "budget") if key in values}
-    defaults = {"env.n_envs": find_algorithm(canonical_name(values["algo"])).n_envs}
-    return defaults | dict(leaves(sections, "")) | dict(leaves(values["params"], ""))

@@ -13,6 +13,7 @@ from tune.study.distributions import is_number
 
 MAX_RULES = 100
 MAX_LENGTH = 400
+MAX_DEPTH = 60
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -152,6 +153,11 @@ def _read_rule(text: Any, path: KeyPath) -> Rule:
         tree = ast.parse(_TOKEN.sub(numbered, " ".join(text.split())), mode="eval")
     except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
         raise SpecError(path, f"cannot read {text!r}. {_GRAMMAR}") from error
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise SpecError(path, f"its operations are nested more than {MAX_DEPTH} deep.")
     known = {f"_{index}" for index in names.values()}
     for node in ast.walk(tree):
         odd_constant = isinstance(node, ast.Constant) and not isinstance(node.value, int | float | str | None)

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from collections.abc import Sequence
 
-from tune.study.schema import Evaluation, Scenario
+from tune.core.config import EvaluationSettings, Scenario
 
 # Train env i resets with the training seed + i, and there are at most this many envs.
 _TRAIN_ENV_SPAN = 4096
@@ -17,7 +17,7 @@ def derived_seed(*parts: object) -> int:
 
 
 def training_seed(
-    study_seed: int, phase: str, slot: int, evaluations: Sequence[Evaluation], repeat: int = 0
+    study_seed: int, phase: str, slot: int, evaluations: Sequence[EvaluationSettings], repeat: int = 0
 ) -> int:
     """One for all of a round's tasks, each of which has its own test episodes."""
     test_seeds = [
@@ -30,7 +30,7 @@ def training_seed(
     )
 
 
-def evaluation_episodes(evaluation: Evaluation) -> list[Scenario]:
+def evaluation_episodes(evaluation: EvaluationSettings) -> list[Scenario]:
     scenarios = evaluation.scenarios or [Scenario()] * evaluation.episodes
     return [
         scenario.model_copy(update={"seed": evaluation.seed + index}) if scenario.seed is None else scenario
@@ -38,7 +38,7 @@ def evaluation_episodes(evaluation: Evaluation) -> list[Scenario]:
     ]
 
 
-def holdout_episodes(evaluation: Evaluation, run_seed: int) -> list[Scenario]:
+def holdout_episodes(evaluation: EvaluationSettings, run_seed: int) -> list[Scenario]:
     """The holdout scenarios, or else the test episodes' options, on seeds that this run has not used."""
     tests = evaluation_episodes(evaluation)
     episodes = evaluation.holdout_scenarios or [Scenario(options=episode.options) for episode in tests]

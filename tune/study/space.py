@@ -1,76 +1,52 @@
 """A validated study file: its settings, and the space from which configs are drawn."""
 
-import contextlib
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from tune.core.config import FORMAT_VERSION, Config, EvaluationSettings, RunBudget
 from tune.core.errors import InputError, KeyPath, SpecError, nearest
+from tune.core.trainer import Trainer, trainer_for, trainers
 from tune.core.validation import validated
 from tune.study import sweeps
-from tune.study.distributions import (
-    Choice,
-    Distribution,
-    Picker,
-    distributions_in,
-    draw_tree,
-    parse_tree,
-)
-from tune.study.merging import merge_documents, merge_values
+from tune.study.distributions import Choice, Distribution, Picker, distributions_in, draw_tree, parse_tree
+from tune.study.formats import upgraded
+from tune.study.merging import as_document, merge_documents
+from tune.study.places import leaves, searched_values
 from tune.study.region import Params, Region
-from tune.study.schema import FORMAT_VERSION, STUDY_KEYS, Config, Evaluation, RunBudget, Settings
+from tune.study.rules import Rule, read_rules
+from tune.study.schema import Settings
 from tune.study.tasks import TaskName, read_tasks
-from tune.trainers.sb3 import sb2
-from tune.trainers.sb3.baseline import holds, searched_values
-from tune.trainers.sb3.catalogue import ALGORITHMS, canonical_name
-from tune.trainers.sb3.resolved import SEARCHABLE, as_document, build_config, evaluation_env_of, to_document
 
 MAX_PROBES = 500
-MAX_VARIANTS = 4
+_LOADING_KEYS = ("extends", "workdir")
 
 
 class SearchSpace:
     def __init__(self, document: dict[str, Any]) -> None:
-        _check_top_level(document)
-        self.document = document
+        self.document = document = upgraded(document)
+        kind = _trainer_of(document)
         self.settings = validated(Settings, _only(document, Settings))
-        self._trees = {
-            key: parse_tree(document[key], (key,), () if key == "params" else (key,))
-            for key in (*SEARCHABLE, "holdout_env")
-            if key in document
-        }
-        for key in ("holdout_env", "stages"):
-            for distribution in distributions_in(parse_tree(document.get(key), (key,), (key,))):
-                raise SpecError((key,), f"{distribution.name} cannot be searched.")
-        for key in ("test_env", "holdout_env"):
-            _refuse_literal_null(document.get(key), (key,))
-        self.tasks = read_tasks(document.get("tasks"), self.settings)
-        self.algorithms = algorithms_named(document["algo"])
-        if all(algo in ALGORITHMS for algo in self.algorithms):
-            for key in ("params", "params_by_algo"):
-                sweeps.refuse_sweep_values(document.get(key), (key,))
-        self._params_by_algo = self._parse_params_by_algo(document.get("params_by_algo", {}))
-
-    def _parse_params_by_algo(self, section: Any) -> dict[str, Any]:
-        if not isinstance(section, dict):
-            raise SpecError(("params_by_algo",), "must map each algorithm's name to its params.")
-        shared = self._trees.pop("params", {})
-        trees = dict.fromkeys(self.algorithms, shared)
-        for written, params in section.items():
-            path = ("params_by_algo", written)
-            try:
-                algo = canonical_name(written)
-            except SpecError as error:
-                raise SpecError(path, error.problem) from error
-            if algo in trees and params is not None:
-                trees[algo] = merge_values(shared, parse_tree(params, path, (algo,)))
-        return trees
+        self.objective = self.settings.evaluation.objective
+        self.tasks = read_tasks(document.get("tasks"), self.settings, kind.task_keys)
+        self.trainer = kind(self)
+        self.trees = self.trainer.trees(
+            {
+                key: parse_tree(document[key], (key,), () if key == "params" else (key,))
+                for key in kind.searchable
+                if key in document
+            }
+        )
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
         """Every searched value, by the name that Optuna records."""
-        return {found.name: found for found in distributions_in([self._trees, self._params_by_algo])}
+        by_name: dict[str, Distribution] = {}
+        for found in distributions_in(self.trees):
+            by_name.setdefault(found.name, found)
+        return by_name
 
     @property
     def objective_name(self) -> str:
@@ -80,7 +56,7 @@ class SearchSpace:
         return f"cost ({negated}{evaluation.score} {evaluation.metric.name})"
 
     @cached_property
-    def evaluations(self) -> list[Evaluation]:
+    def evaluations(self) -> list[EvaluationSettings]:
         """Each task's."""
         own = self.settings.evaluation
         return [
@@ -90,32 +66,55 @@ class SearchSpace:
 
     @cached_property
     def region(self) -> Region:
-        return Region(self)
+        rules = read_rules(self.document.get("require"))
+        return Region(rules, self.distributions, self.draw, self._fixed_values(rules) if rules else [])
+
+    def _fixed_values(self, rules: list[Rule]) -> Iterator[Params]:
+        """For each task, the values of the rules' names that are not searched, or that the task sets."""
+        names = {name for rule in rules for name in rule.names}
+        unsearched = names - self.distributions.keys()
+        drawn = [self.values_of(params) for params in self.corners] if unsearched else []
+        for task in self.tasks.by_name.values():
+            named = [self.named_values(task.applied_to(values)) for values in drawn]
+            fixed = {
+                name: named[0][name]
+                for name in unsearched
+                if all(name in each and each[name] == named[0][name] for each in named)
+            }
+            for rule in rules:
+                for name in (name for name in rule.names if name in unsearched and name not in fixed):
+                    hint = nearest(name, {*self.distributions, *named[0]})
+                    raise SpecError(rule.path, f"{name} is neither searched nor fixed in the study. {hint}")
+            own = _named(task.model_dump(exclude_unset=True))
+            yield fixed | {name: value for name, value in own.items() if name in names and value is not None}
+
+    def named_values(self, values: dict[str, Any]) -> Params:
+        """A config's plain values, named as they would be if they were searched."""
+        sections = {key: values[key] for key in (*self.trainer.searchable, "budget") if key in values}
+        return self.trainer.implied_values(values) | _named(sections)
 
     def draw(self, pick: Picker) -> Params:
-        """Optuna's parameters: a value for each distribution that the choices lead to. `require` is not applied."""
+        """A value for each distribution that the choices lead to. `require` is not applied."""
         params: Params = {}
 
         def recorded(found: Distribution) -> Any:
-            params[found.name] = pick(found)
+            if found.name not in params:  # One choice may decide several sections.
+                params[found.name] = pick(found)
             return params[found.name]
 
-        self._drawn(recorded)
+        draw_tree(self.trees, recorded)
         return params
-
-    def _drawn(self, pick: Picker) -> dict[str, Any]:
-        values = _only(self.document, Config) | draw_tree(self._trees, pick)
-        return values | {"params": draw_tree(self._params_by_algo[canonical_name(values["algo"])], pick)}
 
     def values_of(self, params: Params) -> dict[str, Any]:
         """The plain values that these parameters give, before any task's changes."""
         budget = self.settings.budget.model_dump(include=set(RunBudget.model_fields), exclude_none=True)
-        return self._drawn(lambda found: params[found.name]) | {"budget": budget}
+        drawn = draw_tree(self.trees, lambda found: params[found.name])
+        return {"params": {}} | _only(self.document, self.trainer.config_type) | drawn | {"budget": budget}
 
     def config_of(self, params: Params, task: TaskName, seed: int | None = None) -> Config:
         values = self.values_of(params) | ({} if seed is None else {"seed": seed})
         with self.tasks.blaming(task):
-            return build_config(self.tasks.by_name[task].applied_to(values))
+            return self.trainer.build(self.tasks.by_name[task].applied_to(values))
 
     def document_of(
         self, params: Params, seed: int, begun: dict[TaskName, dict[str, Any] | None]
@@ -124,7 +123,10 @@ class SearchSpace:
 
         `begun` holds the configs of the trial's runs, which say how many steps `train_seconds` came to.
         """
-        own = as_document(self.values_of(params) | {"format": FORMAT_VERSION, "seed": seed})
+        own = as_document(
+            self.values_of(params) | {"format": FORMAT_VERSION, "seed": seed},
+            self.trainer.config_type.trainer,
+        )
         own |= {"tasks": self.document["tasks"], "aggregate": self.tasks.aggregate}
         if not self.settings.budget.train_seconds:
             return own
@@ -151,40 +153,30 @@ class SearchSpace:
         return drawn
 
     @cached_property
-    def _allowed_corners(self) -> list[Params]:
+    def allowed_corners(self) -> list[Params]:
         return [self.region.mended(params, seed) for seed, params in enumerate(self.corners)]
 
     def probes(self, task: TaskName = None) -> list[Config]:
         """The corners' configs, moved inwards where `require` says so. By default they are the first task's."""
-        return [self.config_of(params, task or self.tasks.names[0]) for params in self._allowed_corners]
+        return [self.config_of(params, task or self.tasks.names[0]) for params in self.allowed_corners]
 
-    def probes_by_algo(self, task: TaskName) -> list[Config]:
-        """One of those for each algorithm, which is enough to try what a task changes."""
-        firsts = {params.get("algo"): params for params in reversed(self._allowed_corners)}
-        return [self.config_of(params, task) for params in reversed(firsts.values())]
+    @cached_property
+    def _corners_by_method(self) -> dict[str, Params]:
+        by_method: dict[str, Params] = {}
+        for params, config in zip(self.allowed_corners, self.probes(), strict=True):
+            by_method.setdefault(config.method, params)
+        return by_method
 
-    def warnings(self) -> list[str]:
-        obsolete = {
-            name
-            for values in map(self.values_of, self.corners)
-            if canonical_name(values["algo"]) in ("ppo2", "acktr")
-            for name in sb2.obsolete_arguments(values["params"])
-        }
-        found = [f"{name} no longer means anything and is ignored." for name in sorted(obsolete)]
-        return (
-            found
-            if self.distributions
-            else [*found, "nothing is searched, so trials differ only in their seed."]
-        )
+    def probes_by_method(self, task: TaskName) -> list[Config]:
+        """One of those for each method, which is enough to try what a task changes."""
+        return [self.config_of(params, task) for params in self._corners_by_method.values()]
 
     def validate(self) -> None:
         self.region.validate()
-        by_task = {task: self.probes_by_algo(task) for task in self.tasks.names}
+        by_task = {task: self.probes_by_method(task) for task in self.tasks.names}
         for config in itertools.chain(self.probes(), *by_task.values()):
             self.baseline_for(config)
-        self.tasks.require_one_scale(
-            {task: evaluation_env_of(configs[0]).id for task, configs in by_task.items()}
-        )
+        self.tasks.require_one_scale({task: configs[0].problem for task, configs in by_task.items()})
         for index, queued in enumerate(self.settings.enqueue):
             for name, value in queued.items():
                 path = ("enqueue", index, name)
@@ -195,19 +187,33 @@ class SearchSpace:
             if self.region.rules and next(self.region.draws(0, self.completed(queued)), None) is None:
                 raise SpecError(("enqueue", index), "no draw with these values meets `require`.")
 
-    def completed(self, queued: dict[str, Any]) -> dict[str, Any]:
-        """A queued value such as `ppo.n_epochs` implies the choices that lead to it."""
+    def completed(self, queued: Params) -> Params:
+        """A queued value implies the choice that leads to it, if only one option does."""
         implied = {}
-        for choice in (found for found in self.distributions.values() if isinstance(found, Choice)):
-            for label, option in choice.options.items():
-                below = self._params_by_algo[canonical_name(option)] if choice.name == "algo" else option
-                prefix = f"{canonical_name(option)}." if choice.name == "algo" else ""
-                if any(
-                    found.name in queued and found.name.startswith(prefix)
-                    for found in distributions_in(below)
-                ):
-                    implied[choice.name] = label
+        for choice in (found for found in distributions_in(self.trees) if isinstance(found, Choice)):
+            below = {
+                label: {each.name for each in distributions_in(tree)}
+                for label, tree in choice.options.items()
+            }
+            for name in queued:
+                if len(labels := [label for label in below if name in below[label]]) == 1:
+                    implied[choice.name] = labels[0]
         return implied | queued
+
+    def baseline_for(self, winner: Config, task: TaskName = None) -> Config | None:
+        """The config that the winner is compared with: the same task, other hyperparameters."""
+        if not (self.settings.confirm and self.settings.confirm.baseline):
+            return None
+        try:
+            return self.trainer.baseline(winner, task or self.tasks.names[0])
+        except InputError as error:
+            raise SpecError(("confirm", "baseline"), str(error)) from error
+
+    def searched_places(self, params: Params) -> dict[KeyPath, str]:
+        """The names of the searched values, by their place in the config of this draw."""
+        own = self.trees.get("params")
+        own = own.options[params[own.name]] if isinstance(own, Choice) else own
+        return dict(searched_values(self.trees | {"params": own}, ()))
 
     def fixed_config(self) -> Config:
         """The one config of a file that searches nothing and has no tasks."""
@@ -224,94 +230,36 @@ class SearchSpace:
             )
         return {task: self.config_of({}, task) for task in self.tasks.names}
 
-    def baseline_for(self, winner: Config, task: TaskName = None) -> Config | None:
-        """The config that the winner is compared with: the same task, other hyperparameters."""
-        baseline = self.settings.confirm and self.settings.confirm.baseline
-        if not baseline:
-            return None
-        algo = canonical_name(baseline.algo or winner.algo)
-        params = self._params_by_algo.get(algo)
-        searches_policy = isinstance(params, dict) and any(distributions_in(params.get("policy")))
-        same_policy = algo == winner.algo and "policy" in winner.params and not searches_policy
-        default_params = {"policy": winner.params["policy"]} if same_policy else {}
-        document = to_document(winner)
-        document |= {
-            "algo": algo,
-            "params": default_params if baseline.params is None else baseline.params,
-            "env": merge_values(document["env"], baseline.env),
-            "engine": "sb3" if self.document.get("engine") == "sb3" else "auto",
-        }
-        own = self.tasks.by_name[task or self.tasks.names[0]]
-        if self.settings.budget.train_seconds and not own.budget.timesteps:
-            document["budget"]["train_seconds"] = self.settings.budget.train_seconds  # it has its own pace
-        try:
-            return read_config(document)
-        except InputError as error:
-            raise SpecError(("confirm", "baseline"), str(error)) from error
-
-    def searched_places(self, algo: str) -> dict[KeyPath, str]:
-        """The names of the searched values, by their place in a config of this algorithm."""
-        trees = self._trees | {"params": self._params_by_algo[canonical_name(algo)]}
-        return dict(searched_values(trees, ()))
-
-    def untuned_in_baseline(self, task: TaskName) -> dict[KeyPath, str]:
-        """The names of the searched values outside `params`, by their place, unless the task or baseline sets them."""
-        baseline = self.settings.confirm and self.settings.confirm.baseline
-        fixed = [self.tasks.by_name[task].model_dump(exclude_unset=True), {"env": baseline and baseline.env}]
-        return {
-            path: name
-            for key in ("env", "test_env", "callbacks")
-            for path, name in searched_values(self._trees.get(key), (key,))
-            if not any(holds(values, path) for values in fixed)
-        }
-
-    def env_variants(self, config: Config, task: TaskName) -> dict[str, list[Config]]:
-        """For each searched value of the env, a few configs that differ in it alone, near this one."""
-        draws = itertools.chain(self._allowed_corners, itertools.islice(self.region.draws(0, {}), MAX_PROBES))
-        working = next((params for params in draws if self.config_of(params, task) == config), {})
-        variants: dict[str, list[Config]] = {}
-        for found in distributions_in([self._trees.get("env"), self._trees.get("test_env")]):
-            for value in [working.get(found.name, found.samples()[0]), *found.samples()[:MAX_VARIANTS]]:
-                fixed = working | self.completed({found.name: value})
-                with contextlib.suppress(InputError):
-                    params = self.draw(lambda each: fixed.get(each.name, each.samples()[0]))  # noqa: B023
-                    variant = self.config_of(params, task)
-                    if variant not in variants.setdefault(found.name, []):
-                        variants[found.name].append(variant)
-        return variants
-
 
 def read_config(document: dict[str, Any]) -> Config:
-    """The inverse of `to_document`."""
+    """The inverse of `Config.to_document`."""
     return SearchSpace(document).fixed_config()
 
 
-def algorithms_named(algo: Any) -> list[str]:
-    tree = parse_tree(algo, ("algo",), ("algo",))
-    return [canonical_name(name) for name in (tree.options.values() if isinstance(tree, Choice) else [algo])]
-
-
-def _refuse_literal_null(overlay: Any, path: KeyPath) -> None:
-    if overlay == {"value": None}:
-        raise SpecError(path, "null always deletes here, which gives the env's default. Pass another value.")
-    for key, value in overlay.items() if isinstance(overlay, dict) else ():
-        _refuse_literal_null(value, (*path, key))
+def _named(sections: dict[str, Any]) -> Params:
+    others = {key: value for key, value in sections.items() if key != "params"}
+    return dict(leaves(others, "")) | dict(leaves(sections.get("params") or {}, ""))
 
 
 def _only(document: dict[str, Any], model: type[Config | Settings]) -> dict[str, Any]:
     return {key: value for key, value in document.items() if key in model.model_fields}
 
 
-def _check_top_level(document: dict[str, Any]) -> None:
-    version = document.get("format", FORMAT_VERSION)
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise SpecError(
-            ("format",), f"{version} is newer than this tune reads ({FORMAT_VERSION}). Upgrade it."
-        )
+def _keys_of(kind: type[Trainer[Any]]) -> set[str]:
+    return {*kind.config_type.model_fields, *kind.further_keys, *Settings.model_fields, "tasks", "require"}
+
+
+def _trainer_of(document: dict[str, Any]) -> type[Trainer[Any]]:
+    """The study's trainer, once every top-level key is known to be one of its own."""
     sweeps.refuse_sweep_file(document)
-    for key in document:
-        if key not in STUDY_KEYS:
-            raise SpecError((key,), f"unknown key. {nearest(key, STUDY_KEYS)}")
-    for key, example in (("algo", "ppo"), ("env", "CartPole-v1")):
-        if key not in document and not (key == "env" and "tasks" in document):
-            raise SpecError((key,), f"this key is required, for example `{key}: {example}`.")
+    kind, kinds = trainer_for(document), trainers().values()
+    valid = set(_LOADING_KEYS).union(*map(_keys_of, [kind] if kind else kinds))
+    for key in (key for key in document if key not in valid):
+        owners = [name for other in kinds if key in _keys_of(other) for name in other.keys[:1]]
+        if owners:
+            raise SpecError((key,), f"this key applies only to a study with {' or '.join(owners)}.")
+        raise SpecError((key,), f"unknown key. {nearest(key, valid)}")
+    if kind is None:
+        named = " or ".join(key for each in kinds for key in each.keys if key != "algo")
+        raise SpecError((), f"a study needs {named}, for example `env: CartPole-v1` with `algo: ppo`.")
+    return kind

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
+from tune.core.config import Scenario
 from tune.core.errors import InputError, SpecError, nearest
-from tune.core.scores import bounded, mean
+from tune.core.objective import bounded, mean
 from tune.core.text import as_file_name, printable
-from tune.core.validation import validated
+from tune.core.validation import Count, Number, Section, validated
 from tune.study.distributions import distributions_in, draw_tree, parse_tree
-from tune.study.merging import merge_values
-from tune.study.schema import Aggregate, Count, Scenario, Section, Settings
-from tune.trainers.sb3.param_rules import Number
+from tune.study.merging import OVERLAYS, merge_env, merge_values
+from tune.study.schema import Aggregate, Settings
 
 MAX_TASKS = 100
 MAX_NAME_LENGTH = 100
@@ -33,9 +33,9 @@ class _TaskEpisodes(Section):
 
 
 class Task(Section):
-    env: dict[str, Any] = Field(default_factory=dict)
-    test_env: dict[str, Any] = Field(default_factory=dict)
-    holdout_env: dict[str, Any] = Field(default_factory=dict)
+    env: dict[str, Any] = {}
+    test_env: dict[str, Any] = {}
+    holdout_env: dict[str, Any] = {}
     budget: _TaskBudget = _TaskBudget()
     evaluation: _TaskEpisodes = _TaskEpisodes()
     range: tuple[Number, Number] | None = None
@@ -49,9 +49,9 @@ class Task(Section):
     def applied_to(self, values: dict[str, Any]) -> dict[str, Any]:
         """Merged over a config's plain values."""
         changes = self.model_dump(exclude_unset=True, exclude={"range"})
-        merged = merge_values(
-            values, {key: changes[key] for key in ("env", "budget", "evaluation") if key in changes}
-        )
+        merged = merge_values(values, {key: changes[key] for key in changes.keys() - {"env", *OVERLAYS}})
+        if "env" in changes:
+            merged["env"] = merge_env(values.get("env"), changes["env"])
         if self.budget.timesteps:
             merged["budget"].pop("train_seconds", None)
         for key in ("test_env", "holdout_env"):  # their nulls have yet to delete from the env below them
@@ -156,7 +156,7 @@ class Tasks:
             raise InputError(f"The study has no task {name!r}. {hint}")
 
 
-def read_tasks(section: Any, settings: Settings) -> Tasks:
+def read_tasks(section: Any, settings: Settings, keys: tuple[str, ...]) -> Tasks:
     by_name: dict[TaskName, Task] = {None: Task()}
     if section is not None:
         if not isinstance(section, dict) or not section:
@@ -165,7 +165,7 @@ def read_tasks(section: Any, settings: Settings) -> Tasks:
             )
         if len(section) > MAX_TASKS:
             raise SpecError(("tasks",), f"a study may have {MAX_TASKS} tasks, not {len(section)}.")
-        by_name = {name: _read_task(name, changes) for name, changes in section.items()}
+        by_name = {name: _read_task(name, changes, keys) for name, changes in section.items()}
         folders: dict[str, str] = {}
         for name in section:
             if (other := folders.setdefault(as_file_name(name).casefold(), name)) != name:
@@ -175,7 +175,7 @@ def read_tasks(section: Any, settings: Settings) -> Tasks:
     return Tasks(by_name, settings.seeds_per_trial, settings.aggregate, settings.evaluation.metric.sign)
 
 
-def _read_task(name: str, changes: Any) -> Task:
+def _read_task(name: str, changes: Any, keys: tuple[str, ...]) -> Task:
     path = ("tasks", name)
     if not name.strip() or len(name) > MAX_NAME_LENGTH or printable(name) != name:
         raise SpecError(path, f"a task's name is 1 to {MAX_NAME_LENGTH} printable characters.")
@@ -187,4 +187,7 @@ def _read_task(name: str, changes: Any) -> Task:
             path,
             f"{found.name} cannot be searched. Search it under the study's own env, which all tasks share.",
         )
-    return validated(Task, draw_tree(tree, lambda found: None), path)
+    task = validated(Task, draw_tree(tree, lambda found: None), path)
+    for key in task.model_fields_set - {"budget", "range", *keys}:
+        raise SpecError((*path, key), f"a task of this study can change only {', '.join(keys)} and budget.")
+    return task

@@ -106,7 +106,7 @@ class _NodeReader:
         self.constructor = yaml.constructor
         self.source = source
         self.places: dict[KeyPath, str] = {}
-        self.values_read = 0
+        self.values_read = self.characters_read = 0
 
     def place(self, node: Node) -> str:
         return f"{self.source}, line {node.start_mark.line + 1}"
@@ -118,6 +118,10 @@ class _NodeReader:
         self.values_read += 1
         if self.values_read > MAX_VALUES:
             raise self.refuse(node, f"more than {MAX_VALUES:,} values once its aliases are expanded.")
+        keys = [key for key, _ in node.value] if isinstance(node, MappingNode) else [node]
+        self.characters_read += sum(len(each.value) for each in keys if isinstance(each, ScalarNode))
+        if self.characters_read > MAX_BYTES:
+            raise self.refuse(node, "more than 1 MB of text once its aliases are expanded.")
         if depth > MAX_DEPTH:
             raise self.refuse(node, f"an alias refers to itself, or values nest over {MAX_DEPTH} deep.")
         node = self.convert(node) if self.convert else node

@@ -10,7 +10,6 @@ from typing import Any
 
 import bottle
 
-from tune.core.scores import as_reward, cost_of
 from tune.core.text import inert, printable
 from tune.results.status import read_status
 from tune.results.summary import winner_line
@@ -181,7 +180,9 @@ def _mend_trial(trial: Answer, study: StoredStudy) -> None:
     costs = [step["value"] for step in trial["intermediate_values"] if isinstance(step["value"], float)]
     # Only completed trials have a cost, but the pages draw no curve for a trial without a value.
     if trial["state"] == "Pruned" and costs:
-        trial["values"] = [cost_of([as_reward(cost, evaluation) for cost in costs], evaluation)]
+        trial["values"] = [
+            evaluation.objective.cost_of([evaluation.objective.as_score(cost) for cost in costs])
+        ]
 
 
 def _unmarked(text: str) -> str:

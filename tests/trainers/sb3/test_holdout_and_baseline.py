@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.quizzes import evaluate, quiz, train
+from tune.core.config import EvaluationSettings
 from tune.results.summary import result_lines
-from tune.study.schema import Evaluation
 from tune.study.seeds import evaluation_episodes, holdout_episodes
 
 BRIEF = {"timesteps": 64}
@@ -18,8 +18,8 @@ SEEDS = st.integers(0, 2**31 - 1)
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(SEEDS, SEEDS)
 def test_holdout_seeds_fit_a_signed_integer_and_are_new(run_seed, test_seed):
-    for first_test in (test_seed, holdout_episodes(Evaluation(), run_seed)[3].seed):
-        evaluation = Evaluation(seed=first_test)
+    for first_test in (test_seed, holdout_episodes(EvaluationSettings(), run_seed)[3].seed):
+        evaluation = EvaluationSettings(seed=first_test)
         seeds = {episode.seed for episode in holdout_episodes(evaluation, run_seed)}
         assert len(seeds) == 10 and all(0 <= seed < 2**31 for seed in seeds)
         assert seeds.isdisjoint(episode.seed for episode in evaluation_episodes(evaluation))

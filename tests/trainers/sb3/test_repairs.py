@@ -25,10 +25,10 @@ from tests.support.quizzes import (
 )
 from tune.study.loading import load_study
 from tune.trainers.sb3.agents.onnx_export import export_onnx, open_session
+from tune.trainers.sb3.config import build_config
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.space_repair import Needs, SpaceRepair, plan_repair
 from tune.trainers.sb3.loop import TrainingRun
-from tune.trainers.sb3.resolved import build_config
 
 BRIEF = {"timesteps": 64}
 

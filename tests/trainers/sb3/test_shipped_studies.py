@@ -11,9 +11,10 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from tests.support.studies import tiny, toy_env
-from tune.core.messages import Ended, Evaluated, TrainJob
+from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.study.loading import load_study
-from tune.trainers.sb3.catalogue import ALGORITHMS, shipped_studies
+from tune.study.shipped import shipped_studies
+from tune.trainers.sb3.catalogue import ALGORITHMS
 
 pytestmark = pytest.mark.slow
 
@@ -26,11 +27,11 @@ def retrain(fork_server, path):
     """Its rewards, and the files of its run folder."""
     file = load_study(path)
     child = fork_server.launch(
-        TrainJob(file.space.fixed_config(), file.workdir, Path.cwd(), keep_below_cost=math.inf)
+        RunSpec(file.space.fixed_config(), file.workdir, Path.cwd(), keep_below_cost=math.inf)
     )
     rewards = []
-    while not isinstance(message := child.receive(1), Ended):
-        rewards += [message.reward] if isinstance(message, Evaluated) else []
+    while not isinstance(message := child.receive(1), RunResult):
+        rewards += [message.score] if isinstance(message, Evaluation) else []
     with zipfile.ZipFile(message.agent) as agent:
         return rewards, {name: agent.read(name) for name in agent.namelist()}
 

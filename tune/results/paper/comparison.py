@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tune.core.errors import InputError, nearest
-from tune.core.scores import SCORE_MEANINGS, as_reward, bounded, cost_of
+from tune.core.objective import SCORE_MEANINGS, bounded
 from tune.results.paper import estimates, grouping
 from tune.results.paper.estimates import Estimate
 from tune.results.paper.reading import FolderRun
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 Range = tuple[float, float]
 FEW_RUNS = 10
@@ -144,16 +143,16 @@ def _common_score(runs: Sequence[FolderRun], asked: str | None) -> str:
 
 def _score_of(run: FolderRun, score: str) -> float | None:
     evaluation = run.config.evaluation.model_copy(update={"score": score})
-    rewards = [each.reward for each in run.evaluations if each.is_feasible(evaluation)]
+    rewards = [each.score for each in run.evaluations if each.is_feasible(evaluation)]
     if not (run.finished and rewards and all(map(math.isfinite, rewards))):
         return None
-    return bounded(as_reward(cost_of(rewards, evaluation), evaluation))
+    return bounded(evaluation.objective.score_of(rewards))
 
 
 def _why_unscored(run: FolderRun) -> str:
     if not run.finished:
         return f"it failed, was stopped or still runs, after {len(run.evaluations)} evaluations"
-    is_finite = all(math.isfinite(each.reward) for each in run.evaluations)
+    is_finite = all(math.isfinite(each.score) for each in run.evaluations)
     return "no evaluation kept within the constraints" if is_finite else "a reward is not a finite number"
 
 
@@ -176,7 +175,7 @@ def _overall_rows(
     cells: dict[str, dict[str, _Cell]], tasks: grouping.Groups, spans: dict[str, Range | None]
 ) -> tuple[list[Row], list[str]]:
     """And why any is missing."""
-    one_env = len({evaluation_env_of(runs[0].config).id for runs in tasks.values()}) == 1
+    one_env = len({runs[0].config.problem for runs in tasks.values()}) == 1
     unscaled = [task for task in tasks if spans[task] is None]
     if unscaled and not (one_env and len(unscaled) == len(tasks)):
         return [], [
@@ -204,7 +203,7 @@ def _improvements(cells: dict[str, dict[str, _Cell]], sign: int) -> Iterator[Imp
 
 def _curve(config: str, task: str, runs: Sequence[FolderRun]) -> Curve:
     """At the steps of the run that went furthest. One that ended sooner keeps its last value, as its agent does."""
-    each = [{row.timesteps: bounded(row.reward) for row in run.evaluations} for run in runs]
+    each = [{row.timesteps: bounded(row.score) for row in run.evaluations} for run in runs]
     first = max(map(min, each))
     steps = [step for step in max(each, key=max) if step >= first]
     values = np.array(sorted(np.interp(steps, list(curve), list(curve.values())).tolist() for curve in each))
@@ -221,10 +220,7 @@ def _cautions(rows: Sequence[Row], tasks: grouping.Groups, score: str) -> Iterat
     if score == "best":
         yield "The best of a run's evaluations is optimistic, since luck helped to choose it. --score last is not."
     for task, runs in tasks.items():
-        envs = [evaluation_env_of(run.config) for run in runs]
-        if any(
-            (env.kwargs, env.max_episode_steps) != (envs[0].kwargs, envs[0].max_episode_steps) for env in envs
-        ):
+        if any(run.config.conditions != runs[0].config.conditions for run in runs):
             yield f"The configs give {task} different arguments. If those change its rewards, they cannot be compared."
 
 

@@ -60,7 +60,7 @@ def _hyperparameters(run: FolderRun) -> Hashable:
 
 def _config_names(groups: Sequence[Sequence[FolderRun]]) -> list[str]:
     """A config's label, else its algorithm, or else its folder if those tell the configs apart."""
-    algorithms = [group[0].label or group[0].config.algo for group in groups]
+    algorithms = [group[0].label or group[0].config.method for group in groups]
     folders = [
         group[0].label or Path(os.path.commonpath([run.folder.resolve() for run in group])).name
         for group in groups

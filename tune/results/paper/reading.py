@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tune.core.config import Config
 from tune.core.errors import InputError
-from tune.core.messages import Evaluated
+from tune.core.records import Evaluation
 from tune.storage.folders import run_folder, tasks_folder
 from tune.storage.folders.finding_runs import runs_in, unpacked
 from tune.study.loading import StudyFile, load_study
-from tune.study.schema import Config
 from tune.study.tasks import TaskName
-from tune.trainers.sb3.resolved import evaluation_env_of, to_document
 
 log = logging.getLogger("tune")
 Settings = dict[str, str]  # each value as JSON, by its dotted key
@@ -31,7 +30,7 @@ class FolderRun:
     task_name: str
     task_settings: Settings  # what it is tested on
     task_range: tuple[float, float] | None
-    evaluations: list[Evaluated]
+    evaluations: list[Evaluation]
     finished: bool
 
 
@@ -55,12 +54,12 @@ def _read_run(folder: Path, name: Path, label: str | None) -> FolderRun:
     own, summary = load_study(folder / run_folder.CONFIG), run_folder.read_summary(folder)
     config = own.space.fixed_config()
     try:
-        evaluations = [Evaluated(**row) for row in summary.get("evaluations", [])]
+        evaluations = [Evaluation.from_row(row) for row in summary.get("evaluations", [])]
     except TypeError as error:
         raise InputError(f"{name / run_folder.SUMMARY} is damaged: {error}.") from error
     study, task_name = _task_of(folder.resolve()) or (own, None)
-    task, env = study.space.tasks.by_name[task_name], evaluation_env_of(config).id
-    document = study.space.document if task_name else to_document(config)
+    task, env = study.space.tasks.by_name[task_name], config.problem
+    document = study.space.document if task_name else config.to_document()
     if not task_name and summary.get("train_seconds"):  # which gave each seed its own timesteps
         document["budget"] |= {"timesteps": None, "train_seconds": summary["train_seconds"]}
     further = {
@@ -71,7 +70,7 @@ def _read_run(folder: Path, name: Path, label: str | None) -> FolderRun:
     tested_on = {
         "name": task_name,
         "env": {"id": env} | task.env,
-        "test_env": config.test_env,
+        "test_env": config.to_document().get("test_env"),
         "scenarios": [scenario.model_dump() for scenario in config.evaluation.scenarios],
         "range": task.range,
     }

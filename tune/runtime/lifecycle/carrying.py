@@ -5,7 +5,6 @@ import logging
 
 from optuna.trial import TrialState
 
-from tune.core.scores import as_cost
 from tune.runtime.lifecycle.old_study import OldStudy, OldTrial
 from tune.search.scales import stored_distribution, typed
 from tune.storage import attempts, runs, trials
@@ -95,7 +94,7 @@ def _carry_whole(
     optuna_trials.set_attributes(
         db, mirror.optuna_id, attributes | {"reason": trial.reason, "retry_of": None}
     )
-    costs = [as_cost(reward, study.space.settings.evaluation) for reward in trial.rewards or []]
+    costs = [study.space.objective.as_cost(reward) for reward in trial.rewards or []]
     optuna_trials.set_curve(db, mirror.optuna_id, costs)
     if trial.violation is not None:
         optuna_trials.set_violation(db, mirror.optuna_id, trial.violation)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tune.core.config import FORMAT_VERSION
 from tune.core.errors import KeyPath, dotted
 from tune.search.finalists import default_runs
 from tune.storage.studies import StoredStudy
@@ -32,7 +33,10 @@ def present_defaults(settings: Settings) -> dict[str, Any]:
     """Stored with a new study, so that it keeps them when a later version has others."""
     fixed: dict[str, Any] = dict.fromkeys(("pruner", "seed"), True)
     fixed |= {"budget": {"timesteps"}, "evaluation": {"count", "episodes", "deterministic", "score", "seed"}}
-    return Settings().model_dump(include=fixed) | {"sampler": {"name": settings.sampler.name}}
+    return Settings().model_dump(include=fixed) | {
+        "sampler": {"name": settings.sampler.name},
+        "format": FORMAT_VERSION,
+    }
 
 
 def flagged_by(overrides: Sequence[dict[str, Any]]) -> list[str]:
@@ -93,7 +97,8 @@ def _leaves(space: SearchSpace) -> dict[KeyPath, Any]:
         else:
             yield path, value
 
-    defaults = {"engine": "auto", "device": "auto", "masks": False, "format": 1}
+    fields = space.trainer.config_type.model_fields
+    defaults = {key: field.default for key, field in fields.items() if isinstance(field.default, str | int)}
     return dict(leaves(defaults | space.document | space.settings.model_dump(), ()))
 
 

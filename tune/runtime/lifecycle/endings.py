@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tune.core import scores
+from tune.core.objective import feasible, mean
 from tune.runtime.lifecycle import retention
 from tune.search import racing
 from tune.search.rounds import task_scores
@@ -136,16 +136,16 @@ def _nearest_miss(run: Run, details: runs.Details, space: SearchSpace) -> str:
     misses = [
         f"{'no number' if value is None else f'{value:.4g}'} where it needs {constraint.describe()}"
         for constraint in evaluation.constraints
-        if scores.excess(constraint, value := values[constraint.metric.name])
+        if constraint.excess(value := values[constraint.metric.name])
     ]
     return f"no evaluation kept within the constraints; the nearest had {', and '.join(misses)}"
 
 
 def _costs(run: Run, space: SearchSpace) -> dict[str, Any]:
-    evaluation, rewards = space.settings.evaluation, scores.feasible(run.rewards or [], run.violations)
+    evaluation, rewards = space.settings.evaluation, feasible(run.rewards or [], run.violations)
     return {
-        "cost": scores.cost_of(rewards, evaluation),
-        "mean_cost": scores.as_cost(scores.mean(rewards), evaluation),
+        "cost": evaluation.objective.cost_of(rewards),
+        "mean_cost": evaluation.objective.as_cost(mean(rewards)),
     }
 
 
@@ -189,8 +189,8 @@ def _aggregated(done: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
     tasks, evaluation = space.tasks, space.settings.evaluation
 
     def cost(name: str) -> float:
-        rewards = ((run.task, scores.as_reward(getattr(run, name), evaluation)) for run in done)
-        return scores.as_cost(tasks.combined(rewards), evaluation)
+        rewards = ((run.task, evaluation.objective.as_score(getattr(run, name))) for run in done)
+        return evaluation.objective.as_cost(tasks.combined(rewards))
 
     at_each_evaluation = zip(*(run.rewards or [] for run in done), strict=True)
     names = [run.task for run in done]
@@ -224,8 +224,6 @@ def _finish_mirror(
 ) -> None:
     if optuna_trials.lock_if_running(db, optuna_id):
         if rewards and space:
-            optuna_trials.set_curve(
-                db, optuna_id, [scores.as_cost(reward, space.settings.evaluation) for reward in rewards]
-            )
+            optuna_trials.set_curve(db, optuna_id, [space.objective.as_cost(reward) for reward in rewards])
         optuna_trials.set_attributes(db, optuna_id, {"outcome": outcome, "reason": reason})
         optuna_trials.finish(db, optuna_id, OPTUNA_STATES[outcome], cost)

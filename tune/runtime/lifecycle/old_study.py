@@ -9,6 +9,7 @@ from typing import Any
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
+from tune.core.config import Config
 from tune.core.errors import InputError
 from tune.search.merits import merits
 from tune.search.scales import typed
@@ -19,10 +20,11 @@ from tune.storage.optuna.history import TrialHistory
 from tune.storage.studies import StoredStudy
 from tune.study.bundling import Manifest
 from tune.study.distributions import Choice, Distribution, is_number
-from tune.study.region import Params, leaves, scalars
-from tune.study.schema import Config
+from tune.study.places import leaves
+from tune.study.region import Params
 from tune.study.space import SearchSpace
-from tune.trainers.sb3.zoo.library_defaults import library_defaults
+
+DRAWS_TO_FIT = 100  # For each old trial, to find values of the new parameters that meet the rules.
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def read_old_study(db: Database, name: str, space: SearchSpace, manifest: Manife
 
 def _fits(params: Params, space: SearchSpace) -> bool:
     inside = params and all(space.distributions[name].holds(value) for name, value in params.items())
-    return bool(inside and next(space.region.draws(0, params), None))
+    return bool(inside and next(space.region.draws(0, params, DRAWS_TO_FIT), None))
 
 
 def _best_first(history: list[FrozenTrial], count: int) -> list[tuple[FrozenTrial, float]]:
@@ -101,10 +103,14 @@ class _Unknown(Exception):
 def _as_drawn(before: Params, old: SearchSpace, space: SearchSpace) -> Params:
     """With the value that it was given, or the library's default, for each parameter that is newly searched."""
     config = old.config_of(before, old.tasks.names[0])
-    values = library_defaults(config.algo) | scalars(old.values_of(before)) | _whole_values(config.params)
+    values = (
+        old.trainer.default_params(config)
+        | old.named_values(old.values_of(before))
+        | _whole_values(config.params)
+    )
 
     def pick(found: Distribution) -> Any:
-        value = values.get(found.name.removeprefix(f"{config.algo}."), _Unknown)
+        value = values.get(found.name.removeprefix(f"{config.method}."), _Unknown)
         if found.name in before:
             value = before[found.name]
         elif isinstance(found, Choice):
@@ -124,7 +130,7 @@ def _whole_values(params: dict[str, Any]) -> dict[str, Any]:
 
 def _has_other_choice(before: Params, old: SearchSpace, params: Params, space: SearchSpace) -> bool:
     """A trial of an option that is now ruled out, such as another algorithm, would only mislead."""
-    was, now = scalars(old.values_of(before)), scalars(space.values_of(params))
+    was, now = old.named_values(old.values_of(before)), space.named_values(space.values_of(params))
     settled = (name for name in before.keys() - params.keys() if isinstance(old.distributions[name], Choice))
     return any(name in now and was.get(name) != now[name] for name in settled)
 
@@ -133,7 +139,7 @@ def _what_runs(params: Params, space: SearchSpace) -> list[Any]:
     """All that a trial's score depends on, other than its seeds and the study's files."""
 
     def described(config: Config) -> list[Any]:
-        values = dict(leaves(library_defaults(config.algo), "")) | dict(leaves(config.params, ""))
+        values = dict(leaves(space.trainer.default_params(config), "")) | dict(leaves(config.params, ""))
         return [values, config.model_dump(exclude={"params", "seed", "engine", "device"})]
 
     tasks = space.tasks

@@ -6,34 +6,23 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
 from tune.core.forking import kill_descendants
-from tune.core.machine import STOP_SIGNALS
-from tune.core.messages import AgentJob, CheckJob, Ended, FolderJob, Job, Message
-from tune.core.user_code import inside
-from tune.trainers.sb3.agents.jobs import use_agent
-from tune.trainers.sb3.dry_run import check
-from tune.trainers.sb3.envs.subprocess_env import EnvProcessDied
-from tune.trainers.sb3.faults import ending_for
-from tune.trainers.sb3.folder_training import FolderTraining
-from tune.trainers.sb3.study_training import train_for_study
+from tune.core.machine import STOP_SIGNALS, on_stop
+from tune.core.messages import Emit, FolderJob
+from tune.core.records import Job, RunResult
+from tune.core.trainer import trainers
+from tune.core.user_code import crash_of
 
 
 class _Stopped(BaseException):
     """Not an Exception, so that an env's own `except Exception` lets it through."""
 
 
-def _on_stop(react: Callable[[], None]) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: react())
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
 def _unwind() -> None:
-    _on_stop(lambda: None)  # let the envs close; the supervisor kills a laggard
+    on_stop(lambda: None)  # let the envs close; the supervisor kills a laggard
     raise _Stopped
 
 
@@ -64,20 +53,12 @@ def _end_all_when_closed(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _carry_out(job: Job, emit: Callable[[Message], None]) -> Ended:
+def _carry_out(job: Job, emit: Emit) -> RunResult:
+    if not isinstance(
+        job, FolderJob
+    ):  # Its trainer may save a checkpoint first, and so calls `on_stop` itself.
+        on_stop(_unwind)
     try:
-        if isinstance(job, FolderJob):
-            training = FolderTraining(job, emit)
-            _on_stop(training.run.pause)
-            return training.train()
-        _on_stop(_unwind)
-        if isinstance(job, AgentJob):
-            return use_agent(job, emit)
-        with inside(job.workdir):
-            if isinstance(job, CheckJob):
-                return check(job, emit)
-            return train_for_study(job, emit)
-    except EnvProcessDied as error:
-        return Ended("crashed", str(error))
+        return trainers()[job.config.trainer].run(job, emit)
     except (Exception, SystemExit) as error:
-        return ending_for(error)
+        return crash_of(error)

@@ -1,7 +1,7 @@
 """A warm process that forks a supervisor for each job.
 
-`protocol.launcher` starts it as `python -m tune.runtime.process.fork_server FD`. It imports torch once, and
-never trains.
+The launcher starts it as `python -m tune.runtime.process.fork_server FD`. It loads
+what a trainer needs once, and never trains.
 """
 
 import contextlib
@@ -13,7 +13,9 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from tune.core.machine import STOP_SIGNALS, loading_libraries
+from tune.core.trainer import trainers
 from tune.runtime.process.launcher import MAX_HANDLES, REQUEST_BYTES
+from tune.runtime.process.supervisor import reap_children, supervise
 
 
 @contextlib.contextmanager
@@ -28,23 +30,20 @@ def _dying_with_caller(caller_pid: int) -> Iterator[None]:
 
 
 def serve(requests: socket.socket, caller_pid: int) -> None:
-    with _dying_with_caller(caller_pid):
-        from tune.algorithms import compiled
-        from tune.runtime.process.supervisor import reap_children, supervise
-        from tune.trainers.sb3.eager_optimizers import keep_optimizers_eager
-
-        keep_optimizers_eager()
     signal.signal(signal.SIGCHLD, lambda *_: reap_children())
     signal.signal(signal.SIGTERM, _leave)
+    loaded: set[bytes] = set()
     while True:
         request, handles, _, _ = socket.recv_fds(requests, REQUEST_BYTES, MAX_HANDLES)
         if not request:
             return
         for handle in handles:
             os.set_inheritable(handle, False)
-        if algo := request.decode().strip():
+        if request not in loaded:
+            loaded.add(request)
+            trainer, _, key = request.decode().strip().partition(" ")
             with _dying_with_caller(caller_pid):
-                compiled.warm_up(algo)
+                trainers()[trainer].preload(key)
         # Held back until the new processes have handlers of their own.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         if os.fork() == 0:

@@ -1,6 +1,7 @@
 """The caller's side of its children: one warm fork server, and a supervised child for each job."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import queue
@@ -15,21 +16,20 @@ from multiprocessing.connection import Connection
 from typing import Protocol
 
 from tune.core.machine import single_threaded
-from tune.core.messages import AgentJob, Ended, Exited, FolderJob, Job, Limits, Message, Stop
-from tune.trainers.sb3.catalogue import find_algorithm
+from tune.core.messages import Exited, FolderJob, Limits, Message, Stop
+from tune.core.records import Job, RunResult
+from tune.core.trainer import trainers
 
 STDERR = 2
 GRACE_SECONDS = 2.5  # for a stopped child to close its envs
-# A request to the fork server names the algorithm whose kernels the job needs, and carries the job's handles.
-REQUEST_BYTES = 16
+# A request to the fork server names the trainer and what it is to preload, and carries the job's handles.
+REQUEST_BYTES = 64
 MAX_HANDLES = 8
 
 
 class Child(Protocol):
-    cpu_seconds: float
-
     def receive(self, timeout: float) -> Message | None:
-        """The next message, or None after `timeout`. The last is always an Ended."""
+        """The next message, or None after `timeout`. The last is always a RunResult."""
 
     def stop(self) -> None:
         """Ask it to end. Keep receiving until it has."""
@@ -37,7 +37,7 @@ class Child(Protocol):
 
 def stop_and_wait(child: Child) -> None:
     child.stop()
-    while not isinstance(child.receive(0.1), Ended):
+    while not isinstance(child.receive(0.1), RunResult):
         pass
 
 
@@ -81,7 +81,8 @@ class ForkServer:
         pipe, their_pipe = Pipe()
         with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
             control.send(Limits(seconds, memory_mb, grace))
-            request = _compiled_algo(job).ljust(REQUEST_BYTES).encode()
+            key = trainers()[job.config.trainer].preload_key(job.config)
+            request = f"{job.config.trainer} {key}".encode().ljust(REQUEST_BYTES)
             socket.send_fds(self._requests, [request], [their_control.fileno(), their_pipe.fileno(), *held])
         child = _ForkedChild(job, pipe, control, grace)
         self._children.add(child)
@@ -104,17 +105,10 @@ class ForkServer:
             process.wait()
 
 
-def _compiled_algo(job: Job) -> str:
-    if isinstance(job, AgentJob) or job.config.engine == "sb3":
-        return ""
-    return job.config.algo if find_algorithm(job.config.algo).compiled else ""
-
-
 class _ForkedChild:
     """A thread drains the pipe, so that training goes on while the worker waits for the database."""
 
     def __init__(self, job: Job, pipe: Connection, control: Connection, grace_seconds: float) -> None:
-        self.cpu_seconds = 0.0
         self._control = control
         self._control_lock = threading.Lock()
         self._grace_seconds = grace_seconds
@@ -125,17 +119,17 @@ class _ForkedChild:
         ended = None
         with pipe, contextlib.suppress(EOFError, OSError):
             pipe.send(job)
-            while not isinstance(message := pipe.recv(), Ended):
+            while not isinstance(message := pipe.recv(), RunResult):
                 self._messages.put(message)
             ended = message
         try:
             exited: Exited = self._control.recv()
         except (EOFError, OSError):
-            exited = Exited(0.0, Ended("lost", "its fork server or its supervisor died"))
+            exited = Exited(0.0, RunResult("lost", "its fork server or its supervisor died"))
         with self._control_lock:
             self._control.close()
-        self.cpu_seconds = exited.cpu_seconds
-        self._messages.put(ended or exited.verdict or Ended("crashed", "its process was told to end"))
+        ended = ended or exited.verdict or RunResult("crashed", "its process was told to end")
+        self._messages.put(dataclasses.replace(ended, cpu_seconds=exited.cpu_seconds))
 
     def receive(self, timeout: float) -> Message | None:
         try:

@@ -18,7 +18,8 @@ import psutil
 
 from tune.core.forking import kill_descendants
 from tune.core.machine import STOP_SIGNALS
-from tune.core.messages import Ended, Exited, Limits, Stop
+from tune.core.messages import Exited, Limits, Stop
+from tune.core.records import RunResult
 from tune.core.user_code import describe_exit, place_in_dump
 from tune.runtime.process.child import run_child
 from tune.runtime.process.launcher import GRACE_SECONDS, STDERR
@@ -98,10 +99,10 @@ class _Supervisor:
         self.control = control
         self.stacks = stacks
         self.kill_at: float | None = None
-        self.verdict: Ended | None = None
+        self.verdict: RunResult | None = None
         self.signalled = False
 
-    def wait(self, limits: Limits, alive: int) -> Ended | None:
+    def wait(self, limits: Limits, alive: int) -> RunResult | None:
         for number in STOP_SIGNALS:  # service managers and batch schedulers signal every process at once
             signal.signal(number, lambda *_: setattr(self, "signalled", True))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
@@ -123,20 +124,20 @@ class _Supervisor:
             if time.monotonic() >= (math.inf if self.kill_at is None else self.kill_at):
                 os.kill(self.pid, signal.SIGKILL)
         if self.signalled and self.verdict is None:
-            return Ended("lost", "its supervisor was told to end")
+            return RunResult("lost", "its supervisor was told to end")
         if code and self.kill_at is None:
             hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
-            return Ended("crashed", f"its process {describe_exit(code)}{hint}{self.place()}")
+            return RunResult("crashed", f"its process {describe_exit(code)}{hint}{self.place()}")
         if self.verdict and self.verdict.outcome == "timed_out":  # only now is its stack dump whole
-            return Ended("timed_out", f"{self.verdict.reason}{self.place()}")
+            return RunResult("timed_out", f"{self.verdict.reason}{self.place()}")
         return self.verdict
 
     def enforce(self, limits: Limits, seconds: float) -> None:
         if limits.seconds and seconds > limits.seconds:
             self.dump_stacks()
-            self.verdict = Ended("timed_out", f"still running after {limits.seconds:g} seconds")
+            self.verdict = RunResult("timed_out", f"still running after {limits.seconds:g} seconds")
         elif limits.memory_mb and (used := _private_megabytes()) > limits.memory_mb:
-            self.verdict = Ended(
+            self.verdict = RunResult(
                 "crashed", f"used {used:,.0f} MB of memory, past memory_mb ({limits.memory_mb:,})"
             )
         if self.verdict or self.signalled:

@@ -10,21 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tune.core.config import Config
 from tune.core.errors import SpecError
 from tune.core.findings import Finding
 from tune.core.machine import library_versions
-from tune.core.messages import (
-    Checkpoint,
-    Ended,
-    Evaluated,
-    Message,
-    Notice,
-    Overhead,
-    Progress,
-    Resolved,
-    TrainJob,
-)
-from tune.core.scores import as_cost, as_reward, cost_of, feasible, reaches_target, violation_of
+from tune.core.messages import Checkpoint, Message, Notice, Overhead, Progress, Resolved
+from tune.core.objective import feasible
+from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.core.text import as_file_name
 from tune.runtime.lifecycle import retention
 from tune.runtime.lifecycle.claim import Claim
@@ -38,8 +30,6 @@ from tune.search.scales import stored_distribution
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outages import patiently
-from tune.study.schema import Config
-from tune.trainers.sb3.resolved import to_document
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
@@ -60,28 +50,28 @@ class RunningAttempt:
         self.in_hand = in_hand
         self.shutdown = shutdown
         self.transfers = Transfers(self.db, claim, shutdown, in_hand.called_off)
-        self.evaluations: list[Evaluated] = []
+        self.evaluations: list[Evaluation] = []
         self.usage: dict[str, Any] = {}
         self.attributes: dict[str, Any] = {}  # for Optuna's trial
-        self.job: TrainJob
+        self.job: RunSpec
         self.config: Config
         self._first_progress: tuple[float, int] | None = None
 
-    def carry_out(self, launcher: Launcher) -> Ended:
+    def carry_out(self, launcher: Launcher) -> RunResult:
         with self.served.new_outbox() as outbox:
             ended = self._train(launcher, Path(outbox))
             self._close(ended)
         self.transfers.remove_orphans()
         return ended
 
-    def _train(self, launcher: Launcher, outbox: Path) -> Ended:
+    def _train(self, launcher: Launcher, outbox: Path) -> RunResult:
         budget = self.settings.budget
         try:
             self.job = self._prepare(outbox)
         except (_CalledOff, CutShort):
             return self._interruption()
         except SpecError as error:  # a combination of values that validation did not try
-            return Ended("crashed", str(error))
+            return RunResult("crashed", str(error))
         return self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
 
     def _write(self, change: Callable[[], Result]) -> Result:
@@ -104,7 +94,7 @@ class RunningAttempt:
         if self.claim.is_whole_trial:
             optuna_trials.set_attributes(self.db, self.claim.attempt.optuna_id, attributes)
 
-    def _prepare(self, outbox: Path) -> TrainJob:
+    def _prepare(self, outbox: Path) -> RunSpec:
         db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
         params = claim.trial.params
         if params is None:
@@ -113,7 +103,7 @@ class RunningAttempt:
         self.config = patiently(lambda: drawing.config_of(db, claim, params))
         checkpoint = self.transfers.download_checkpoint(outbox / "earlier") if claim.earlier else None
         cost_to_keep = self._write(lambda: self._begin(resumed=bool(checkpoint)))
-        return TrainJob(
+        return RunSpec(
             self.config,
             self.served.workdir,
             outbox,
@@ -122,7 +112,7 @@ class RunningAttempt:
             keep_below_cost=cost_to_keep,
             video=keep.video,
             holdout=run.phase in ("holdout", "baseline"),
-            untuned=claim.study.space.untuned_in_baseline(run.task) if run.phase == "baseline" else {},
+            untuned=claim.study.space.trainer.untuned(run.task) if run.phase == "baseline" else {},
             tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
         )
 
@@ -136,7 +126,7 @@ class RunningAttempt:
 
     def _begin(self, resumed: bool) -> float | None:
         claim, run = self.claim, self.claim.run
-        runs.update(self.db, run.id, config=to_document(self.config), versions=library_versions())
+        runs.update(self.db, run.id, config=self.config.to_document(), versions=library_versions())
         if resumed:
             attempts.update(self.db, claim.attempt, resumed=True)
         later = {} if run.phase == "search" else {"phase": run.phase, "of_trial": run.trial, "task": run.task}
@@ -144,10 +134,10 @@ class RunningAttempt:
         self._show(attributes | later | {"retry_of": claim.earlier and claim.earlier.number})
         return retention.cost_to_keep(self.db, claim.study, run)
 
-    def _follow(self, child: Child) -> Ended:
+    def _follow(self, child: Child) -> RunResult:
         """Relay the child's messages until it ends, or until there is a reason to end it."""
         decided = None
-        while not isinstance(message := child.receive(POLL_SECONDS), Ended):
+        while not isinstance(message := child.receive(POLL_SECONDS), RunResult):
             if decided:
                 continue
             try:
@@ -161,10 +151,10 @@ class RunningAttempt:
             if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
                 decided = decided or self._interruption()
             if self._is_out_of_time():
-                decided = decided or Ended("interrupted", "budget.total_hours left it no more time")
+                decided = decided or RunResult("interrupted", "budget.total_hours left it no more time")
             if decided:
                 child.stop()
-        self.usage["cpu_seconds"] = round(child.cpu_seconds, 3)
+        self.usage["cpu_seconds"] = round(message.cpu_seconds, 3)
         return decided or self._as_it_counts(message)
 
     def _is_out_of_time(self) -> bool:
@@ -178,12 +168,12 @@ class RunningAttempt:
             spent += (self.config.budget.timesteps - hand.timesteps) / hand.steps_per_second / 2
         return spent > allowed and not self._has_result()
 
-    def _as_it_counts(self, ended: Ended) -> Ended:
+    def _as_it_counts(self, ended: RunResult) -> RunResult:
         if self._has_result() and ended.outcome in ("crashed", "timed_out", "lost"):
             self._handle(Notice(f"Its agent was not saved: {ended.reason}"))
-            return Ended("completed")
+            return RunResult("completed")
         if ended.outcome == "crashed" and not self.served.has_its_files():
-            return Ended("interrupted", "the study's files vanished from its worker's machine")
+            return RunResult("interrupted", "the study's files vanished from its worker's machine")
         # Service managers signal every process at once, and that is no fault of the config.
         if ended.outcome in ("crashed", "lost") and not ended.traceback and self.shutdown.wait(POLL_SECONDS):
             return self._interruption()
@@ -194,12 +184,12 @@ class RunningAttempt:
         evaluated = len(self.evaluations) == self.settings.evaluation.count
         return evaluated and self.claim.run.phase in ("search", "confirm")
 
-    def _interruption(self) -> Ended:
-        return Ended(
+    def _interruption(self) -> RunResult:
+        return RunResult(
             "interrupted", "its worker was stopped" if self.shutdown.is_set() else "the study was stopped"
         )
 
-    def _handle(self, message: Message | None) -> Ended | None:
+    def _handle(self, message: Message | None) -> RunResult | None:
         match message:
             case Resolved():
                 self._write(lambda: self._store_resolved(message))
@@ -207,7 +197,7 @@ class RunningAttempt:
                 self._note_progress(message.timesteps)
             case Overhead():
                 self.usage |= vars(message)
-            case Evaluated():
+            case Evaluation():
                 return self._report(message)
             case Checkpoint():
                 self.transfers.upload_checkpoint(message.path)
@@ -222,9 +212,10 @@ class RunningAttempt:
 
     def _store_resolved(self, resolved: Resolved) -> None:
         self.config = resolved.config
-        facts = {"config": to_document(self.config), "engine_reason": resolved.engine_reason}
+        document = self.config.to_document()
+        facts = {"config": document, "engine_reason": resolved.engine_reason}
         runs.update(self.db, self.claim.run.id, **facts)
-        self._show(facts | {"engine": self.config.engine, "adjustments": resolved.adjustments or None})
+        self._show(facts | {"engine": document.get("engine"), "adjustments": resolved.adjustments or None})
 
     def _note_progress(self, timesteps: int) -> None:
         now = time.monotonic()
@@ -236,9 +227,9 @@ class RunningAttempt:
     def _curves(self) -> dict[str, Any]:
         """As the ledger holds them."""
         evaluation, done = self.settings.evaluation, self.evaluations
-        violations = [violation_of(each.reward, each.metrics, evaluation) for each in done]
+        violations = [evaluation.objective.violation(each.score, each.metrics) for each in done]
         return {
-            "rewards": [each.reward for each in done],
+            "rewards": [each.score for each in done],
             "steps": [each.timesteps for each in done],
             "metrics": {
                 name: [_finite(each.metrics[name]) for each in done]
@@ -247,14 +238,16 @@ class RunningAttempt:
             "violations": violations if evaluation.constraints else None,
         }
 
-    def _report(self, evaluated: Evaluated) -> Ended | None:
+    def _report(self, evaluated: Evaluation) -> RunResult | None:
         claim, evaluation = self.claim, self.settings.evaluation
         self.evaluations.append(evaluated)
-        self.in_hand.reward = evaluated.reward
+        self.in_hand.reward = evaluated.score
         self.in_hand.timesteps = max(self.in_hand.timesteps, evaluated.timesteps)
         # Once training is over there is nothing to save, however many marks this evaluation stands for.
         over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
-        over = over or reaches_target(evaluated.reward, evaluated.metrics, self.config)
+        over = over or self.config.evaluation.objective.reaches(
+            self.config.budget.stop_at_reward, evaluated.score, evaluated.metrics
+        )
         prunable = claim.run.phase == "search" and not over and not evaluated.replayed
         curves = self._curves()
         so_far = dataclasses.replace(claim.run, rewards=curves["rewards"], violations=curves["violations"])
@@ -262,17 +255,17 @@ class RunningAttempt:
         def report() -> bool:
             runs.update(self.db, claim.run.id, **curves)
             if claim.is_whole_trial:
-                cost = as_cost(evaluated.reward, evaluation)
+                cost = evaluation.objective.as_cost(evaluated.score)
                 optuna_trials.set_curve(self.db, claim.attempt.optuna_id, [cost], first_step=evaluated.number)
             return prunable and self.served.pruner.should_prune(claim, so_far)
 
         if self._write(report):
-            return Ended(
+            return RunResult(
                 "pruned", f"behind other trials at evaluation {evaluated.number} of {evaluation.count}"
             )
         return None
 
-    def _close(self, ended: Ended) -> None:
+    def _close(self, ended: RunResult) -> None:
         claim, curves = self.claim, self._curves()
         usage, results = self.usage | {"timesteps": self.in_hand.timesteps}, {}
         if ended.outcome == "completed":
@@ -300,11 +293,11 @@ class RunningAttempt:
         else:
             log.info("%s: %s is dropped: it is %s.", claim.study.name, claim.label, standing or "gone")
 
-    def _in_words(self, ended: Ended, curves: dict[str, Any]) -> str:
+    def _in_words(self, ended: RunResult, curves: dict[str, Any]) -> str:
         evaluation, rewards = self.settings.evaluation, feasible(curves["rewards"], curves["violations"])
         if ended.reason or not rewards:
             return ended.reason or "no evaluation kept within the constraints"
-        score = f"{evaluation.metric.name} {as_reward(cost_of(rewards, evaluation), evaluation):.6g}"
+        score = f"{evaluation.metric.name} {evaluation.objective.score_of(rewards):.6g}"
         return (
             score
             if ended.holdout_score is None

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from tune.core.config import Config
 from tune.core.errors import nearest
 from tune.runtime.lifecycle.claim import Claim
 from tune.runtime.worker.served_study import ServedStudy
@@ -10,10 +11,8 @@ from tune.storage import runs, studies
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.runs import Run
-from tune.study.schema import Config
 from tune.study.seeds import training_seed
 from tune.study.space import read_config
-from tune.trainers.sb3.resolved import with_timesteps
 
 log = logging.getLogger("tune")
 
@@ -54,8 +53,7 @@ def config_of(db: Database, claim: Claim, params: dict[str, Any]) -> Config:
     config = read_config(runs.details(db, searched.id).config or {})
     if run.phase == "baseline":
         config = _with_known_timesteps(db, run, space.baseline_for(config, run.task) or config)
-    if config.device != "cpu":  # this worker may have no GPU
-        config = config.model_copy(update={"device": claim.study.document.get("device", "auto")})
+    config = space.trainer.for_any_worker(config)
     return config if run.phase == "agent" else config.model_copy(update={"seed": seed})
 
 
@@ -65,5 +63,5 @@ def _with_known_timesteps(db: Database, run: Run, config: Config) -> Config:
     for other in sorted(same, key=lambda other: other.id != run.id):
         budget = (runs.details(db, other.id).config or {}).get("budget")
         if other.task == run.task and budget and "train_seconds" not in budget:
-            return with_timesteps(config, budget["timesteps"])
+            return config.with_timesteps(budget["timesteps"])
     return config

@@ -4,7 +4,6 @@ from typing import Any
 
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.scores import as_cost
 from tune.runtime.lifecycle.claim import Claim
 from tune.runtime.lifecycle.endings import leaders_runs
 from tune.search import racing
@@ -33,7 +32,7 @@ class RunPruner:
         """`run` holds the rewards so far, and so does the ledger."""
         space, attempt = claim.study.space, claim.attempt
         if space.tasks.is_plain and not space.settings.evaluation.constraints:
-            costs = [as_cost(reward, space.settings.evaluation) for reward in run.rewards or []]
+            costs = [space.objective.as_cost(reward) for reward in run.rewards or []]
             return self._pruner.prune(
                 self._trials, self._history.running_trial(attempt.optuna_id, attempt.number, costs)
             )
@@ -55,7 +54,7 @@ class RunPruner:
             trial = shown[run.id] = bare_trial(run.id, run.trial or 0, state.name)
             trial.system_attrs = notes
             trial.intermediate_values = {
-                step: as_cost(reward, evaluation)
+                step: evaluation.objective.as_cost(reward)
                 for step, reward in enumerate(run.rewards or [], 1)
                 if run.id == own.id or not (run.violations and run.violations[step - 1])
             }

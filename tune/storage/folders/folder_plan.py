@@ -14,15 +14,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tune.core.config import Config
 from tune.core.errors import InputError, TuneError
 from tune.core.messages import GoingOn
+from tune.core.text import as_file_name
 from tune.storage.folders import run_folder, tasks_folder
 from tune.storage.folders.writing import write_document
 from tune.study.bundling import collect_bundle
 from tune.study.loading import StudyFile, load_study
-from tune.study.schema import Config
 from tune.study.tasks import TaskName
-from tune.trainers.sb3.resolved import to_document
 
 DEFAULT_PARENT = Path("runs")
 CHECKPOINT = "checkpoint.bin"  # not .zip: every .zip in a run folder is a model
@@ -42,8 +42,8 @@ class PlannedRun:
     going_on: GoingOn | None = None
 
 
-def fingerprint(config: Config) -> str:
-    return hashlib.sha256(json.dumps(to_document(config), sort_keys=True).encode()).hexdigest()[:16]
+def fingerprint(document: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def folder_of(source: Path) -> Path:
@@ -149,7 +149,9 @@ def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool
 def _make_folder(config: Config, out: Path | None) -> Path:
     try:
         if out is None:
-            return _make_numbered_folder(re.split(r"[.:]", config.algo)[-1].lower())
+            return _make_numbered_folder(
+                as_file_name(re.split(r"[.:/]", config.method.removesuffix(".py"))[-1].lower())
+            )
         out.mkdir(parents=True, exist_ok=True)
         return out
     except FileExistsError as error:
@@ -194,14 +196,16 @@ def _require_unused(folder: Path) -> None:
 def _study_to_resume(folder: Path, asked: Config) -> StudyFile:
     run_folder.require_run_folder(folder)
     own = load_study(folder / run_folder.CONFIG)
-    written = fingerprint(own.space.fixed_config())
-    started_with = run_folder.read_summary(folder).get("fingerprints", [written])
-    if written not in started_with:
+    config = own.space.fixed_config()
+    # A file of an earlier format matches only as it was written, and one that was retyped only as it reads.
+    written = [fingerprint(own.layers[0]), fingerprint(config.to_document())]
+    started_with = run_folder.read_summary(folder).get("fingerprints", written)
+    if not set(written) & set(started_with):
         raise InputError(
             f"{folder / run_folder.CONFIG} has been edited since the run began, so it cannot be resumed. "
             "Undo the edit, or start a new run with `init_from`."
         )
-    if fingerprint(asked) not in started_with:
+    if asked != config and fingerprint(asked.to_document()) not in started_with:
         raise InputError(
             f"{folder} was started with another config. Go on with it unchanged, by `{resume_command(folder)}`, "
             "or choose another folder."

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from tune.core.config import RunBudget
 from tune.core.errors import InputError
 from tune.core.messages import GoingOn
 from tune.storage.folders import run_folder, tasks_folder
 from tune.storage.folders.folder_plan import PlannedRun, planned_run, resume_command
 from tune.study.loading import load_study
-from tune.trainers.sb3.resolved import with_changes
 
 
 @contextlib.contextmanager
@@ -27,6 +27,6 @@ def planned_further_steps(source: Path, more: int, out: Path | None) -> Iterator
     study = load_study(source / run_folder.CONFIG)
     before, done = study.space.fixed_config(), summary["evaluations"][-1]["timesteps"]
     # A target that it has reached would end the new run at its first evaluation.
-    config = with_changes(before, budget={"timesteps": done + more, "stop_at_reward": None})
+    config = before.model_copy(update={"budget": RunBudget(timesteps=done + more)})
     with planned_run(study, config, out, resume=False) as plan:
         yield [replace(plan, going_on=GoingOn(source.resolve(), done, before.budget.timesteps))]

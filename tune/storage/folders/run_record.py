@@ -6,19 +6,19 @@ import io
 import json
 from typing import Any
 
+from tune.core.config import EvaluationSettings
 from tune.core.machine import library_versions
-from tune.core.messages import Evaluated, Resolved
-from tune.core.scores import as_cost, cost_of
+from tune.core.messages import Resolved
+from tune.core.records import Evaluation
 from tune.core.text import inert
 from tune.storage.folders import run_folder
 from tune.storage.folders.run_folder import Files
-from tune.study.schema import Evaluation
 
 
 @dataclasses.dataclass
 class RunRecord:
-    settings: Evaluation
-    evaluations: list[Evaluated] = dataclasses.field(default_factory=list)
+    settings: EvaluationSettings
+    evaluations: list[Evaluation] = dataclasses.field(default_factory=list)
     best_agent: Files = dataclasses.field(default_factory=dict)
     resumed: bool = False
     train_cpu_seconds: float = 0.0
@@ -27,16 +27,16 @@ class RunRecord:
 
     @property
     def feasible_rewards(self) -> list[float]:
-        return [each.reward for each in self.evaluations if each.is_feasible(self.settings)]
+        return [each.score for each in self.evaluations if each.is_feasible(self.settings)]
 
     @property
     def cost(self) -> float:
-        return cost_of(self.feasible_rewards, self.settings)
+        return self.settings.objective.cost_of(self.feasible_rewards)
 
-    def would_be_best(self, evaluated: Evaluated) -> bool:
+    def would_be_best(self, evaluated: Evaluation) -> bool:
         """A tie goes to the later agent, which has trained for longer."""
-        cost = as_cost(evaluated.reward, self.settings)
-        leads = all(cost <= as_cost(other, self.settings) for other in self.feasible_rewards)
+        cost = self.settings.objective.as_cost(evaluated.score)
+        leads = all(cost <= self.settings.objective.as_cost(other) for other in self.feasible_rewards)
         return leads and evaluated.is_feasible(self.settings)
 
     def files(self, resolved: Resolved) -> Files:
@@ -49,7 +49,7 @@ class RunRecord:
             "train_cpu_seconds": self.train_cpu_seconds,
             **({"began_at": self.began_at} if self.began_at else {}),
             **self.notes,
-            "evaluations": [dataclasses.asdict(evaluation) for evaluation in self.evaluations],
+            "evaluations": [evaluation.as_row() for evaluation in self.evaluations],
         }
         return self.best_agent | {
             run_folder.SUMMARY: json.dumps(summary, indent=2).encode(),
@@ -58,7 +58,7 @@ class RunRecord:
 
     def restore(self, files: Files) -> None:
         summary = json.loads(files[run_folder.SUMMARY])
-        self.evaluations = [Evaluated(**row) for row in summary["evaluations"]]
+        self.evaluations = [Evaluation.from_row(row) for row in summary["evaluations"]]
         self.train_cpu_seconds = summary["train_cpu_seconds"]
         self.began_at = summary.get("began_at", 0)
         best = (run_folder.BEST_MODEL, run_folder.BEST_STATISTICS)
@@ -71,5 +71,5 @@ class RunRecord:
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["evaluation", "timesteps", "mean_reward", "std_reward", *map(inert, further)])
         for row in self.evaluations:
-            writer.writerow([row.number, row.timesteps, row.reward, row.std, *row.metrics.values()])
+            writer.writerow([row.number, row.timesteps, row.score, row.std, *row.metrics.values()])
         return text.getvalue()

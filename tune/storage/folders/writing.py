@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tune.core.config import Config
 from tune.core.errors import TuneError
 from tune.storage.folders.run_folder import CONFIG, write_atomically
 from tune.study.bundling import Bundle
-from tune.study.schema import Config
 from tune.study.yaml_io import dump_yaml
-from tune.trainers.sb3.resolved import to_document
 
 
 def document_yaml(document: dict[str, Any], comments: list[str], workdir: str | None = None) -> str:
@@ -17,7 +16,7 @@ def document_yaml(document: dict[str, Any], comments: list[str], workdir: str | 
 
 
 def write_config(path: Path, config: Config, comments: list[str], bundle: Bundle) -> None:
-    write_document(path, to_document(config), comments, bundle)
+    write_document(path, config.to_document(), comments, bundle)
 
 
 def write_document(path: Path, document: dict[str, Any], comments: list[str], bundle: Bundle) -> None:

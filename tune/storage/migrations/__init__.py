@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, select
 from tune.core.errors import TuneError
 from tune.storage import tables
 
-VERSION = 3
+VERSION = 4
 
 
 def stored_version(connection: Connection) -> int | None:
@@ -27,6 +27,7 @@ def migrate(connection: Connection) -> None:
     from tune.storage.migrations import (
         version_1,
         version_2,  # which use modules that need a Database
+        version_3,
     )
 
     # Each takes the tables from its version straight to today's.
@@ -34,6 +35,7 @@ def migrate(connection: Connection) -> None:
         None: tables.metadata.create_all,
         1: version_1.upgrade,
         2: version_2.upgrade,
+        3: version_3.upgrade,
     }
     if (version := stored_version(connection)) != VERSION:
         upgrades[version](connection)

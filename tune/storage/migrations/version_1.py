@@ -17,6 +17,7 @@ from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outcomes import COUNTED
 
 DEFAULTS = {
+    "format": 1,
     "sampler": {"name": "tpe"},
     "pruner": {"name": "auto"},
     "budget": {"timesteps": 100_000},

@@ -1,39 +1,51 @@
-"""Which of the winner's env values a baseline must not inherit, and what a baseline was, in words."""
+"""The untuned config that a winner is compared with, and what it was, in words."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
-from tune.core.errors import KeyPath, dotted
-from tune.study.distributions import Choice, Range, distributions_in
+from tune.core.config import Config
+from tune.core.errors import KeyPath
+from tune.study.distributions import distributions_in
+from tune.study.merging import merge_env
+from tune.study.places import holds, searched_values, value_in
 from tune.study.schema import Baseline
-
-_ABSENT = object()
-
-
-def searched_values(tree: Any, path: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    """The place in a config, and the name, of each smallest value that holds a distribution and can be left out."""
-    if isinstance(tree, Range | Choice):
-        yield path, tree.name
-    elif isinstance(tree, dict):
-        for key, item in tree.items():
-            yield from searched_values(item, (*path, key))
-    elif isinstance(tree, list) and path[-1] in ("wrappers", "vec_wrappers", "callbacks"):
-        for index, item in enumerate(tree):
-            yield from searched_values(item, (*path, index)) if isinstance(item, dict) else ()
-    elif any(distributions_in(tree)):
-        yield path, dotted(path)
+from tune.study.space import SearchSpace, read_config
+from tune.study.tasks import TaskName
+from tune.trainers.sb3.catalogue import canonical_name
+from tune.trainers.sb3.config import SB3Config
 
 
-def holds(tree: Any, path: KeyPath) -> bool:
-    return value_in(tree, path) is not _ABSENT
+def baseline_config(
+    space: SearchSpace, params_by_algo: dict[str, Any], winner: SB3Config, task: TaskName
+) -> Config:
+    baseline = (space.settings.confirm and space.settings.confirm.baseline) or Baseline()
+    algo = canonical_name(baseline.algo or winner.algo)
+    params = params_by_algo.get(algo)
+    searches_policy = isinstance(params, dict) and any(distributions_in(params.get("policy")))
+    same_policy = algo == winner.algo and "policy" in winner.params and not searches_policy
+    default_params = {"policy": winner.params["policy"]} if same_policy else {}
+    document = winner.to_document()
+    document |= {
+        "algo": algo,
+        "params": default_params if baseline.params is None else baseline.params,
+        "env": merge_env(document["env"], baseline.env),
+        "engine": "sb3" if space.document.get("engine") == "sb3" else "auto",
+    }
+    if space.settings.budget.train_seconds and not space.tasks.by_name[task].budget.timesteps:
+        document["budget"]["train_seconds"] = space.settings.budget.train_seconds  # It has its own pace.
+    return read_config(document)
 
 
-def value_in(tree: Any, path: KeyPath) -> Any:
-    try:
-        return value_in(tree[path[0]], path[1:]) if path else tree
-    except (LookupError, TypeError):
-        return _ABSENT
+def untuned_in_baseline(space: SearchSpace, task: TaskName) -> dict[KeyPath, str]:
+    """The names of the searched values outside `params`, by their place, unless the task or baseline sets them."""
+    baseline = space.settings.confirm and space.settings.confirm.baseline
+    fixed = [space.tasks.by_name[task].model_dump(exclude_unset=True), {"env": baseline and baseline.env}]
+    return {
+        path: name
+        for key in ("env", "test_env", "callbacks")
+        for path, name in searched_values(space.trees.get(key), (key,))
+        if not any(holds(values, path) for values in fixed)
+    }
 
 
 def describe_baseline(baseline: Baseline, document: dict[str, Any], searched: dict[KeyPath, str]) -> str:
@@ -41,8 +53,9 @@ def describe_baseline(baseline: Baseline, document: dict[str, Any], searched: di
     given = ", ".join(f"{name} {_shown(value)}" for name, value in (baseline.params or {}).items())
     parts = [f"{document['algo']} with {given or 'the default parameters'}"]
     for path, name in searched.items():
-        value = value_in(document, path)
-        parts.append(f"{name} at its default" if value is _ABSENT else f"{name} {_shown(value)}")
+        parts.append(
+            f"{name} {_shown(value_in(document, path)) if holds(document, path) else 'at its default'}"
+        )
     parts += [f"env.{key} {_shown(value)}" for key, value in baseline.env.items()]
     return ", ".join(parts)
 

@@ -1,7 +1,6 @@
-"""The algorithms that a study can name, and the studies that ship with the package."""
+"""The algorithms that a study can name."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from tune.core.errors import SpecError, nearest
 
@@ -79,10 +78,3 @@ def canonical_name(algo: object) -> str:
 def find_algorithm(algo: str) -> Algorithm:
     name = canonical_name(algo)
     return ALGORITHMS.get(name) or Algorithm(name, n_envs=1)
-
-
-def shipped_studies() -> dict[str, Path]:
-    package = Path(__file__).parents[2]
-    # A wheel has the folder inside the package, and a checkout has it alongside.
-    paths = [*package.glob("search_spaces/*.yaml")] or [*package.parent.glob("search_spaces/*.yaml")]
-    return dict(sorted((path.stem, path) for path in paths))

@@ -9,11 +9,11 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from tune.algorithms.overriding import replaced
 from tune.core.messages import GoingOn
 from tune.storage.folders import checkpoints, run_folder
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.model.arguments import SCHEDULED, values_in_use
 
 
-def config_going_on(config: Config, source: GoingOn) -> Config:
+def config_going_on(config: SB3Config, source: GoingOn) -> SB3Config:
     """`config` has the new total of steps. What was set for a share of the earlier total stays at its step."""
     shrink, values = source.planned / config.budget.timesteps, values_in_use(config)
     params = dict(config.params)
@@ -31,7 +31,7 @@ def write_first_checkpoint(path: Path, source: GoingOn) -> None:
     checkpoints.write(path, files | {run_folder.SUMMARY: json.dumps(summary).encode()}, None)
 
 
-def describe(config: Config, source: GoingOn) -> list[str]:
+def describe(config: SB3Config, source: GoingOn) -> list[str]:
     total = config.budget.timesteps
     schedules = [
         f"{key} ({config.params[key]}) now spans all {total:,} steps, and goes on from {source.done / total:.0%}."
@@ -41,7 +41,7 @@ def describe(config: Config, source: GoingOn) -> list[str]:
     return [f"going on from the last agent at step {source.done:,}, with its optimiser.", *schedules]
 
 
-def refill_steps(model: Any, config: Config) -> int:
+def refill_steps(model: Any, config: SB3Config) -> int:
     """As many as the buffer held, but no more than the run adds, unless an update needs more."""
     held, added = min(model.buffer_size, model.num_timesteps), config.budget.timesteps - model.num_timesteps
     return int(max(min(held, added), model.learning_starts, model.batch_size))

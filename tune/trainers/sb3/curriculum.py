@@ -6,12 +6,12 @@ from collections import deque
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.core.errors import SpecError
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.vector_views import VectorForTraining
 
 
 class Curriculum:
-    def __init__(self, config: Config, envs: VecEnv) -> None:
+    def __init__(self, config: SB3Config, envs: VecEnv) -> None:
         for index, stage in enumerate(config.stages):
             for name in [*filter(None, [stage.call]), *stage.set]:
                 if not envs.has_attr(name):

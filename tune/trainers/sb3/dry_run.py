@@ -7,18 +7,19 @@ from collections.abc import Callable
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tune.core.errors import SpecError, missing_extra
-from tune.core.messages import CheckJob, Ended, Message
-from tune.study.schema import Config
+from tune.core.messages import Message
+from tune.core.records import RunResult
 from tune.study.seeds import evaluation_episodes, holdout_episodes
+from tune.trainers.sb3.config import SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.opening import same_instance_serves
 from tune.trainers.sb3.envs.single_env import find_env_maker, load_components
 from tune.trainers.sb3.envs.vec_envs import make_test_envs, needs_of, require_same_spaces
 from tune.trainers.sb3.evaluation import play_episodes
+from tune.trainers.sb3.jobs import DryRun
 from tune.trainers.sb3.loop import TrainingRun
 from tune.trainers.sb3.model.arguments import constructor_arguments, values_in_use
 from tune.trainers.sb3.model.families import family_of
 from tune.trainers.sb3.probes.survey import survey
-from tune.trainers.sb3.resolved import evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.untuned import untuned
 
 ROLLOUT_STEPS = 8
@@ -35,7 +36,7 @@ class _StopSoon(BaseCallback):
         return True
 
 
-def check(job: CheckJob, emit: Callable[[Message], None]) -> Ended:
+def check(job: DryRun, emit: Callable[[Message], None]) -> RunResult:
     config = job.config
     sections = {
         "env": config.env,
@@ -58,10 +59,10 @@ def check(job: CheckJob, emit: Callable[[Message], None]) -> Ended:
         emit(finding)
     if job.build:
         _train_briefly(untuned(config, job.untuned, emit))
-    return Ended("completed")
+    return RunResult("completed")
 
 
-def _train_briefly(config: Config) -> None:
+def _train_briefly(config: SB3Config) -> None:
     settings = config.evaluation
     with contextlib.ExitStack() as opened:
         run = opened.enter_context(TrainingRun(_shortened(config), emit=lambda message: None))
@@ -81,7 +82,7 @@ def _train_briefly(config: Config) -> None:
             )
 
 
-def _shortened(config: Config) -> Config:
+def _shortened(config: SB3Config) -> SB3Config:
     values = values_in_use(config)
     short = family_of(config).dry_run_params(values, ROLLOUT_STEPS)
     params = config.params | {name: value for name, value in short.items() if name in values}

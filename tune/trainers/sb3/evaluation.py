@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.generators import drawing_afresh
 from tune.algorithms.masks import uses_masks
-from tune.study.schema import Evaluation, Scenario
+from tune.core.config import EvaluationSettings, Scenario
 from tune.trainers.sb3.envs.episodes import RESULT_KEY, EpisodeResult
 from tune.trainers.sb3.global_generators import restoring_globals, seed_globals
 
@@ -90,11 +90,11 @@ def _own_exploration_noise(model: BaseAlgorithm, n_envs: int) -> Iterator[None]:
         vars(distribution).update(in_training)
 
 
-def scores_of(results: list[EpisodeResult], evaluation: Evaluation) -> np.ndarray:
+def scores_of(results: list[EpisodeResult], evaluation: EvaluationSettings) -> np.ndarray:
     return np.array([result.metrics[evaluation.metric.name] for result in results])
 
 
-def further_metrics(results: list[EpisodeResult], evaluation: Evaluation) -> dict[str, float]:
+def further_metrics(results: list[EpisodeResult], evaluation: EvaluationSettings) -> dict[str, float]:
     """The means of `evaluation.record`, and of the reward when it is not the score."""
     values = [{"reward": result.reward} | result.metrics for result in results]
     names = [name for name in values[0] if name != evaluation.metric.name]

@@ -7,11 +7,8 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from tune.algorithms.vec_env import NonFiniteObservation
-from tune.core.errors import SpecError
-from tune.core.messages import Ended
-from tune.core.user_code import describe_error, place_of_error
-
-MAX_TRACEBACK = 6000
+from tune.core.records import RunResult
+from tune.core.user_code import crash_of, place_of_error
 
 
 class OutOfTime(Exception):
@@ -29,21 +26,16 @@ def require_finite_losses(model: BaseAlgorithm) -> None:
             raise FloatingPointError(f"the {name.removeprefix('train/').replace('_', ' ')} is {value}")
 
 
-def ending_for(error: BaseException) -> Ended:
+def ending_for(error: BaseException) -> RunResult:
     if isinstance(error, OutOfTime):
-        return Ended("timed_out", str(error))
+        return RunResult("timed_out", str(error))
     if isinstance(error, NonFiniteObservation):
-        return Ended("crashed", f"env fault: {error}")
+        return RunResult("crashed", f"env fault: {error}")
     if isinstance(error, FloatingPointError) and not place_of_error(error):
-        return Ended("diverged", f"training diverged: {error}")
+        return RunResult("diverged", f"training diverged: {error}")
     if _is_broken_distribution(error):
-        return Ended("diverged", "training diverged: the policy's outputs are no longer finite and valid")
-    return Ended(
-        "crashed",
-        error.problem if isinstance(error, SpecError) else describe_error(error),
-        traceback="".join(traceback.format_exception(error))[-MAX_TRACEBACK:],
-        fault_path=error.path if isinstance(error, SpecError) else None,
-    )
+        return RunResult("diverged", "training diverged: the policy's outputs are no longer finite and valid")
+    return crash_of(error)
 
 
 def _is_broken_distribution(error: BaseException) -> bool:

@@ -7,22 +7,22 @@ from collections.abc import Callable
 
 from tune.core.errors import TuneError
 from tune.core.machine import library_versions
-from tune.core.messages import Ended, Evaluated, FolderJob, Message, Notice
+from tune.core.messages import FolderJob, Message, Notice
+from tune.core.records import Evaluation, RunResult
 from tune.core.user_code import inside
 from tune.storage.folders import checkpoints, run_folder
 from tune.storage.folders.folder_plan import CHECKPOINT, TENSORBOARD, fingerprint
 from tune.storage.folders.run_folder import Files
 from tune.storage.folders.writing import versions_comment, write_config
 from tune.study.bundling import collect_bundle
-from tune.study.schema import Config
 from tune.trainers.sb3 import continuing
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.loop import Paused, TrainingRun
 from tune.trainers.sb3.pace import with_plain_timesteps
-from tune.trainers.sb3.resolved import to_document
 
 
 class FolderTraining:
-    def __init__(self, job: FolderJob, emit: Callable[[Message], None]) -> None:
+    def __init__(self, job: FolderJob[SB3Config], emit: Callable[[Message], None]) -> None:
         os.environ["TUNE_WORKER_INDEX"] = str(job.index)
         self._job = job
         self._emit = emit
@@ -45,7 +45,7 @@ class FolderTraining:
                 f"its {CHECKPOINT} is damaged. Remove it to train again from the start"
             ) from error
 
-    def train(self) -> Ended:
+    def train(self) -> RunResult:
         try:
             with inside(self._job.workdir):
                 self.run.config = self._settled_config()
@@ -54,20 +54,20 @@ class FolderTraining:
                     self.run.train()
                     self._write(self.run.files())
         except Paused:
-            return Ended("interrupted")
+            return RunResult("interrupted")
         except (Exception, SystemExit):
             self._clear_if_nothing_learnt()
             raise
         (self._folder / CHECKPOINT).unlink(missing_ok=True)
-        return Ended("completed")
+        return RunResult("completed")
 
-    def _settled_config(self) -> Config:
+    def _settled_config(self) -> SB3Config:
         config, source = self._job.config, self._job.going_on
         return continuing.config_going_on(config, source) if source else with_plain_timesteps(config)
 
     def _begin(self) -> None:
         job, run = self._job, self.run
-        started_with = [fingerprint(job.config), fingerprint(run.config)]  # as given, and as resolved
+        started_with = [fingerprint(each.to_document()) for each in (job.config, run.config)]
         earlier = run_folder.read_summary(self._folder)
         run.record.notes["fingerprints"] = earlier.get("fingerprints", started_with)
         if seconds := earlier.get("train_seconds", job.config.budget.train_seconds):
@@ -78,7 +78,7 @@ class FolderTraining:
                 f"The config that this run was trained with{origin}.",
                 versions_comment(library_versions()),
             ]
-            bundle = collect_bundle(to_document(run.config), job.workdir)
+            bundle = collect_bundle(run.config.to_document(), job.workdir)
             write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
             self._write(run.record.files(run.resolved))
         for line in continuing.describe(run.config, job.going_on) if job.going_on else ():
@@ -92,7 +92,7 @@ class FolderTraining:
     def _on_message(self, message: Message) -> None:
         # The last evaluation marks the run as finished, so it waits for the final agent.
         if (
-            isinstance(message, Evaluated)
+            isinstance(message, Evaluation)
             and not message.replayed
             and message.number < self.run.config.evaluation.count
         ):

@@ -17,15 +17,15 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from tune.core.errors import SpecError
-from tune.core.messages import Evaluated, Message, Notice, Progress
-from tune.core.scores import reaches_target
+from tune.core.messages import Message, Notice, Progress
+from tune.core.records import Evaluation
 from tune.core.user_code import place_of_error
 from tune.storage.folders import checkpoints, run_folder
 from tune.storage.folders.run_folder import Files
 from tune.storage.folders.run_record import RunRecord
-from tune.study.schema import Config
 from tune.study.seeds import derived_seed, evaluation_episodes
 from tune.trainers.sb3 import continuing, saving
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
 from tune.trainers.sb3.envs.opening import open_envs
@@ -56,7 +56,7 @@ class TrainingRun:
 
     def __init__(
         self,
-        config: Config,
+        config: SB3Config,
         emit: Callable[[Message], None],
         checkpoint: Path | None = None,
         checkpoint_seconds: float | None = None,
@@ -219,7 +219,9 @@ class TrainingRun:
             with self._not_training():
                 self._evaluate_up_to(due)
             latest = self.record.evaluations[-1]
-            if due == evaluation.count or reaches_target(latest.reward, latest.metrics, self.config):
+            if due == evaluation.count or self.config.evaluation.objective.reaches(
+                self.config.budget.stop_at_reward, latest.score, latest.metrics
+            ):
                 raise _Finished
         if time.monotonic() >= self._next_checkpoint:
             with self._not_training():
@@ -248,7 +250,7 @@ class TrainingRun:
             evaluations.append(dataclasses.replace(latest, number=len(evaluations) + 1))
             self.emit(evaluations[-1])
 
-    def _evaluate(self) -> Evaluated:
+    def _evaluate(self) -> Evaluation:
         model, settings = self.model, self.config.evaluation
         require_finite_weights(model)
         share_statistics(model.get_vec_normalize_env(), unwrap_vec_normalize(self.test_envs))
@@ -266,7 +268,7 @@ class TrainingRun:
                 )
             )
         reward = float(scores.mean())
-        evaluated = Evaluated(
+        evaluated = Evaluation(
             0, model.num_timesteps, reward, float(scores.std()), further_metrics(results, settings)
         )
         if self.record.would_be_best(evaluated):

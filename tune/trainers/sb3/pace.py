@@ -7,12 +7,11 @@ from typing import NamedTuple
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tune.core.forking import in_fork
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.cpu_time import cpu_seconds
 from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.faults import OutOfTime
 from tune.trainers.sb3.loop import TrainingRun
-from tune.trainers.sb3.resolved import with_timesteps
 
 PROBE_SHARE = 0.05  # of `train_seconds`, after the first update
 PROBE_SECONDS = (0.15, 10.0)  # at least, and at most
@@ -27,7 +26,7 @@ class _Mark(NamedTuple):
     seconds: float
 
 
-def with_plain_timesteps(config: Config) -> Config:
+def with_plain_timesteps(config: SB3Config) -> SB3Config:
     seconds = config.budget.train_seconds
     if seconds is None:
         return config
@@ -42,15 +41,15 @@ def with_plain_timesteps(config: Config) -> Config:
     per_update = marks[1].timesteps - first.timesteps if len(marks) > 1 else first.timesteps
     pace = (last.timesteps - since.timesteps) / max(last.seconds - since.seconds, 1e-9)
     further_updates = max(round((seconds - first.seconds) * pace / per_update), 0)
-    return with_timesteps(config, first.timesteps + further_updates * per_update)
+    return config.with_timesteps(first.timesteps + further_updates * per_update)
 
 
 class _Timed(Exception):
     pass
 
 
-def _probe(config: Config, seconds: float) -> list[_Mark]:
-    with TrainingRun(with_timesteps(config, ENDLESS_STEPS), emit=lambda message: None) as run:
+def _probe(config: SB3Config, seconds: float) -> list[_Mark]:
+    with TrainingRun(config.with_timesteps(ENDLESS_STEPS), emit=lambda message: None) as run:
         timer = _Timer(run, seconds)
         callbacks = [make() for make in load_components(config.callbacks, ("callbacks",))]
         run.curriculum.advance_to(0)

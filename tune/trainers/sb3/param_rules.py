@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from tune.core.errors import KeyPath, SpecError
-from tune.core.validation import coerced
+from tune.core.validation import Count, NotBool, Number, Positive, coerced
 from tune.study.references import FILE_REFERENCE, MODULE_REFERENCE
-from tune.study.schema import Count, NotBool, Positive
 
 # The key that names a schedule, and the parameter that it scales.
 SCHEDULED = {
@@ -18,7 +17,6 @@ SCHEDULED = {
     "delta_std_schedule": "delta_std",
 }
 ScheduleName = Literal["constant", "linear", "double_linear_con", "middle_drop", "double_middle_drop"]
-Number = Annotated[float, NotBool, Field(allow_inf_nan=False)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 NotNegative = Annotated[Number, Field(ge=0)]
 Whole = Annotated[int, NotBool]
@@ -53,11 +51,15 @@ def _adapter(rule: Any) -> TypeAdapter[Any]:
     return TypeAdapter(rule)
 
 
-def is_own_schedule(value: Any) -> bool:
-    """The import path of a function from the progress of training, 0 to 1, to a factor."""
+def is_import_path(value: Any) -> bool:
     return isinstance(value, str) and bool(
         FILE_REFERENCE.fullmatch(value) or MODULE_REFERENCE.fullmatch(value)
     )
+
+
+def is_class_argument(name: str, value: Any) -> bool:
+    """An argument such as `n_class` or `target_class` is the user's data, unless it holds an import path."""
+    return name.endswith("_class") and is_import_path(value)
 
 
 def checked_params(params: dict[str, Any], path: KeyPath = ("params",)) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def checked_params(params: dict[str, Any], path: KeyPath = ("params",)) -> dict[
     for name, value in params.items():
         if name == "ent_coef" and isinstance(value, str) and value.startswith("auto"):
             continue
-        if name in SCHEDULED and is_own_schedule(value):
+        if name in SCHEDULED and is_import_path(value):
             continue
         if name in _RULES:
             checked[name] = coerced(_adapter(_RULES[name]), value, (*path, name))

@@ -18,7 +18,7 @@ from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import stock_pickle
 from tune.core.errors import SpecError
 from tune.storage.folders.run_folder import Files, agent_paths
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.space_repair import SpaceRepair
 from tune.trainers.sb3.model.arguments import algorithm_class, schedules_of
 from tune.trainers.sb3.model.families import family_of
@@ -28,7 +28,7 @@ _REPAIR = "space_repair"
 _ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}
 
 
-def _scheduled_attributes(config: Config) -> dict[str, Schedule]:
+def _scheduled_attributes(config: SB3Config) -> dict[str, Schedule]:
     return {
         attribute: schedule
         for name, schedule in schedules_of(config).items()
@@ -36,7 +36,7 @@ def _scheduled_attributes(config: Config) -> dict[str, Schedule]:
     }
 
 
-def save_agent(model: BaseAlgorithm, config: Config, model_name: str, statistics_name: str) -> Files:
+def save_agent(model: BaseAlgorithm, config: SB3Config, model_name: str, statistics_name: str) -> Files:
     buffer = io.BytesIO()
     with _stock_schedules(model, config):
         model.save(buffer)
@@ -47,7 +47,7 @@ def save_agent(model: BaseAlgorithm, config: Config, model_name: str, statistics
 
 
 @contextlib.contextmanager
-def _stock_schedules(model: BaseAlgorithm, config: Config) -> Iterator[None]:
+def _stock_schedules(model: BaseAlgorithm, config: SB3Config) -> Iterator[None]:
     """SB3 has only a linear schedule, so another is saved as its present value."""
     schedules = _scheduled_attributes(config)
     ours = {attribute: getattr(model, attribute) for attribute in schedules}
@@ -61,7 +61,9 @@ def _stock_schedules(model: BaseAlgorithm, config: Config) -> Iterator[None]:
         vars(model).update(ours)
 
 
-def load_model(config: Config, content: bytes, envs: VecEnv | None = None, **changes: Any) -> BaseAlgorithm:
+def load_model(
+    config: SB3Config, content: bytes, envs: VecEnv | None = None, **changes: Any
+) -> BaseAlgorithm:
     family = family_of(config)
     replaced: dict[str, Any] = _scheduled_attributes(config) | changes
     if envs is None:
@@ -95,7 +97,7 @@ def restore_statistics(target: VecNormalize | None, content: bytes | None) -> No
         target.obs_rms = saved.obs_rms
 
 
-def start_from_agent(model: BaseAlgorithm, config: Config, source: Path) -> None:
+def start_from_agent(model: BaseAlgorithm, config: SB3Config, source: Path) -> None:
     """Take a saved agent's weights and statistics. The optimiser and the hyperparameters are the run's."""
     model_path, statistics_path = agent_paths(source)
     normalizer = model.get_vec_normalize_env()

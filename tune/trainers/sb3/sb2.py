@@ -3,22 +3,26 @@
 from typing import Any
 
 from tune.core.errors import SpecError
+from tune.trainers.sb3.catalogue import canonical_name
 
 _RENAMED = {"cliprange": "clip_range", "noptepochs": "n_epochs", "lam": "gae_lambda"}
 _RENAMED_IN_POLICY = {"n_lstm": "lstm_hidden_size", "act_fun": "activation_fn"}
 _POLICY_KEYS = ("n_lstm", "act_fun", "net_arch", "layers")
 _PPO2_DEFAULTS = {"n_steps": 128, "n_epochs": 4, "learning_rate": 2.5e-4, "ent_coef": 0.01, "clip_range": 0.2}
 _OBSOLETE = ("nprocs", "async_eigen_decomp", "n_cpu_tf_sess", "full_tensorboard_log", "feature_extraction")
+_TRANSLATED = ("ppo2", "acktr")
 PPO2_NAMES = (*_RENAMED, "cliprange_vf", "nminibatches")
 
 
-def obsolete_arguments(params: dict[str, Any]) -> list[str]:
+def obsolete_arguments(values: dict[str, Any]) -> list[str]:
+    """Those among a draw's plain values that are dropped in translation."""
+    params = values["params"] if canonical_name(values["algo"]) in _TRANSLATED else {}
     return [name for name in _OBSOLETE if name in params or name in (params.get("policy_kwargs") or {})]
 
 
 def translate(algo: str, params: dict[str, Any], n_envs: int) -> tuple[str, dict[str, Any]]:
     """The algorithm and parameters in SB3's terms. Algorithms that SB2 users do not name pass through."""
-    if algo not in ("ppo2", "acktr"):
+    if algo not in _TRANSLATED:
         return algo, params
     params = {name: value for name, value in params.items() if name not in _OBSOLETE}
     recurrent = "Lstm" in params.get("policy", "")

@@ -10,11 +10,13 @@ from collections.abc import Callable
 import gymnasium as gym
 
 from tune.core.errors import TuneError
-from tune.core.messages import Checkpoint, Ended, Message, Notice, TrainJob
+from tune.core.messages import Checkpoint, Message, Notice
+from tune.core.records import RunResult, RunSpec
 from tune.core.user_code import describe_error
 from tune.storage.folders import run_folder
 from tune.study.seeds import holdout_episodes
 from tune.trainers.sb3.agents.agent import Agent, evaluate_agent
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.opening import same_instance_serves
 from tune.trainers.sb3.evaluation import further_metrics, scores_of
 from tune.trainers.sb3.loop import TrainingRun
@@ -22,7 +24,7 @@ from tune.trainers.sb3.pace import with_plain_timesteps
 from tune.trainers.sb3.untuned import untuned
 
 
-def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
+def train_for_study(job: RunSpec[SB3Config], emit: Callable[[Message], None]) -> RunResult:
     on_stop = signal.getsignal(signal.SIGTERM)
     config = with_plain_timesteps(untuned(job.config, job.untuned, emit))
 
@@ -53,8 +55,8 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
             opened.close()
         signal.signal(signal.SIGTERM, on_stop)
         if not run.record.best_agent:  # no evaluation kept within the constraints
-            return Ended("completed")
-        ended = _scored_on_holdout(run, job, instance) if job.holdout else Ended("completed")
+            return RunResult("completed")
+        ended = _scored_on_holdout(run, job, instance) if job.holdout else RunResult("completed")
     if job.keep_below_cost is not None and run.record.cost <= job.keep_below_cost:
         # An artifact must never cost the result.
         try:
@@ -70,12 +72,12 @@ def train_for_study(job: TrainJob, emit: Callable[[Message], None]) -> Ended:
     return ended
 
 
-def _best_agent(run: TrainingRun, job: TrainJob) -> Agent:
+def _best_agent(run: TrainingRun, job: RunSpec[SB3Config]) -> Agent:
     best = run.record.best_agent
     return Agent(run.config, job.workdir, best[run_folder.BEST_MODEL], best.get(run_folder.BEST_STATISTICS))
 
 
-def _scored_on_holdout(run: TrainingRun, job: TrainJob, instance: gym.Env | None) -> Ended:
+def _scored_on_holdout(run: TrainingRun, job: RunSpec[SB3Config], instance: gym.Env | None) -> RunResult:
     settings = run.config.evaluation
     episodes = holdout_episodes(settings, run.config.seed)
     with run.clock.evaluating():
@@ -84,4 +86,4 @@ def _scored_on_holdout(run: TrainingRun, job: TrainJob, instance: gym.Env | None
     score = float(scores_of(results, settings).mean())
     if not math.isfinite(score):
         raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
-    return Ended("completed", holdout_score=score, holdout_metrics=further_metrics(results, settings))
+    return RunResult("completed", holdout_score=score, holdout_metrics=further_metrics(results, settings))

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from tune.study.references import rebase_references
+from tune.study.shipped import shipped_studies
 from tune.study.yaml_io import dump_yaml, read_yaml
-from tune.trainers.sb3.catalogue import canonical_name, find_algorithm, shipped_studies
+from tune.trainers.sb3.catalogue import canonical_name, find_algorithm
 
 _TEMPLATE = """\
 # A study for tune. `tune check` tries it, and `tune start --study` runs it.

@@ -6,19 +6,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from tune.core.config import Scenario
 from tune.core.errors import InputError, KeyPath
 from tune.core.findings import Finding
 from tune.core.forking import in_fork
 from tune.core.messages import Message
-from tune.study.schema import Config, Scenario
+from tune.trainers.sb3.config import SB3Config, build_config, evaluation_env_of
 from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.probes.replay import replay
 from tune.trainers.sb3.probes.sharing import SECONDS
-from tune.trainers.sb3.resolved import build_config, evaluation_env_of
 
 
-def untuned(config: Config, searched: dict[KeyPath, str], emit: Callable[[Message], None]) -> Config:
+def untuned(config: SB3Config, searched: dict[KeyPath, str], emit: Callable[[Message], None]) -> SB3Config:
     """Without as many of the searched values as its envs and callbacks can do without."""
     if not searched:
         return config
@@ -39,7 +39,7 @@ def untuned(config: Config, searched: dict[KeyPath, str], emit: Callable[[Messag
     return config
 
 
-def _working_without(config: Config, paths: list[KeyPath]) -> Config | None:
+def _working_without(config: SB3Config, paths: list[KeyPath]) -> SB3Config | None:
     values: Any = config.model_dump()
     for path in paths:
         with contextlib.suppress(LookupError, TypeError):  # it has gone already
@@ -51,7 +51,7 @@ def _working_without(config: Config, paths: list[KeyPath]) -> Config | None:
     return plain if in_fork(lambda: _works(plain), SECONDS) else None
 
 
-def _works(config: Config) -> bool:
+def _works(config: SB3Config) -> bool:
     for section, env in (("env", config.env), ("test_env", evaluation_env_of(config))):
         with make_lone_env(env, section, vec_wrappers=True) as made:
             replay(made, Scenario(seed=config.seed), steps=2)

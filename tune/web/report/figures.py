@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from tune.core.scores import best_evaluation
+from tune.core.objective import Constraint
 from tune.core.text import number
 from tune.storage.trials import Trial
-from tune.study.schema import Constraint
 from tune.web.report import plotting
 from tune.web.report.findings import Findings, run_measure
 from tune.web.report.plotting import (
@@ -155,7 +154,7 @@ def constraint(findings: Findings, bounds: Constraint) -> Figure | None:
         for run in findings.search_runs[trial.id]:
             if run.outcome not in groups or not run.rewards:
                 continue
-            index = best_evaluation(run.rewards, run.violations, evaluation)
+            index = evaluation.objective.best_index(run.rewards, run.violations)
             reward, value = run.rewards[index], findings.values_of(run, name)[index]
             if value is not None:
                 hint = f"{as_text(run.label(trial.number))}: {number(reward)}, at {number(value)}"

@@ -4,7 +4,8 @@ import dataclasses
 from collections import Counter
 from functools import cached_property
 
-from tune.core.scores import as_reward, feasible
+from tune.core.config import EvaluationSettings
+from tune.core.objective import feasible
 from tune.results.status import Status
 from tune.search.rounds import rounds_of
 from tune.storage import attempts, runs, trials
@@ -13,7 +14,6 @@ from tune.storage.outcomes import COUNTED
 from tune.storage.runs import Curves, Run
 from tune.storage.studies import StoredStudy
 from tune.storage.trials import Trial
-from tune.study.schema import Evaluation
 
 FAILURES = ("diverged", "timed_out", "infeasible", "crashed")
 
@@ -54,7 +54,7 @@ class Findings:
     failures: Counter[tuple[str, str | None]]  # by outcome and reason
 
     @property
-    def evaluation(self) -> Evaluation:
+    def evaluation(self) -> EvaluationSettings:
         return self.study.space.settings.evaluation
 
     @cached_property
@@ -93,7 +93,7 @@ class Findings:
 
     def score(self, trial: Trial) -> float:
         """A completed trial's."""
-        return as_reward(trial.cost or 0.0, self.evaluation)
+        return self.evaluation.objective.as_score(trial.cost or 0.0)
 
     @cached_property
     def reached(self) -> dict[int, float]:
@@ -127,7 +127,7 @@ class Findings:
             if own or (over and trial is self.winner):
                 scores = [
                     tasks.combined(
-                        (run.task, as_reward(run.cost or 0.0, self.evaluation)) for run in each.runs
+                        (run.task, self.evaluation.objective.as_score(run.cost or 0.0)) for run in each.runs
                     )
                     for each in own
                     if each.is_completed(tasks)

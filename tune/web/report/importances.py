@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc, ndtri
 
-from tune.core.scores import as_cost
 from tune.results.advice import on_scale
 from tune.storage.trials import Trial
 from tune.study.distributions import Choice, Distribution
@@ -45,7 +44,7 @@ def _standing(trial: Trial, findings: Findings) -> tuple[float, ...]:
         return 0, trial.cost or 0.0, trial.mean_cost or 0.0
     if trial.outcome != "pruned":
         return (2,)
-    reached = as_cost(findings.reached.get(trial.id, 0.0), findings.evaluation)
+    reached = findings.evaluation.objective.as_cost(findings.reached.get(trial.id, 0.0))
     return 1, -findings.share_evaluated(trial), reached
 
 

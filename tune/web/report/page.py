@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tune.core.scores import SCORE_MEANINGS
+from tune.core.config import RunBudget
+from tune.core.objective import SCORE_MEANINGS
 from tune.results import summary
 from tune.results.advice import read_advice
 from tune.results.status import Status, read_status
@@ -17,7 +18,6 @@ from tune.storage.database import Database
 from tune.storage.folders.run_folder import write_atomically
 from tune.storage.folders.writing import versions_comment
 from tune.storage.studies import StoredStudy
-from tune.study.schema import RunBudget
 from tune.web.report import curves, figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
@@ -36,7 +36,9 @@ def write_report(db: Database, study: StoredStudy, path: Path) -> None:
 def study_page(db: Database, study: StoredStudy, live: bool = False, known: str | None = None) -> bytes:
     """The results take far longer to read than the status. They are left out if `known` is still their version."""
     space = study.space
-    configs = [config for task in space.tasks.names for config in space.probes_by_algo(task)] + space.probes()
+    configs = [
+        config for task in space.tasks.names for config in space.probes_by_method(task)
+    ] + space.probes()
     with db.reading():
         status = read_status(db, study)
         version = _version(study, status)
@@ -50,7 +52,8 @@ def study_page(db: Database, study: StoredStudy, live: bool = False, known: str 
         standing=standing(status),
         command=functools.partial(command, status),
         summary=summary,
-        envs=sorted({config.env.id for config in configs}),
+        methods=list(dict.fromkeys(config.method for config in configs)),
+        problems=sorted({config.problem for config in configs} - {config.method for config in configs}),
         length=_length([config.budget for config in configs]),
         running=running,
         version=version,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tune.core.scores import bounded
+from tune.core.objective import bounded
 from tune.core.text import number
 from tune.storage.trials import Trial
 from tune.study.distributions import Choice, Distribution, Range

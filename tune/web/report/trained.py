@@ -7,8 +7,8 @@ from tune.core.errors import KeyPath
 from tune.storage import runs
 from tune.storage.database import Database
 from tune.study.distributions import draw_tree, parse_tree
+from tune.study.places import holds, value_in
 from tune.study.tasks import TaskName
-from tune.trainers.sb3.baseline import holds, value_in
 from tune.web.report.findings import Findings
 from tune.web.report.parameters import shown_value
 
@@ -31,7 +31,7 @@ def trained_settings(db: Database, findings: Findings) -> list[Setting]:
     documents = {task: runs.details(db, run.id).config for task, run in reversed(first_runs.items())}
     trained = {task: _plain(document) for task, document in documents.items() if document}
 
-    places = space.searched_places(drawn["algo"])
+    places = space.searched_places(params)
     for config in trained.values():
         for name, value in config.get("params", {}).items():
             searched = any(place[:2] == ("params", name) for place in places)

@@ -7,7 +7,7 @@ import yaml
 from tests.trainers.sb3.zoo.zoo_files import commented_command
 from tune.core.errors import InputError
 from tune.study.merging import merge_values
-from tune.trainers.sb3.resolved import build_config
+from tune.trainers.sb3.config import build_config
 from tune.trainers.sb3.zoo.python_strings import read_python
 from tune.trainers.sb3.zoo.to_zoo import zoo_yaml
 

@@ -8,13 +8,13 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from tune.core.user_code import load_reference
 from tune.study.loading import load_study
 from tune.trainers.sb3.catalogue import ALGORITHMS
+from tune.trainers.sb3.config import build_config
 from tune.trainers.sb3.model.arguments import (
     DEFAULT_NOISE_STD,
     algorithm_class,
     constructor_arguments,
     constructor_defaults,
 )
-from tune.trainers.sb3.resolved import build_config
 from tune.trainers.sb3.zoo.class_names import SPELLINGS, zoo_spelling
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 from tune.trainers.sb3.zoo.vocabulary import ZOO_ALGORITHMS

@@ -10,11 +10,12 @@ import pytest
 from tests.support.commands import tune
 from tests.trainers.sb3.zoo.zoo_files import entries_of, zoo_file
 from tune.core.errors import InputError
+from tune.study.merging import merge_values
 from tune.study.space import SearchSpace, read_config
 from tune.study.yaml_io import parse_yaml, read_yaml
+from tune.trainers.sb3.config import build_config
 from tune.trainers.sb3.loop import TrainingRun
 from tune.trainers.sb3.model.arguments import values_in_use
-from tune.trainers.sb3.resolved import with_changes
 from tune.trainers.sb3.zoo import entries, search_space
 from tune.trainers.sb3.zoo.from_zoo import import_entry
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
@@ -60,6 +61,10 @@ def test_the_obsolete_her_file_is_refused(algo):
     for env_id in entries_of("her"):
         with pytest.raises(InputError, match=r"her\.yml is obsolete"):
             import_entry(zoo_file("her"), env_id, algo)
+
+
+def with_changes(config, **changes):
+    return build_config(merge_values(config.model_dump(), changes))
 
 
 def shortened(config):

@@ -12,14 +12,15 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from tune.core.config import EvaluationSettings, Scenario
 from tune.core.errors import InputError
 from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import folder_of
 from tune.study.loading import StudyFile, load_study
-from tune.study.schema import Component, Config, Evaluation, Scenario
 from tune.study.seeds import evaluation_episodes
 from tune.trainers.sb3.agents.callers_paths import with_callers_paths
 from tune.trainers.sb3.agents.own_code import OwnCode
+from tune.trainers.sb3.config import Component, SB3Config, evaluation_env_of, of_an_env
 from tune.trainers.sb3.envs.episodes import EpisodeResult
 from tune.trainers.sb3.envs.single_env import apply_wrappers, make_bare_env
 from tune.trainers.sb3.envs.vec_envs import (
@@ -33,7 +34,6 @@ from tune.trainers.sb3.envs.vec_envs import (
 from tune.trainers.sb3.evaluation import play_episodes
 from tune.trainers.sb3.model.arguments import constructor_arguments
 from tune.trainers.sb3.model.resolving import has_device
-from tune.trainers.sb3.resolved import evaluation_env_of
 from tune.trainers.sb3.saving import attached_repair, load_model
 
 _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
@@ -42,7 +42,7 @@ _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
 class Agent:
     """`model` is the SB3 model. `act` adds normalisation, frame stacking and the LSTM's memory."""
 
-    def __init__(self, config: Config, workdir: Path, model: bytes, statistics: bytes | None) -> None:
+    def __init__(self, config: SB3Config, workdir: Path, model: bytes, statistics: bytes | None) -> None:
         if not has_device(config.device):
             config = config.model_copy(update={"device": "cpu"})
         self._config = config
@@ -120,9 +120,9 @@ def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[A
     folder = folder_of(source)
     run_folder.require_run_folder(folder)
     study = load_study(folder / run_folder.CONFIG, overrides)
-    config = study.space.fixed_config()
+    config = of_an_env(study.space.fixed_config())
     if overrides:
-        trained = load_study(folder / run_folder.CONFIG).space.fixed_config()
+        trained = of_an_env(load_study(folder / run_folder.CONFIG).space.fixed_config())
         _require_same_agent(trained, config)
         config = _with_callers_files(config, trained, study.workdir)
     model, statistics = run_folder.agent_paths(source if source != folder else folder / run_folder.BEST_MODEL)
@@ -140,17 +140,17 @@ def load_agent_and_study(source: Path, overrides: Sequence[str] = ()) -> tuple[A
             raise InputError(f"{' or '.join(map(str, needed))} is damaged: {error}.") from error
 
 
-def _with_callers_files(config: Config, trained: Config, workdir: Path) -> Config:
+def _with_callers_files(config: SB3Config, trained: SB3Config, workdir: Path) -> SB3Config:
     now, before = evaluation_env_of(config).kwargs, evaluation_env_of(trained).kwargs
     changed = {name: value for name, value in now.items() if value != before.get(name)}
     kwargs = config.test_env.get("kwargs", {}) | with_callers_paths(changed, before, workdir)
     return config.model_copy(update={"test_env": config.test_env | {"kwargs": kwargs}}) if changed else config
 
 
-def _require_same_agent(trained: Config, changed: Config) -> None:
+def _require_same_agent(trained: SB3Config, changed: SB3Config) -> None:
     fixed = {
         key: (getattr(trained, key), getattr(changed, key))
-        for key in Config.model_fields.keys() - _OPEN_AFTER_TRAINING
+        for key in SB3Config.model_fields.keys() - _OPEN_AFTER_TRAINING
     } | {
         "env.normalize": (trained.env.normalize, changed.env.normalize),
         "env.frame_stack": (frame_stack_of(trained.env), frame_stack_of(changed.env)),
@@ -203,7 +203,7 @@ def evaluate_agent(
         )
 
 
-def chosen_episodes(settings: Evaluation, count: int | None, seed: int | None) -> list[Scenario]:
+def chosen_episodes(settings: EvaluationSettings, count: int | None, seed: int | None) -> list[Scenario]:
     """The run's own test episodes, unless told otherwise. Scenarios' reset options go round in turn."""
     own = evaluation_episodes(settings)
     first = settings.seed if seed is None else seed

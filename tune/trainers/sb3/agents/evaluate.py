@@ -8,8 +8,8 @@ from tune.core.api_results import Score
 from tune.core.errors import TuneError
 from tune.trainers.sb3.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.trainers.sb3.agents.trajectories import StepRecorder, recorded_episodes, write_trajectories
+from tune.trainers.sb3.config import evaluation_env_of
 from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 
 def score_agent(

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tune.core.errors import InputError, TuneError
-from tune.core.messages import AgentJob, Ended, Message, Notice
+from tune.core.messages import Message, Notice
+from tune.core.records import RunResult
 from tune.core.user_code import describe_error
 from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import folder_of
@@ -17,9 +18,10 @@ from tune.trainers.sb3.agents.agent import Agent, load_agent_and_study
 from tune.trainers.sb3.agents.evaluate import score_agent
 from tune.trainers.sb3.agents.onnx_export import export_onnx
 from tune.trainers.sb3.agents.video import record_video
+from tune.trainers.sb3.config import evaluation_env_of, of_an_env
+from tune.trainers.sb3.jobs import AgentJob
 from tune.trainers.sb3.probes.comparisons import play_alike
 from tune.trainers.sb3.probes.survey import within
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 PROBE_SECONDS = 20
 _NO_CHANGE = (
@@ -29,23 +31,23 @@ _NO_CHANGE = (
 )
 
 
-def use_agent(job: AgentJob, emit: Callable[[Message], None]) -> Ended:
-    os.chdir(job.cwd)
+def use_agent(job: AgentJob, emit: Callable[[Message], None]) -> RunResult:
+    os.chdir(job.workdir)
     try:
         agent, study = load_agent_and_study(job.source, job.overrides)
         if job.overrides and job.use == "evaluate" and _changes_nothing(agent, job.source):
             emit(Notice(_NO_CHANGE))
         with study.places.locating():
-            return Ended("completed", result=_result(job, agent))
+            return RunResult("completed", result=_result(job, agent))
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, TuneError) else f"{job.source}: {describe_error(error)}"
         fault_path = () if isinstance(error, InputError) else None
-        return Ended("crashed", reason, traceback.format_exc(), fault_path)
+        return RunResult("crashed", reason, traceback.format_exc(), fault_path)
 
 
 def _changes_nothing(agent: Agent, source: Path) -> bool:
     """Whether the overrides give the env other arguments, and it plays the run's test episodes all the same."""
-    trained = load_study(folder_of(source) / run_folder.CONFIG).space.fixed_config()
+    trained = of_an_env(load_study(folder_of(source) / run_folder.CONFIG).space.fixed_config())
     before, now = evaluation_env_of(trained), evaluation_env_of(agent._config)
     if (before.id, before.kwargs) == (now.id, now.kwargs):
         return False

@@ -17,9 +17,9 @@ from tune.core.errors import TuneError
 from tune.storage.folders.run_folder import write_atomically
 from tune.trainers.sb3.agents.agent import Agent, chosen_episodes
 from tune.trainers.sb3.agents.onnx_policy import OnnxPolicy, name_of
+from tune.trainers.sb3.config import evaluation_env_of
 from tune.trainers.sb3.envs.space_repair import Leaf, plan_repair
 from tune.trainers.sb3.envs.vec_envs import frame_stack_of, make_lone_env
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 OPSET = 18
 CHECKED_STEPS = 200

@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from tune.core.user_code import UNNAMED_MODULE, inside, is_library
 from tune.study.references import FILE_REFERENCE, strings_in
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 
 _IMPORT_STATE = threading.RLock()  # the cwd, sys.path and sys.modules belong to the whole process
 
@@ -19,7 +19,7 @@ _IMPORT_STATE = threading.RLock()  # the cwd, sys.path and sys.modules belong to
 class OwnCode:
     """Names that were free stay bound afterwards. Those that were taken go back to their owner."""
 
-    def __init__(self, config: Config, workdir: Path) -> None:
+    def __init__(self, config: SB3Config, workdir: Path) -> None:
         self._workdir = workdir.resolve()
         named = filter(None, map(FILE_REFERENCE.fullmatch, strings_in(config.model_dump())))
         folders = [(self._workdir / match["file"]).parent.resolve() for match in named]

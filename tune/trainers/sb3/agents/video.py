@@ -11,8 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 from tune.core.api_results import Video
+from tune.core.config import Scenario
 from tune.core.errors import InputError, TuneError, missing_extra
-from tune.study.schema import Scenario
 from tune.trainers.sb3.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.trainers.sb3.agents.ffmpeg import Encoder
 from tune.trainers.sb3.envs.conforming import Step

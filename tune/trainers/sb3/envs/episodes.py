@@ -8,8 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tune.core.config import Scenario
 from tune.core.errors import KeyPath, SpecError, nearest
-from tune.study.schema import Metric, Scenario
+from tune.core.objective import Metric
 from tune.trainers.sb3.envs.conforming import Step
 from tune.trainers.sb3.envs.single_env import layers_of, public_names, time_limit_of
 from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv

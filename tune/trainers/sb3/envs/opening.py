@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from tune.core.errors import SpecError
 from tune.core.user_code import describe_error
-from tune.study.schema import Config, Env, Normalize
+from tune.trainers.sb3.config import Env, Normalize, SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed, taking_turns
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.single_env import is_vector, make_bare_env
@@ -25,14 +25,13 @@ from tune.trainers.sb3.envs.vec_envs import (
 )
 from tune.trainers.sb3.model.arguments import algorithm_class, values_in_use
 from tune.trainers.sb3.probes.sharing import needs_own_processes
-from tune.trainers.sb3.resolved import evaluation_env_of, holdout_env_of
 
 
 @dataclass(frozen=True)
 class RunEnvs:
     train: VecEnv
     test: VecEnv
-    config: Config
+    config: SB3Config
     adjustments: list[str]
     instance: gym.Env | None  # the only one there can be, for further test envs
 
@@ -41,7 +40,7 @@ class RunEnvs:
             self.test.close()
 
 
-def open_envs(config: Config, repairing: bool = True) -> RunEnvs:
+def open_envs(config: SB3Config, repairing: bool = True) -> RunEnvs:
     """Without `repairing`, for a model that was trained on the env as it is."""
     notes = []
     if config.env.vectorize == "auto":
@@ -57,11 +56,11 @@ def open_envs(config: Config, repairing: bool = True) -> RunEnvs:
     return _opened(_with_env(config, one_instance=True, vectorize="sync"), repairing, [note])
 
 
-def _with_env(config: Config, **changes: Any) -> Config:
+def _with_env(config: SB3Config, **changes: Any) -> SB3Config:
     return config.model_copy(update={"env": config.env.model_copy(update=changes)})
 
 
-def same_instance_serves(config: Config, holdout: bool = False) -> bool:
+def same_instance_serves(config: SB3Config, holdout: bool = False) -> bool:
     def construction(env: Env) -> Any:
         return env.id, env.kwargs, env.preset, env.max_episode_steps
 
@@ -70,7 +69,7 @@ def same_instance_serves(config: Config, holdout: bool = False) -> bool:
     )
 
 
-def _opened(config: Config, repairing: bool, notes: list[str]) -> RunEnvs:
+def _opened(config: SB3Config, repairing: bool, notes: list[str]) -> RunEnvs:
     needs = needs_of(config) if repairing else None
     for_training, for_tests = _one_instance(config) if config.env.one_instance else (None, None)
     raw = raw_train_envs(_with_env(config, n_envs=1) if for_training else config, needs, for_training)
@@ -99,7 +98,7 @@ def _opened(config: Config, repairing: bool, notes: list[str]) -> RunEnvs:
     return envs
 
 
-def _one_instance(config: Config) -> tuple[gym.Env, gym.Env]:
+def _one_instance(config: SB3Config) -> tuple[gym.Env, gym.Env]:
     path = ("env", "one_instance")
     if not same_instance_serves(config):
         problem = (
@@ -112,7 +111,7 @@ def _one_instance(config: Config) -> tuple[gym.Env, gym.Env]:
     return taking_turns(bare, config.seed)
 
 
-def _blame_the_train_env(config: Config, needs: Needs | None, error: Exception) -> None:
+def _blame_the_train_env(config: SB3Config, needs: Needs | None, error: Exception) -> None:
     """If a test env can be built now that the train envs are closed."""
     try:
         make_test_envs(config.model_copy(update={"test_env": config.test_env | {"n_envs": 1}}), needs).close()
@@ -121,7 +120,7 @@ def _blame_the_train_env(config: Config, needs: Needs | None, error: Exception) 
     raise SecondInstanceFailed(describe_error(error)) from error
 
 
-def _usable_normalize(config: Config, space: gym.Space) -> Normalize:
+def _usable_normalize(config: SB3Config, space: gym.Space) -> Normalize:
     """SB3 normalises only Boxes, and would no longer know a normalised image for one."""
     normalize = config.env.normalize
     if not normalize.obs or normalize.obs_keys is not None:

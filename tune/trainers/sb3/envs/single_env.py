@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv
 import tune.envs  # noqa: F401 (registers the shipped envs)
 from tune.core.errors import KeyPath, SpecError, missing_extra, nearest
 from tune.core.user_code import OLD_GYM_ADVICE, load_module, load_reference
-from tune.study.schema import Component, Env
+from tune.trainers.sb3.config import Component, Env
 from tune.trainers.sb3.envs.conforming import Conformed, SeeThrough, Step
 from tune.trainers.sb3.envs.instances import claim_numbers
 from tune.trainers.sb3.envs.own_vector import OwnVector, own_vector

@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
 from tune.core.errors import SpecError
 from tune.core.user_code import describe_error
-from tune.study.schema import Config, Env, Normalize
 from tune.study.seeds import evaluation_episodes
+from tune.trainers.sb3.config import Env, Normalize, SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.episodes import ATARI_STEP_CAP, EpisodeQueue, RawReward
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed
 from tune.trainers.sb3.envs.own_vector import own_vector
@@ -32,7 +32,6 @@ from tune.trainers.sb3.envs.subprocess_env import ForkedVecEnv
 from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv, VectorForTraining
 from tune.trainers.sb3.model.arguments import algorithm_class
 from tune.trainers.sb3.model.families import family_of
-from tune.trainers.sb3.resolved import evaluation_env_of, holdout_env_of
 
 ATARI_FRAME_STACK = 4
 
@@ -45,7 +44,7 @@ def frame_stack_of(env: Env) -> int:
     return env.frame_stack or (ATARI_FRAME_STACK if env.preset == "atari" else 1)
 
 
-def has_own_network(config: Config) -> bool:
+def has_own_network(config: SB3Config) -> bool:
     """Then the study's own code decides what an image is."""
     options, policy = config.params.get("policy_kwargs") or {}, str(config.params.get("policy", ""))
     extractor = str(options.get("features_extractor_class") or "")
@@ -53,7 +52,7 @@ def has_own_network(config: Config) -> bool:
     return named or options.get("normalize_images") is False
 
 
-def needs_of(config: Config) -> Needs:
+def needs_of(config: SB3Config) -> Needs:
     normalize, own = config.env.normalize, has_own_network(config)
     recurrent = "Lstm" in str(config.params.get("policy")) or issubclass(
         algorithm_class(config), RecurrentPPO
@@ -67,7 +66,7 @@ def needs_of(config: Config) -> Needs:
     )
 
 
-def raw_train_envs(config: Config, needs: Needs | None, instance: gym.Env | None = None) -> VecEnv:
+def raw_train_envs(config: SB3Config, needs: Needs | None, instance: gym.Env | None = None) -> VecEnv:
     """Up to the repair of their spaces. `instance` is a bare env to use in place of a new one."""
     env = config.env
 
@@ -83,7 +82,7 @@ def raw_train_envs(config: Config, needs: Needs | None, instance: gym.Env | None
 
 
 def make_test_envs(
-    config: Config,
+    config: SB3Config,
     needs: Needs | None,
     holdout: bool = False,
     instance: gym.Env | None = None,
@@ -163,12 +162,12 @@ def make_lone_env(env: Env, section: str, vec_wrappers: bool = False) -> gym.Env
     return VectorAsOneEnv(own_vector(envs))
 
 
-def stacks_before_normalising(config: Config) -> bool:
+def stacks_before_normalising(config: SB3Config) -> bool:
     normalize = config.env.normalize
     return (normalize.obs or normalize.reward) and family_of(config).stores_raw_observations
 
 
-def normalised_and_stacked(envs: VecEnv, env: Env, config: Config, **options: Any) -> VecEnv:
+def normalised_and_stacked(envs: VecEnv, env: Env, config: SB3Config, **options: Any) -> VecEnv:
     """In RL Zoo's order, which stacks last, unless the algorithm needs normalisation on top."""
     normalize, depth = env.normalize, frame_stack_of(env)
     stacks_first = stacks_before_normalising(config)

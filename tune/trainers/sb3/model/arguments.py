@@ -18,11 +18,11 @@ from tune.algorithms.masks import TakesMasks
 from tune.algorithms.schedules import Schedule
 from tune.core.errors import KeyPath, SpecError, nearest
 from tune.core.user_code import load_reference
-from tune.study.schema import Config
 from tune.trainers.sb3.catalogue import ALGORITHMS, find_algorithm
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.single_env import check_argument_names
 from tune.trainers.sb3.model.own_schedule import own_schedule
-from tune.trainers.sb3.param_rules import SCHEDULED, is_own_schedule
+from tune.trainers.sb3.param_rules import SCHEDULED, is_class_argument, is_import_path
 from tune.trainers.sb3.sb2 import PPO2_NAMES
 
 DEFAULT_NOISE_STD = 0.1
@@ -55,7 +55,7 @@ _CLASSES_BY_KEY = {
 }
 
 
-def algorithm_class(config: Config) -> type[BaseAlgorithm]:
+def algorithm_class(config: SB3Config) -> type[BaseAlgorithm]:
     algorithm = find_algorithm(config.algo)
     reference = algorithm.masking if config.masks and algorithm.masking else algorithm.reference
     if config.engine == "compiled" and algorithm.compiled:
@@ -80,12 +80,12 @@ def constructor_defaults(algorithm: type) -> dict[str, Any]:
     return defaults
 
 
-def values_in_use(config: Config) -> dict[str, Any]:
+def values_in_use(config: SB3Config) -> dict[str, Any]:
     """The config's params over the class's defaults."""
     return constructor_defaults(algorithm_class(config)) | config.params
 
 
-def constructor_arguments(config: Config, action_space: spaces.Space | None = None) -> dict[str, Any]:
+def constructor_arguments(config: SB3Config, action_space: spaces.Space | None = None) -> dict[str, Any]:
     """Everything but the env, the seed and the device. Raises SpecError for a name that does not exist."""
     algorithm = algorithm_class(config)
     defaults = constructor_defaults(algorithm)
@@ -122,21 +122,21 @@ def constructor_arguments(config: Config, action_space: spaces.Space | None = No
     return arguments
 
 
-def schedules_of(config: Config) -> dict[str, Schedule]:
+def schedules_of(config: SB3Config) -> dict[str, Schedule]:
     """The scheduled parameters, except where the algorithm takes the schedule's name itself."""
     defaults = constructor_defaults(algorithm_class(config))
     values = defaults | config.params
     schedules: dict[str, Schedule] = {}
     for key, name in SCHEDULED.items():
         written = config.params.get(key, "constant")
-        if is_own_schedule(written) and (key not in defaults or config.algo in ALGORITHMS):
+        if is_import_path(written) and (key not in defaults or config.algo in ALGORITHMS):
             schedules |= {name: own_schedule(key, written, values[name])} if values.get(name) else {}
         elif key not in defaults and written != "constant" and values.get(name):
             schedules[name] = Schedule(written, values[name])
     return schedules
 
 
-def _check_names(config: Config, defaults: dict[str, Any]) -> None:
+def _check_names(config: SB3Config, defaults: dict[str, Any]) -> None:
     valid = {*defaults, *(key for key, name in SCHEDULED.items() if name in defaults)} - {*_SET_BY_TUNE}
     if config.algo in ALGORITHMS:
         valid.discard("masks")
@@ -163,7 +163,7 @@ def _check_extractor(policy_kwargs: dict[str, Any]) -> None:
         )
 
 
-def _policy(config: Config, algorithm: type[BaseAlgorithm]) -> Any:
+def _policy(config: SB3Config, algorithm: type[BaseAlgorithm]) -> Any:
     name, path = config.params["policy"], ("params", "policy")
     if name in algorithm.policy_aliases:
         return name
@@ -182,7 +182,7 @@ def _with_classes(values: dict[str, Any], path: KeyPath) -> dict[str, Any]:
     for key, value in values.items():
         if isinstance(value, dict):
             _with_classes(value, (*path, key))
-        elif value is not None and (key in _CLASSES_BY_KEY or key.endswith("_class")):
+        elif (value is not None and key in _CLASSES_BY_KEY) or is_class_argument(key, value):
             values[key] = _named_class(str(value), _CLASSES_BY_KEY.get(key, {}), (*path, key))
     return values
 

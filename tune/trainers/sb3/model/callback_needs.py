@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tune.core.user_code import is_library
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.single_env import load_components
 
 # The compiled loop's, and those that `learn` passes on either engine.
@@ -29,7 +29,7 @@ GIVEN_LOCALS = {
 }
 
 
-def why_callbacks_need_sb3(config: Config) -> str | None:
+def why_callbacks_need_sb3(config: SB3Config) -> str | None:
     for make in load_components(config.callbacks, ("callbacks",)):
         for file in _own_files(make.func):  # type: ignore[attr-defined]
             for use in _uses_of_sb3(ast.parse(file.read_bytes())):

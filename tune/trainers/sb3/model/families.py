@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from tune.study.schema import Config
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments
 
 Params = dict[str, Any]
@@ -23,7 +23,7 @@ class Family:
     # Then it takes them from VecNormalize, so no wrapper above that may change them.
     stores_raw_observations = False
 
-    def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
+    def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         """Replacements for drawn values that may not fit the budget or each other."""
         return {}
 
@@ -55,7 +55,7 @@ class Family:
 
 
 class OnPolicy(Family):
-    def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
+    def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         if "n_steps" not in values:
             return {}
         n_envs = config.env.n_envs
@@ -77,7 +77,7 @@ class OffPolicy(Family):
     has_replay_buffer = True
     stores_raw_observations = True
 
-    def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
+    def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         timesteps, n_envs = config.budget.timesteps, config.env.n_envs
         changes = {}
         learning_starts = values.get("learning_starts", 0)
@@ -108,7 +108,7 @@ class OffPolicy(Family):
 class RandomSearch(Family):
     """ARS."""
 
-    def usable_params(self, values: Params, config: Config, time_limit: int | None) -> Params:
+    def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         if values.get("n_top") and "n_delta" in values:
             return {"n_top": min(values["n_top"], values["n_delta"])}
         return {}
@@ -129,5 +129,5 @@ _FAMILIES: dict[type, Family] = {
 }
 
 
-def family_of(config: Config) -> Family:
+def family_of(config: SB3Config) -> Family:
     return next(_FAMILIES[base] for base in algorithm_class(config).__mro__ if base in _FAMILIES)

@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from tune.algorithms import acktr, compiled
 from tune.core.errors import SpecError
 from tune.core.messages import Resolved
-from tune.study.schema import Config
 from tune.trainers.sb3.catalogue import ALGORITHMS, ANY_ACTIONS, MASKABLE_ACTIONS, find_algorithm
+from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.space_repair import CNN_MIN_SIDE
 from tune.trainers.sb3.envs.vec_envs import has_own_network
@@ -24,7 +24,7 @@ from tune.trainers.sb3.model.callback_needs import why_callbacks_need_sb3
 GPU_LAYER_WIDTH = 1024
 
 
-def resolve(config: Config, envs: VecEnv, env_adjustments: list[str]) -> Resolved:
+def resolve(config: SB3Config, envs: VecEnv, env_adjustments: list[str]) -> Resolved[SB3Config]:
     _require_compatible(config, envs)
     spec: Any = envs.get_attr("spec", indices=0)[0] if envs.has_attr("spec") else None
     time_limit = config.env.max_episode_steps or getattr(spec, "max_episode_steps", None)
@@ -48,7 +48,7 @@ def resolve(config: Config, envs: VecEnv, env_adjustments: list[str]) -> Resolve
     return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
 
 
-def _why_not_compiled(config: Config, envs: VecEnv) -> str | None:
+def _why_not_compiled(config: SB3Config, envs: VecEnv) -> str | None:
     if not find_algorithm(config.algo).compiled:
         return f"{config.algo} has no compiled version"
     if config.device != "cpu":
@@ -65,7 +65,7 @@ def _has_images(space: spaces.Space) -> bool:
     return any(map(is_image_space, space.values() if isinstance(space, spaces.Dict) else [space]))
 
 
-def _policy(config: Config, envs: VecEnv) -> tuple[str, list[str]]:
+def _policy(config: SB3Config, envs: VecEnv) -> tuple[str, list[str]]:
     """And a line if it is not the one that the config names."""
     space, aliases = envs.observation_space, list(algorithm_class(config).policy_aliases)
     first = repair_of(envs).leaves[0]  # as it was before normalisation
@@ -89,7 +89,7 @@ def has_device(device: str) -> bool:
     return kind != "mps" or torch.backends.mps.is_available()
 
 
-def _device(config: Config, envs: VecEnv) -> str:
+def _device(config: SB3Config, envs: VecEnv) -> str:
     if not has_device(config.device):
         raise SpecError(
             ("device",), f"{config.device} was asked for, and torch finds no such GPU on this machine."
@@ -103,13 +103,13 @@ def _device(config: Config, envs: VecEnv) -> str:
     return device
 
 
-def _widest_layer(config: Config) -> int:
+def _widest_layer(config: SB3Config) -> int:
     layers: Any = (values_in_use(config).get("policy_kwargs") or {}).get("net_arch") or []
     widths = [width for part in layers.values() for width in part] if isinstance(layers, dict) else layers
     return max((width for width in widths if isinstance(width, int)), default=0)
 
 
-def _require_compatible(config: Config, envs: VecEnv) -> None:
+def _require_compatible(config: SB3Config, envs: VecEnv) -> None:
     observations, actions = envs.observation_space, envs.action_space
     parts = observations.values() if isinstance(observations, spaces.Dict) else [observations]
     if any(type(part).__name__ not in ANY_ACTIONS for part in parts):

@@ -2,20 +2,20 @@
 
 from contextlib import closing
 
+from tune.core.config import Scenario
 from tune.core.findings import Finding
-from tune.study.schema import Config, Env, Scenario
 from tune.study.seeds import evaluation_episodes, holdout_episodes
+from tune.trainers.sb3.config import Env, SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.probes.replay import Trace, replay
 from tune.trainers.sb3.probes.seeding import Run
-from tune.trainers.sb3.resolved import evaluation_env_of, holdout_env_of
 
 COMPARED_EPISODES = 4
 MAX_SCENARIOS = 32
 TELLING_STEPS = 200  # an episode that is the same for this long, and has not ended, counts as the same
 
 
-def _traces(config: Config, env: Env, section: str, plays: list[tuple[Scenario, int]]) -> list[Trace]:
+def _traces(config: SB3Config, env: Env, section: str, plays: list[tuple[Scenario, int]]) -> list[Trace]:
     """Of each episode with its action seed. Call it in a fork."""
     with closing(make_lone_env(env, section)) as made:
         return [
@@ -29,7 +29,7 @@ def _surely_same(one: Trace, other: Trace) -> bool:
     return long_enough and one.matches(other)
 
 
-def episodes_are_identical(config: Config, episodes: list[Scenario]) -> bool:
+def episodes_are_identical(config: SB3Config, episodes: list[Scenario]) -> bool:
     """Call it in a fork. Each is compared with the first, under other actions each time."""
     by_options = {repr(episode.options): episode for episode in episodes}
     if len(by_options) > MAX_SCENARIOS:
@@ -50,7 +50,7 @@ def episodes_are_identical(config: Config, episodes: list[Scenario]) -> bool:
     return True
 
 
-def identical_episodes_finding(config: Config, run: Run) -> Finding | None:
+def identical_episodes_finding(config: SB3Config, run: Run) -> Finding | None:
     episodes = evaluation_episodes(config.evaluation)
     if len(episodes) < 2 or not config.evaluation.deterministic:
         return None
@@ -65,7 +65,7 @@ def identical_episodes_finding(config: Config, run: Run) -> Finding | None:
     )
 
 
-def play_alike(first: Config, second_env: Env, episodes: list[Scenario], run: Run) -> bool:
+def play_alike(first: SB3Config, second_env: Env, episodes: list[Scenario], run: Run) -> bool:
     """Whether `second_env` plays `episodes` as the config's test env plays its own, given their seeds."""
     own, env = evaluation_episodes(first.evaluation), evaluation_env_of(first)
     if env.max_episode_steps != second_env.max_episode_steps:
@@ -81,7 +81,7 @@ def play_alike(first: Config, second_env: Env, episodes: list[Scenario], run: Ru
     return bool(theirs) and all(map(_surely_same, ours, theirs))
 
 
-def holdout_finding(config: Config, run: Run) -> Finding | None:
+def holdout_finding(config: SB3Config, run: Run) -> Finding | None:
     settings, env = config.evaluation, holdout_env_of(config)
     own, episodes = evaluation_episodes(settings), holdout_episodes(settings, config.seed)
     asked_for = env != evaluation_env_of(config) or any(
@@ -112,7 +112,7 @@ def holdout_finding(config: Config, run: Run) -> Finding | None:
     )
 
 
-def _all_same_in_pairs(config: Config, env: Env, plays: list[tuple[Scenario, int]]) -> bool:
+def _all_same_in_pairs(config: SB3Config, env: Env, plays: list[tuple[Scenario, int]]) -> bool:
     with closing(make_lone_env(env, "holdout_env")) as made:
         metrics = config.evaluation.metrics
         traces = (

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tune.core.config import Scenario
 from tune.core.errors import KeyPath, dotted
 from tune.core.findings import Finding
-from tune.study.schema import Env, Scenario
+from tune.trainers.sb3.config import Env
 from tune.trainers.sb3.envs.conforming import ARRAY_SPACES, Conformed, as_numbers, same_axes
 from tune.trainers.sb3.envs.single_env import layers_of
 from tune.trainers.sb3.envs.space_repair import children_of

@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tune.core.config import Scenario
 from tune.core.errors import KeyPath
-from tune.study.schema import Metric, Scenario
+from tune.core.objective import Metric
 from tune.trainers.sb3.envs.conforming import ARRAY_SPACES, as_numbers, part_at
 from tune.trainers.sb3.envs.episodes import measure, raw_reward_of
 from tune.trainers.sb3.envs.space_repair import children_of

@@ -6,22 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 
 from tune.core.findings import Finding
-from tune.study.schema import Config
 from tune.study.seeds import evaluation_episodes
+from tune.trainers.sb3.config import SB3Config, evaluation_env_of
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.probes.replay import Trace, replay
 from tune.trainers.sb3.probes.seeding import Run
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 
 @dataclass(frozen=True)
 class _Played:
-    config: Config
+    config: SB3Config
     action_space: str
     traces: list[Trace]
 
 
-def scale_finding(name: str, variants: list[Config], run: Run) -> Finding | None:
+def scale_finding(name: str, variants: list[SB3Config], run: Run) -> Finding | None:
     """`variants` differ only in the searched value `name`."""
     if not (seen := _what_differs(variants, run)):
         return None
@@ -44,7 +43,7 @@ def _nested(key: str) -> str:
     return f"{{{first}: {_nested(rest) if dot else 'VALUE'}}}"
 
 
-def _what_differs(variants: list[Config], run: Run) -> str | None:
+def _what_differs(variants: list[SB3Config], run: Run) -> str | None:
     envs = list(map(evaluation_env_of, variants))
     if len({env.max_episode_steps for env in envs}) > 1:
         return "it changes the length of the test episodes"
@@ -59,7 +58,7 @@ def _what_differs(variants: list[Config], run: Run) -> str | None:
     return None if again and _difference(first, again) else seen
 
 
-def _play(config: Config) -> _Played:
+def _play(config: SB3Config) -> _Played:
     """Without the study's wrappers, unless they give the metric: they may change what an action does."""
     env, metric = evaluation_env_of(config), config.evaluation.metric
     env = env if metric.info or metric.method else env.model_copy(update={"wrappers": []})

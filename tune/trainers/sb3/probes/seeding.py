@@ -9,8 +9,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from tune.core.config import Scenario
 from tune.core.findings import Finding
-from tune.study.schema import Env, Scenario
+from tune.trainers.sb3.config import Env
 from tune.trainers.sb3.envs.single_env import layers_of, vector_arguments
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv

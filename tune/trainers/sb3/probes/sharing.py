@@ -5,13 +5,13 @@ from typing import Any
 
 import gymnasium as gym
 
+from tune.core.config import Scenario
 from tune.core.forking import in_fork
-from tune.study.schema import Config, Env, Scenario
+from tune.trainers.sb3.config import Env, SB3Config, evaluation_env_of
 from tune.trainers.sb3.envs.single_env import find_env_maker, is_vector, vector_arguments
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.global_generators import restoring_globals
 from tune.trainers.sb3.probes.replay import MIN_STEPS, RandomActions, replay
-from tune.trainers.sb3.resolved import evaluation_env_of
 
 SECONDS = 120  # enough to start two slow simulators
 SHARES_STATE = "two instances in one process disturb each other"
@@ -19,7 +19,7 @@ ONE_TO_A_PROCESS = "a process can hold only one instance"
 _SOUND_PACKAGES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.")
 
 
-def needs_own_processes(config: Config) -> str | None:
+def needs_own_processes(config: SB3Config) -> str | None:
     """The reason, if there is one."""
     sections = {"env": config.env, "test_env": evaluation_env_of(config)}
     if all(map(_is_known_sound, sections.values())) or vector_arguments(config.env, "env"):
@@ -35,7 +35,7 @@ def _is_known_sound(env: Env) -> bool:
     return ":" not in env.id and all(reference.startswith(_SOUND_PACKAGES) for reference in wrappers)
 
 
-def disturbance(config: Config, vectors_too: bool) -> str | None:
+def disturbance(config: SB3Config, vectors_too: bool) -> str | None:
     """Call it in a fork. An episode is played alone, and again while other instances are built and stepped."""
     episode, test_env = Scenario(seed=config.seed), evaluation_env_of(config)
     with contextlib.ExitStack() as opened:

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from tune.core.config import Scenario
 from tune.core.findings import Finding
 from tune.core.forking import in_fork
-from tune.core.messages import ProbeOptions
-from tune.study.schema import Config, Scenario
 from tune.study.seeds import evaluation_episodes, holdout_episodes
+from tune.trainers.sb3.config import SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.vector_views import VectorForTraining
+from tune.trainers.sb3.jobs import ProbeOptions
 from tune.trainers.sb3.probes.comparisons import holdout_finding, identical_episodes_finding
 from tune.trainers.sb3.probes.observations import observation_finding
 from tune.trainers.sb3.probes.scales import scale_finding
 from tune.trainers.sb3.probes.seeding import Run, global_seed_finding, seed_finding, train_seed_finding
 from tune.trainers.sb3.probes.sharing import SHARES_STATE, disturbance
-from tune.trainers.sb3.resolved import evaluation_env_of, holdout_env_of
 
 
 def within(seconds: float) -> Run:
@@ -33,7 +33,7 @@ def within(seconds: float) -> Run:
     return run
 
 
-def survey(config: Config, options: ProbeOptions) -> Iterator[Finding]:
+def survey(config: SB3Config, options: ProbeOptions) -> Iterator[Finding]:
     deadline = time.monotonic() + options.seconds
     yield from filter(None, _findings(config, options, within(options.seconds)))
     if time.monotonic() > deadline:
@@ -44,7 +44,7 @@ def survey(config: Config, options: ProbeOptions) -> Iterator[Finding]:
         )
 
 
-def _findings(config: Config, options: ProbeOptions, run: Run) -> Iterator[Finding | None]:
+def _findings(config: SB3Config, options: ProbeOptions, run: Run) -> Iterator[Finding | None]:
     test_env, holdout_env = evaluation_env_of(config), holdout_env_of(config)
     train_episodes = [Scenario(seed=config.seed + index) for index in range(2)]
     test_episodes = evaluation_episodes(config.evaluation)[:2]
@@ -81,7 +81,7 @@ def _findings(config: Config, options: ProbeOptions, run: Run) -> Iterator[Findi
         )
 
 
-def _findings_as_built(config: Config) -> tuple[list[Finding], bool]:
+def _findings_as_built(config: SB3Config) -> tuple[list[Finding], bool]:
     """And whether the factory gives a vector env."""
     few = config.env.model_copy(update={"n_envs": min(config.env.n_envs, 2)})
     small = config.model_copy(update={"env": few, "test_env": config.test_env | {"n_envs": 1}})

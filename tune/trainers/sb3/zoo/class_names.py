@@ -1,5 +1,7 @@
 """The classes that a study file names by a short name, and how Zoo's Python strings spell them."""
 
+from tune.trainers.sb3.param_rules import is_class_argument
+
 _ACTIVATIONS = """
     CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid LogSoftmax Mish
     PReLU RReLU ReLU ReLU6 SELU SiLU Sigmoid Softmax Softmax2d Softmin Softplus Softshrink Softsign Tanh Tanhshrink
@@ -32,8 +34,10 @@ SPELLINGS = {
 }
 
 
-def names_a_class(argument: str) -> bool:
-    return argument in SPELLINGS or argument.endswith("_class")
+def names_a_class(argument: str, value: object) -> bool:
+    return (value is not None and argument in (*SPELLINGS, "rollout_buffer_class")) or is_class_argument(
+        argument, value
+    )
 
 
 def zoo_spelling(argument: str, short_name: str) -> str | None:

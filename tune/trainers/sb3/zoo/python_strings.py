@@ -43,7 +43,7 @@ class _Reader:
                 names = [keyword.arg for keyword in keywords]
                 return self.read_mapping(node, names, [keyword.value for keyword in keywords], depth)
             case ast.Call(ast.Name(function), [ast.Constant(str() as path)], []) if (
-                function == IMPORTER and names_a_class(argument)
+                function == IMPORTER and names_a_class(argument, path)
             ):
                 return short_name(argument, ast.unparse(node)) or path
             case ast.Name() | ast.Attribute() if argument in SPELLINGS:

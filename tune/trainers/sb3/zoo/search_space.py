@@ -4,8 +4,9 @@ from typing import Any
 
 from tune.core.errors import KeyPath, dotted
 from tune.study.distributions import INTEGER_KINDS, Range, escape_tree, is_distribution, is_number
+from tune.study.shipped import shipped_studies
 from tune.study.yaml_io import read_yaml
-from tune.trainers.sb3.catalogue import ALGORITHMS, shipped_studies
+from tune.trainers.sb3.catalogue import ALGORITHMS
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 
 ENTRY_LABEL, SHIPPED_LABEL = "zoo", "shipped"

@@ -7,10 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tune.core.errors import InputError, KeyPath, SpecError
-from tune.study.schema import Component, Config, Env, Normalize
 from tune.study.yaml_io import dump_yaml
+from tune.trainers.sb3.config import Component, Env, Normalize, SB3Config, evaluation_env_of
 from tune.trainers.sb3.param_rules import SCHEDULED
-from tune.trainers.sb3.resolved import evaluation_env_of
 from tune.trainers.sb3.zoo.class_names import imported, names_a_class, zoo_spelling
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 from tune.trainers.sb3.zoo.vocabulary import ATARI_WRAPPER, NORMALIZE_KEYS, PYTHON_KEYS, ZOO_ALGORITHMS
@@ -18,7 +17,7 @@ from tune.trainers.sb3.zoo.vocabulary import ATARI_WRAPPER, NORMALIZE_KEYS, PYTH
 _ONLY_IN_TUNE = ("Knapsack", "ReachGoal")  # Zoo has the other shipped envs itself
 
 
-def zoo_yaml(config: Config, comments: list[str], file: Path | None, workdir: Path | None = None) -> str:
+def zoo_yaml(config: SB3Config, comments: list[str], file: Path | None, workdir: Path | None = None) -> str:
     """`file` is where the text will be saved, and `workdir` holds the study's own code and data."""
     if file and file.suffix not in (".yml", ".yaml"):
         raise InputError(f"RL Zoo reads YAML only from a file that ends in .yml or .yaml, not from {file}.")
@@ -39,7 +38,7 @@ def zoo_yaml(config: Config, comments: list[str], file: Path | None, workdir: Pa
 
 
 class _Export:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: SB3Config) -> None:
         self.config = config
         self.env_source, _, self.env_id = config.env.id.rpartition(":")
         self.code_folders: set[str] = set()
@@ -117,7 +116,7 @@ class _Export:
         for name, value in params.items():
             if value is not None and name in PYTHON_KEYS:
                 params[name] = self.python(value, ("params", name))
-            elif value is not None and names_a_class(name):
+            elif names_a_class(name, value):
                 raise SpecError(("params", name), "Zoo would pass this as text, and not as a class.")
         policy = params.pop("policy", "MlpLstmPolicy" if algo == "ppo_lstm" else "MlpPolicy")
         if "." in policy or ":" in policy:
@@ -132,7 +131,7 @@ class _Export:
         if isinstance(value, dict):
             items = {key: self.python(item, (*path, key)) for key, item in value.items()}
             return _dict_source(items)
-        if value is not None and names_a_class(argument):
+        if names_a_class(argument, value):
             return zoo_spelling(argument, str(value)) or imported(self.import_path(str(value), path))
         return repr(value)
 

@@ -1,0 +1,144 @@
+"""What makes a run good: its metric, the goal, how a curve becomes a score, and the constraints."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tune.core.validation import Number, Section
+
+ScoreRule = Literal["best", "last", "tail", "mean"]
+TAIL_LENGTH = 3
+SCORE_MEANINGS = {
+    "best": "its best evaluation",
+    "last": "its last evaluation",
+    "tail": "the mean of its last three evaluations",
+    "mean": "the mean of its evaluations",
+}
+UNMEASURED = 1e30  # This is the violation of a constraint whose metric is not a finite number.
+
+
+def mean(values: Sequence[float]) -> float:
+    try:
+        return statistics.fmean(values)
+    except OverflowError:  # Some envs mark a failure with the largest float.
+        return statistics.mean(values)
+
+
+def bounded(value: float) -> float:
+    """Clip a score so that its square cannot overflow."""
+    return max(min(value, 1e150), -1e150)
+
+
+class _Source(Section):
+    """Where a number comes from. With none of these keys, it is the episode's reward."""
+
+    logged: str | None = Field(default=None, alias="name")  # A script reports it under this name.
+    info: str | None = None
+    method: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = list(self.model_dump(include={"logged", "info", "method"}, exclude_none=True))
+        if len(given) > 1:
+            raise ValueError(f"give either {given[0]} or {given[1]}, not both")
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.logged or self.info or self.method or "reward"
+
+
+class Metric(_Source):
+    goal: Literal["maximize", "minimize"] = "maximize"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_name(cls, data: Any) -> Any:
+        return {} if data == "reward" else {"name": data} if isinstance(data, str) else data
+
+    @property
+    def sign(self) -> int:
+        """Multiply by this to make higher better."""
+        return 1 if self.goal == "maximize" else -1
+
+
+class Constraint(_Source):
+    """Bounds on a metric's value at an evaluation."""
+
+    min: Number | None = None
+    max: Number | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("a constraint needs min or max")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min ({self.min:g}) is above max ({self.max:g})")
+        return self
+
+    @property
+    def metric(self) -> Metric:
+        return Metric(name=self.logged, info=self.info, method=self.method)
+
+    def excess(self, value: float | None) -> float:
+        """How far a value is outside the bounds, as a share of the bound that it breaks."""
+        if value is None or not math.isfinite(value):
+            return UNMEASURED
+        for bound, side in ((self.min, -1), (self.max, 1)):
+            if bound is not None and side * value > side * bound:
+                return min(abs(value - bound) / (abs(bound) or 1), UNMEASURED)
+        return 0.0
+
+    def describe(self) -> str:
+        sides = (("least", self.min), ("most", self.max))
+        return f"{self.name} " + " and ".join(f"at {side} {at:g}" for side, at in sides if at is not None)
+
+
+def feasible(scores: Sequence[float], violations: Sequence[float] | None) -> list[float]:
+    """The points of a curve that may give the run's score."""
+    return [score for index, score in enumerate(scores) if not violations or not violations[index]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Everything that ranks runs asks this. Scores are in the metric's units, and a lower cost is better."""
+
+    metric: Metric
+    rule: ScoreRule = "best"
+    constraints: Sequence[Constraint] = ()
+
+    def as_cost(self, score: float) -> float:
+        return 0.0 - self.metric.sign * score  # Negation would turn 0.0 into -0.0.
+
+    def as_score(self, cost: float) -> float:
+        return self.as_cost(cost)  # The mapping is its own inverse.
+
+    def cost_of(self, curve: Sequence[float]) -> float:
+        """What Optuna minimises, from the feasible points of a run's curve."""
+        costs = [self.as_cost(score) for score in curve]
+        if self.rule == "best":
+            return min(costs)
+        return mean({"last": costs[-1:], "tail": costs[-TAIL_LENGTH:], "mean": costs}[self.rule])
+
+    def score_of(self, curve: Sequence[float]) -> float:
+        return self.as_score(self.cost_of(curve))
+
+    def violation(self, score: float, metrics: Mapping[str, float | None]) -> float:
+        """It is 0 for an evaluation that keeps within every constraint."""
+        values = {**metrics, self.metric.name: score}
+        return sum((each.excess(values.get(each.name)) for each in self.constraints), 0.0)
+
+    def best_index(self, curve: Sequence[float], violations: Sequence[float] | None) -> int:
+        """The evaluation whose agent a run keeps. If none is feasible, it is the one that comes nearest."""
+        return min(
+            range(len(curve)),
+            key=lambda index: (violations[index] if violations else 0, self.as_cost(curve[index]), -index),
+        )
+
+    def reaches(self, target: float | str | None, score: float, metrics: Mapping[str, float]) -> bool:
+        reached = isinstance(target, float) and self.as_cost(score) <= self.as_cost(target)
+        return reached and not self.violation(score, metrics)

@@ -1,0 +1,171 @@
+"""The keys of a study with `env`, and how plain values become its resolved config."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tune.core.config import Config
+from tune.core.errors import InputError, SpecError
+from tune.core.validation import Count, NotBool, OneOrMore, Positive, Section, validated
+from tune.study.merging import as_document, merge_env
+from tune.trainers.sb3 import sb2
+from tune.trainers.sb3.catalogue import ALGORITHMS, canonical_name, find_algorithm
+from tune.trainers.sb3.param_rules import checked_params
+
+
+def _single_entry(entry: Any) -> Any:
+    entry = {entry: {}} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict) or len(entry) != 1:
+        raise ValueError(f"must be an import path, alone or with its arguments indented below, not {entry!r}")
+    return {reference: {} if kwargs is None else kwargs for reference, kwargs in entry.items()}
+
+
+def _check_device(device: str) -> str:
+    kind, _, index = device.partition(":")
+    if device not in ("auto", "cpu", "mps", "cuda") and not (kind == "cuda" and index.isdigit()):
+        raise ValueError(f"must be auto, cpu, cuda, cuda:N or mps, not {device!r}")
+    return device
+
+
+Component = Annotated[dict[str, dict[str, Any]], BeforeValidator(_single_entry)]  # {import path: kwargs}
+Components = Annotated[list[Component], OneOrMore]
+
+
+class Normalize(Section):
+    obs: bool = True
+    reward: bool = True
+    clip_obs: Positive = 10.0
+    clip_reward: Positive = 10.0
+    obs_keys: list[str] | None = None
+
+
+def _expand_normalize(value: Any) -> Any:
+    return value if isinstance(value, dict | Normalize) else {"obs": value, "reward": value}
+
+
+class Env(Section):
+    id: str = Field(min_length=1)
+    kwargs: dict[str, Any] = {}
+    preset: Literal["atari"] | None = None
+    wrappers: Components = []
+    vec_wrappers: Components = []
+    n_envs: Annotated[Count, Field(le=4096)] = 1
+    normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Normalize(obs=False, reward=False)
+    frame_stack: Annotated[Count, Field(le=1024)] | None = None
+    max_episode_steps: Count | None = None
+    vectorize: Literal["auto", "sync", "subprocess"] = "auto"
+    instance_arg: Annotated[str, Field(min_length=1)] | None = None
+    one_instance: bool = False
+    repairs: list[str] = []  # what was done to its spaces; each run writes it anew
+
+
+class Stage(Section):
+    at: Annotated[float, NotBool, Field(ge=0, le=1)]
+    call: str | None = None
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    set: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.call and not self.set:
+            raise ValueError("a stage needs call (a method of the env) or set (its attributes)")
+        return self
+
+
+class SB3Config(Config):
+    trainer = "sb3"
+
+    algo: str
+    env: Env
+    test_env: dict[str, Any] = {}
+    holdout_env: dict[str, Any] = {}
+    masks: bool = False
+    callbacks: Components = []
+    stages: list[Stage] = []
+    init_from: str | None = None
+    engine: Literal["auto", "sb3", "compiled"] = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+
+    @property
+    def method(self) -> str:
+        return self.algo
+
+    @property
+    def problem(self) -> str:
+        return evaluation_env_of(self).id
+
+    @property
+    def conditions(self) -> object:
+        env = evaluation_env_of(self)
+        return env.kwargs, env.max_episode_steps
+
+    @property
+    def details(self) -> list[str]:
+        return [f"{self.engine} engine", self.device]
+
+    def to_document(self) -> dict[str, Any]:
+        """Keys whose default shapes the run are written out."""
+        values = self.model_dump(exclude_defaults=True)
+        env = values["env"] | {
+            "n_envs": self.env.n_envs,
+            "normalize": _normalize_document(self.env.normalize),
+        }
+        evaluation = self.evaluation.model_dump(
+            include={"count", "episodes", "deterministic", "score", "seed"}
+        )
+        not_in_use = {"timesteps"} if self.budget.train_seconds else set()
+        values |= self.model_dump(include={"format", "params", "engine", "device", "seed"}) | {
+            "env": env,
+            "budget": self.budget.model_dump(exclude_none=True, exclude=not_in_use),
+            "evaluation": evaluation | values.get("evaluation", {}),
+        }
+        return as_document(values, self.trainer)
+
+
+def build_config(values: dict[str, Any]) -> SB3Config:
+    config = validated(SB3Config, values)
+    algo = canonical_name(config.algo)
+    env = config.env
+    if "n_envs" not in env.model_fields_set:
+        env = env.model_copy(update={"n_envs": find_algorithm(algo).n_envs})
+    # A user's own class may give a familiar name another meaning.
+    params = checked_params(config.params) if algo in ALGORITHMS else config.params
+    algo, params = sb2.translate(algo, params, env.n_envs)
+    config = config.model_copy(update={"algo": algo, "env": env, "params": params})
+    holdout_env_of(config)
+    if config.budget.stop_at_reward == "auto" and config.evaluation.metric.name != "reward":
+        raise SpecError(("budget", "stop_at_reward"), "auto is a reward, so with a metric give a number.")
+    for path, metric in config.evaluation.metrics.items():
+        if metric.logged:
+            problem = f"an env's metric is reward, {{info: {metric.name}}} or {{method: {metric.name}}}."
+            raise SpecError(path, problem)
+    return config
+
+
+def of_an_env(config: Config) -> SB3Config:
+    """For what can be done only with an agent that this trainer made."""
+    if not isinstance(config, SB3Config):
+        raise InputError(f"This works only for a study with `env`, and this one runs {config.method}.")
+    return config
+
+
+def evaluation_env_of(config: SB3Config) -> Env:
+    return _overlaid(config.env, config.test_env, "test_env")
+
+
+def holdout_env_of(config: SB3Config) -> Env:
+    return _overlaid(evaluation_env_of(config), config.holdout_env, "holdout_env")
+
+
+def _overlaid(base: Env, overlay: dict[str, Any], section: str) -> Env:
+    env = validated(Env, merge_env(base.model_dump(), overlay), (section,))
+    if env.normalize.obs != base.normalize.obs:
+        raise SpecError((section, "normalize"), "test observations are always normalised as in training.")
+    return env
+
+
+def _normalize_document(normalize: Normalize) -> bool | dict[str, Any]:
+    if normalize == Normalize(obs=normalize.obs, reward=normalize.obs):
+        return normalize.obs
+    return {"obs": normalize.obs, "reward": normalize.reward} | normalize.model_dump(exclude_defaults=True)
