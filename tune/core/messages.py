@@ -75,6 +75,14 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
+class References:
+    """What random actions and the best fixed action score on a task's test episodes."""
+
+    task: str | None
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Notice:
     text: str
 
@@ -87,5 +95,5 @@ class Exited:
     verdict: RunResult | None  # set when the child passed a limit or died without a word
 
 
-Message = Resolved | Progress | Evaluation | Overhead | Checkpoint | Notice | Finding | RunResult
+Message = Resolved | Progress | Evaluation | Overhead | Checkpoint | Notice | Finding | References | RunResult
 Emit = Callable[[Message], None]

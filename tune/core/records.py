@@ -67,5 +67,8 @@ class RunResult:
     video: Path | None = None
     holdout_score: float | None = None
     holdout_metrics: dict[str, float] = field(default_factory=dict)
+    references: dict[str, float] | None = (
+        None  # Agents that learnt nothing score this on the holdout episodes.
+    )
     result: Any = None  # A job that is no run gives its answer here.
     cpu_seconds: float = 0.0  # The launcher fills this in, for the job and all its processes.

@@ -69,6 +69,7 @@ class StoredStudy:
     created_at: float
     claimed_at: float
     life: LifeCycle
+    references: list[dict[str, Any]] | None = None
 
     @cached_property
     def space(self) -> SearchSpace:
