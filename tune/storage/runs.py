@@ -37,6 +37,7 @@ class Run:
     holdout_score: float | None = None
     holdout_metrics: dict[str, float | None] | None = None
     agent_failed: bool = False
+    references: dict[str, float] | None = None
 
     def label(self, number: int) -> str:
         """`number` is that of the Optuna trial which shows it."""

@@ -49,6 +49,7 @@ studies = Table(
     Column("artifact_store", Text),  # a folder or an s3:// address, or null for the database
     Column("queue", JSON, nullable=False),  # parameters for the first trials
     Column("warnings", JSON, nullable=False, server_default="[]"),
+    _json("references"),  # what agents that learnt nothing score on each task's test episodes
     Column("confirm_every", Integer, nullable=False, server_default="5"),  # trials to a run, by default
     Column("setup_seconds", Double, nullable=False, server_default="0"),  # of the check before its creation
     Column("created_at", Double, nullable=False),
@@ -113,6 +114,7 @@ runs = Table(
     Column("mean_cost", Double),
     Column("holdout_score", Double),
     _json("holdout_metrics"),
+    _json("references"),  # what agents that learnt nothing score on its holdout episodes
     Column("agent_failed", Boolean, nullable=False, default=False),  # its agent could not be stored
     Index("tune_runs_by_phase", "study_id", "phase"),
     Index("tune_runs_by_trial", "trial_id"),

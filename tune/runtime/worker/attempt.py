@@ -279,6 +279,7 @@ class RunningAttempt:
                 "holdout_score": ended.holdout_score,
                 "holdout_metrics": further or None,
                 "agent_failed": failed,
+                "references": ended.references,
             }
         attributes = self.attributes | {"traceback": ended.traceback}
         if claim.is_whole_trial:
