@@ -12,7 +12,7 @@ from tests.support.scripted import paying
 from tune import InputError
 from tune.storage import runs
 from tune.storage.database import Database
-from tune.storage.outages import DatabaseAway, patiently
+from tune.storage.outages import DatabaseAway, retry_on_outage
 from tune.storage.url import displayed, resolve_url
 
 pytestmark = pytest.mark.slow
@@ -126,7 +126,7 @@ def test_a_study_goes_on_when_a_standby_is_promoted_under_it(postgres, scripted_
         standby.promote()
         wait_for(lambda: not finishing.is_alive())
         search.work()
-        assert [trial.cost for trial in patiently(study.trials)] == [-1, -2, -3]
+        assert [trial.cost for trial in retry_on_outage(study.trials)] == [-1, -2, -3]
 
 
 @pytest.mark.parametrize("user", ["", "me:p@s,s@"])

@@ -18,7 +18,7 @@ from tune.runtime.lifecycle.claim import claim
 from tune.runtime.lifecycle.endings import Ending, end_attempt, sweep
 from tune.storage import attempts, runs, studies, tables, trials, workers
 from tune.storage.connecting import open_database
-from tune.storage.outages import patiently
+from tune.storage.outages import retry_on_outage
 from tune.storage.url import resolve_url
 from tune.study.bundling import Manifest
 from tune.study.loading import load_study
@@ -180,7 +180,7 @@ def test_a_connection_cut_inside_optuna_counts_as_an_outage(postgres, postgres_u
                 pid = cursor.connection.get_backend_pid()
                 cuts.append(postgres.sql(f"SELECT pg_terminate_backend({pid}, 10000)"))
 
-        assert patiently(lambda: claim(db, study, "w")).attempt.number == 0
+        assert retry_on_outage(lambda: claim(db, study, "w")).attempt.number == 0
         assert len(cuts) == len(db.optuna.get_all_trials(study.optuna_id)) == 1
 
 

@@ -7,9 +7,14 @@ from tune.core.errors import InputError
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway
 from tune.storage.studies import StudyNotFound
-from tune.storage.url import displayed, is_sqlite, resolve_url
+from tune.storage.url import URL, displayed, is_sqlite, resolve_url
 
 log = logging.getLogger("tune")
+
+
+def connect(url: URL, connections: int = 2) -> Database:
+    """Create or migrate the tables if need be. It raises DatabaseAway during an outage."""
+    return Database(url, connections)
 
 
 def open_database(storage: str | None, create: bool = False, connections: int = 2) -> Database:
@@ -20,7 +25,7 @@ def open_database(storage: str | None, create: bool = False, connections: int = 
             f"There are no studies in {displayed(url)}, which does not exist. Check --storage and TUNE_STORAGE."
         )
     try:
-        db = Database(url, connections)
+        db = connect(url, connections)
     except DatabaseAway as error:
         advice = "that its disk has room" if is_sqlite(url) else "the URL, and that the server runs"
         raise InputError(f"{error}. Check {advice}.") from error

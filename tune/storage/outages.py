@@ -86,7 +86,7 @@ def translated(error: DriverError, name: str, first_contact: bool = False) -> Tu
     return InputError(f"Cannot use the database {name}: {cause}")
 
 
-def patiently(action: Callable[[], Result], give_up: Callable[[], bool] = lambda: False) -> Result:
+def retry_on_outage(action: Callable[[], Result], give_up: Callable[[], bool] = lambda: False) -> Result:
     """Repeat `action` until the database answers. It must be safe to repeat after an unconfirmed commit."""
 
     def announce(state: tenacity.RetryCallState) -> None:
@@ -104,3 +104,6 @@ def patiently(action: Callable[[], Result], give_up: Callable[[], bool] = lambda
     if retrying.statistics["attempt_number"] > 1:
         log.warning("The database is back.")
     return result
+
+
+patiently = retry_on_outage  # This name goes once its callers have switched.
