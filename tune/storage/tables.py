@@ -29,7 +29,12 @@ def _json(name: str) -> Column[Any]:
     return Column(name, JSON(none_as_null=True))
 
 
-schema = Table("tune_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
+schema = Table(
+    "tune_schema",
+    metadata,
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("release", Text),  # the first release of tune that reads this version
+)
 
 studies = Table(
     "tune_studies",
@@ -191,6 +196,10 @@ contents = Table(
     Column("study_id", Integer, ForeignKey("tune_studies.id", ondelete="SET NULL")),
     Column("store", Text),  # as a study's artifact_store
     Column("size", BigInteger, nullable=False),
+    Column(
+        "digests", LargeBinary
+    ),  # the SHA-256 of each MiB, end to end. Null if an earlier release wrote it
+    Column("writer", Text),  # the database that wrote it to an outside store. A restored copy is another
     Column("attempt_id", Text),  # which is uploading it
     Column("uploading_at", Double),  # the upload's last sign of life, until it is adopted or given up
     Index("tune_contents_by_study", "study_id"),

@@ -29,7 +29,7 @@ from tune.runtime.worker.uploads import CutShort, Transfers
 from tune.search.scales import stored_distribution
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outages import patiently
+from tune.storage.outages import retry_on_outage
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
@@ -87,7 +87,7 @@ class RunningAttempt:
                     raise _CalledOff
                 return change()
 
-        return patiently(write)
+        return retry_on_outage(write)
 
     def _show(self, attributes: dict[str, Any]) -> None:
         """In Optuna, unless other runs share the trial there. Inside `_write`."""
@@ -98,9 +98,9 @@ class RunningAttempt:
         db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
         params = claim.trial.params
         if params is None:
-            params = patiently(lambda: drawing.draw_params(claim, self.served))
+            params = retry_on_outage(lambda: drawing.draw_params(claim, self.served))
         self._write(lambda: self._store_params(params))
-        self.config = patiently(lambda: drawing.config_of(db, claim, params))
+        self.config = retry_on_outage(lambda: drawing.config_of(db, claim, params))
         checkpoint = self.transfers.download_checkpoint(outbox / "earlier") if claim.earlier else None
         cost_to_keep = self._write(lambda: self._begin(resumed=bool(checkpoint)))
         return RunSpec(
@@ -202,7 +202,7 @@ class RunningAttempt:
             case Checkpoint():
                 self.transfers.upload_checkpoint(message.path)
             case Finding():
-                patiently(
+                retry_on_outage(
                     lambda: studies.add_warning(self.db, self.claim.study, message.code, message.message)
                 )
             case Notice():
@@ -288,7 +288,7 @@ class RunningAttempt:
             attributes["versions"] = library_versions() if ended.outcome == "completed" else None
         usage["seconds"] = self.in_hand.clock.read()
         ending = Ending(ended.outcome, ended.reason, usage, results, attributes)
-        standing = patiently(lambda: end_attempt(self.db, claim.attempt, ending))
+        standing = retry_on_outage(lambda: end_attempt(self.db, claim.attempt, ending))
         if standing == ended.outcome or standing == "infeasible":
             log.info("%s: %s %s: %s", claim.study.name, claim.label, standing, self._in_words(ended, curves))
         else:
