@@ -37,7 +37,7 @@ from tests.support.postgres import PgBouncer, Postgres, find_pgbouncer
 from tests.support.studies import tiny, toy_env
 from tune.results.listing import Ledger, read_ledger
 from tune.storage.artifacts import contents
-from tune.storage.outages import patiently
+from tune.storage.outages import retry_on_outage
 from tune.storage.outcomes import COUNTED, OPTUNA_STATES
 
 DATABASE_HOST, FAR_HOST = "10.213.0.1", "10.213.0.2"
@@ -265,7 +265,7 @@ def inflict(
             if stage != "ended" and faults[name].strike(random.Random(seed)):
                 struck.append((name, stage))
 
-    while not (status := patiently(study.status)).finished and time.monotonic() < deadline:
+    while not (status := retry_on_outage(study.status)).finished and time.monotonic() < deadline:
         seen |= settled_results(fleet.servers)
         while due and due[0] <= len(seen):
             due.pop(0)

@@ -21,7 +21,7 @@ from tune.core.machine import THREAD_VARIABLES
 from tune.storage import runs, studies
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.contents import ContentGone
-from tune.storage.outages import patiently
+from tune.storage.outages import retry_on_outage
 
 pytestmark = pytest.mark.slow
 QUICK_BEATS = {"TUNE_HEARTBEAT_SECONDS": "0.5"}
@@ -155,7 +155,7 @@ def test_a_twenty_second_outage_loses_nothing(own_postgres, searcher_on, spawn, 
     wait_for(lambda: "Waiting for it" in late.log.read_text())
     own_postgres.start()
     assert (early.wait(120), late.wait(120)) == (0, 0)
-    assert patiently(lambda: outcomes(study)) == ["completed"] * 3
+    assert retry_on_outage(lambda: outcomes(study)) == ["completed"] * 3
     assert study.load_agent(trial=0).model.num_timesteps == 256
 
 

@@ -21,7 +21,7 @@ from tune.runtime.lifecycle import submit
 from tune.runtime.worker.local_pool import LocalPool
 from tune.storage import studies
 from tune.storage.connecting import open_database
-from tune.storage.outages import patiently
+from tune.storage.outages import retry_on_outage
 from tune.study.loading import find_study_file, load_study, with_baseline_inline
 
 log = logging.getLogger("tune")
@@ -72,7 +72,7 @@ class Study(Exports):
             alive = can_go_on()
             time.sleep(POLL_SECONDS)
             try:
-                status = patiently(self.status)
+                status = retry_on_outage(self.status)
             except studies.StudyNotFound as error:
                 raise TuneError(f"{self.name} was deleted while it ran.") from error
             if progress:

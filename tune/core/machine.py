@@ -1,16 +1,17 @@
 """What this machine offers: cores, thread settings, signals and library versions."""
 
 import contextlib
-import functools
 import gc
-import math
 import os
 import signal
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tune.core.versions import installed_versions
+
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 TRAINING_LIBRARIES = ("stable-baselines3", "sb3-contrib", "gymnasium", "torch")
+CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -43,42 +44,30 @@ def loading_libraries() -> Iterator[None]:
         gc.enable()
 
 
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+def usable_cores() -> int:
     """The cores that this process may run on, within the CPU limit of a container or a systemd unit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min([cores, *map(math.floor, _cpu_quotas(cgroups, membership))]))
+    quotas = cgroup_values("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return max(1, min([cores, *(quota // period for quota, period in quotas)]))
 
 
-def _cpu_quotas(cgroups: Path, membership: Path) -> Iterator[float]:
-    """Of this process's group, and of each one above it."""
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+def cgroup_values(controller: str, files_1: list[str], files_2: list[str]) -> Iterator[list[int]]:
+    """The limits that are set in these files of cgroups 1 or 2, for this process's group and those above it."""
+    for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
-        if not controllers:  # cgroups 2
-            top, files = cgroups, ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            top, files = cgroups / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        if not controllers:
+            top, files = CGROUPS, files_2
+        elif controller in controllers.split(","):
+            top, files = CGROUPS / controller, files_1
         else:
             continue
         own = Path(path.lstrip("/"))
         for group in (own, *own.parents):
-            with contextlib.suppress(OSError):  # a container sees only its own group, as the top one
-                quota, period = " ".join((top / group / name).read_text() for name in files).split()
-                if quota not in ("max", "-1"):
-                    yield int(quota) / int(period)
+            with contextlib.suppress(OSError):  # A container sees only its own group, as the top one.
+                words = " ".join((top / group / name).read_text() for name in files).split()
+                if words[0] not in ("max", "-1"):
+                    yield list(map(int, words))
 
 
-@functools.cache
 def library_versions() -> dict[str, str]:
-    from importlib import metadata  # slow to import, and every command imports this module
-
-    return {name: metadata.version(name) for name in ("rl-tune", *TRAINING_LIBRARIES, "numpy", "numba")}
-
-
-def version_conflicts(expected: dict[str, str]) -> list[str]:
-    """Training libraries whose minor version differs here, since that can change results."""
-    here = library_versions()
-    return [
-        f"{name} is {here[name]} here and {expected[name]} in the study"
-        for name in TRAINING_LIBRARIES
-        if name in expected and here[name].split(".")[:2] != expected[name].split(".")[:2]
-    ]
+    return installed_versions(("rl-tune", *TRAINING_LIBRARIES, "numpy", "numba"))

@@ -1,7 +1,7 @@
 """What a caller, a supervisor and its child say to each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic
 
@@ -12,6 +12,9 @@ from tune.core.records import Evaluation, Job, OwnConfig, RunResult
 @dataclass(frozen=True)
 class CheckJob(Job[OwnConfig]):
     """Try a config briefly, before any trial. A trainer adds the fields that it needs."""
+
+    # Other machines will run the study, so hardware that this one lacks is no fault.
+    for_other_machines: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,9 @@ class Exited:
     """The supervisor's last word on a child."""
 
     cpu_seconds: float
-    verdict: RunResult | None  # set when the child passed a limit or died without a word
+    peak_mb: float
+    oom_killed: bool  # The kernel killed a process for its memory just before the child ended.
+    verdict: RunResult | None  # It is set when the child passed a limit or died without a word.
 
 
 Message = Resolved | Progress | Evaluation | Overhead | Checkpoint | Notice | Finding | References | RunResult

@@ -71,4 +71,11 @@ class RunResult:
         None  # Agents that learnt nothing score this on the holdout episodes.
     )
     result: Any = None  # A job that is no run gives its answer here.
+    packages: dict[str, str] = field(
+        default_factory=dict
+    )  # A check found that scores depend on these versions.
+    memory_mb: float = (
+        0.0  # A check expects a whole run to need this much. The launcher adds what it did use.
+    )
+    out_of_memory: bool = False  # The launcher fills this in.
     cpu_seconds: float = 0.0  # The launcher fills this in, for the job and all its processes.

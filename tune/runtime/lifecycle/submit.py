@@ -10,7 +10,8 @@ from typing import Any
 
 from tune.core.errors import InputError
 from tune.core.findings import unsilenced, warning_lines
-from tune.core.machine import library_versions, version_conflicts
+from tune.core.machine import library_versions
+from tune.core.versions import version_conflicts
 from tune.runtime.lifecycle import carrying, changes, old_study, transitions
 from tune.runtime.lifecycle.check import bundle_of, check_file
 from tune.runtime.process.launcher import Launcher

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Protocol
 
 from tune.core.machine import single_threaded
+from tune.core.memory import tells_of_failed_allocation
 from tune.core.messages import Exited, FolderJob, Limits, Message, Stop
 from tune.core.records import Job, RunResult
 from tune.core.trainer import trainers
@@ -125,11 +126,19 @@ class _ForkedChild:
         try:
             exited: Exited = self._control.recv()
         except (EOFError, OSError):
-            exited = Exited(0.0, RunResult("lost", "its fork server or its supervisor died"))
+            exited = Exited(0.0, 0.0, False, RunResult("lost", "its fork server or its supervisor died"))
         with self._control_lock:
             self._control.close()
         ended = ended or exited.verdict or RunResult("crashed", "its process was told to end")
-        self._messages.put(dataclasses.replace(ended, cpu_seconds=exited.cpu_seconds))
+        is_short = exited.oom_killed or tells_of_failed_allocation(f"{ended.reason}\n{ended.traceback}")
+        self._messages.put(
+            dataclasses.replace(
+                ended,
+                cpu_seconds=exited.cpu_seconds,
+                memory_mb=ended.memory_mb + exited.peak_mb,
+                out_of_memory=ended.outcome == "crashed" and is_short,
+            )
+        )
 
     def receive(self, timeout: float) -> Message | None:
         try:

@@ -18,6 +18,7 @@ import psutil
 
 from tune.core.forking import kill_descendants
 from tune.core.machine import STOP_SIGNALS
+from tune.core.memory import offer_to_oom_killer, oom_kills
 from tune.core.messages import Exited, Limits, Stop
 from tune.core.records import RunResult
 from tune.core.user_code import describe_exit, place_in_dump
@@ -25,6 +26,10 @@ from tune.runtime.process.child import run_child
 from tune.runtime.process.launcher import GRACE_SECONDS, STDERR
 
 POLL_SECONDS = 0.1
+OOM_KILL_SECONDS = (
+    10  # A run that ends this soon after the kernel killed a process is taken to have died of it.
+)
+_MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -38,9 +43,11 @@ def supervise(control_handle: int, job_handle: int, *held: int) -> NoReturn:
         lifeline, held_open = os.pipe()
         alive, held_by_child = os.pipe()
         output, written_by_child = os.pipe()
+        oom_killer = _OomKiller()
         with tempfile.TemporaryFile("a+") as stacks:
             if (pid := os.fork()) == 0:
                 os.setpgid(0, 0)
+                offer_to_oom_killer()
                 control.close()
                 _close(held_open, alive, output, *held)
                 run_child(Connection(job_handle), lifeline, written_by_child, stacks)
@@ -49,13 +56,14 @@ def supervise(control_handle: int, job_handle: int, *held: int) -> NoReturn:
             relay = threading.Thread(target=_relay, args=(output,), daemon=True)
             relay.start()
             try:
-                verdict = _Supervisor(pid, control, stacks).wait(limits, alive)
+                verdict = _Supervisor(pid, control, stacks, oom_killer).wait(limits, alive)
             finally:
                 _end_the_rest(pid)
         relay.join(GRACE_SECONDS)
         _close(*held)
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        control.send(Exited(usage.ru_utime + usage.ru_stime, verdict))
+        cpu_seconds, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / _MAXRSS_PER_MB
+        control.send(Exited(cpu_seconds, peak_mb, oom_killer.has_struck(), verdict))
     finally:
         os._exit(0)  # a caller that has had no Exited takes the job for lost
 
@@ -93,8 +101,22 @@ def _end_the_rest(group: int) -> None:
                 time.sleep(0.005)
 
 
+class _OomKiller:
+    """The kernel counts its kills, and does not say whose they were."""
+
+    def __init__(self) -> None:
+        self._kills, self._struck_at = oom_kills(), -math.inf
+
+    def has_struck(self) -> bool:
+        """Whether it did so lately. Call this often."""
+        if (kills := oom_kills()) != self._kills:
+            self._kills, self._struck_at = kills, time.monotonic()
+        return time.monotonic() - self._struck_at < OOM_KILL_SECONDS
+
+
 class _Supervisor:
-    def __init__(self, pid: int, control: Connection, stacks: IO[str]) -> None:
+    def __init__(self, pid: int, control: Connection, stacks: IO[str], oom_killer: _OomKiller) -> None:
+        self.oom_killer = oom_killer
         self.pid = pid
         self.control = control
         self.stacks = stacks
@@ -110,6 +132,7 @@ class _Supervisor:
         watched: list[Connection | int] = [self.control, alive]
         while (code := reap_children().get(self.pid)) is None:
             ready = select.select(watched, [], [], POLL_SECONDS if alive in watched else 0.002)[0]
+            self.oom_killer.has_struck()
             if alive in ready:  # the child is on its way out
                 watched.remove(alive)
             if self.control in ready:
@@ -126,7 +149,8 @@ class _Supervisor:
         if self.signalled and self.verdict is None:
             return RunResult("lost", "its supervisor was told to end")
         if code and self.kill_at is None:
-            hint = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
+            cause = " for want of memory" if self.oom_killer.has_struck() else ", perhaps for want of memory"
+            hint = cause if code == -signal.SIGKILL else ""
             return RunResult("crashed", f"its process {describe_exit(code)}{hint}{self.place()}")
         if self.verdict and self.verdict.outcome == "timed_out":  # only now is its stack dump whole
             return RunResult("timed_out", f"{self.verdict.reason}{self.place()}")
@@ -167,5 +191,8 @@ def _private_megabytes() -> float:
     total = 0
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            total += process.memory_full_info().uss
+            try:
+                total += process.memory_full_info().uss
+            except psutil.AccessDenied:  # On macOS, only root may tell private pages from shared ones.
+                total += process.memory_info().rss
     return total / 2**20

@@ -36,8 +36,8 @@ class AwakeClock:
 
 
 @dataclass
-class InHand:
-    """The attempt in hand. The worker writes its progress here, and the heartbeat whether to give it up."""
+class CurrentAttempt:
+    """The worker writes its progress here, and the heartbeat whether to give it up."""
 
     attempt: Attempt
     timesteps: int = 0
@@ -47,11 +47,14 @@ class InHand:
     clock: AwakeClock = field(default_factory=AwakeClock)
 
 
+InHand = CurrentAttempt
+
+
 class Heartbeat:
     def __init__(self, db: Database, only_study: str | None, watched: bool) -> None:
         self.db = db
         self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
-        self.in_hand: InHand | None = None
+        self.current: CurrentAttempt | None = None
         self.refusals: dict[str, str] = {}
         self._only_study = only_study
         self._interval = heartbeat_seconds()
@@ -67,11 +70,11 @@ class Heartbeat:
         self._thread.join()
         with contextlib.suppress(TuneError):
             # A worker that fails with an attempt open must stay listed, so that it is swept in due course.
-            if not self.refusals and not self.in_hand:
+            if not self.refusals and not self.current:
                 workers.leave(self.db, self.worker_id)
 
     def beat(self) -> None:
-        in_hand = self.in_hand
+        current = self.current
         workers.beat(
             self.db,
             self.worker_id,
@@ -79,9 +82,9 @@ class Heartbeat:
             pid=os.getpid(),
             only_study=self._only_study,
             grace_seconds=MISSED_BEATS * self._interval,
-            timesteps=in_hand and in_hand.timesteps,
-            steps_per_second=in_hand and in_hand.steps_per_second,
-            reward=in_hand and in_hand.reward,
+            timesteps=current and current.timesteps,
+            steps_per_second=current and current.steps_per_second,
+            reward=current and current.reward,
             refusals=dict(self.refusals),
         )
 
@@ -104,9 +107,9 @@ class Heartbeat:
                 last_success = -float("inf")
 
     def _check_attempt(self) -> None:
-        if in_hand := self.in_hand:
+        if current := self.current:
             with self.db.transaction():
-                if attempts.is_wanted(self.db, in_hand.attempt):
-                    attempts.note_seconds(self.db, in_hand.attempt, in_hand.clock.read())
+                if attempts.is_wanted(self.db, current.attempt):
+                    attempts.note_seconds(self.db, current.attempt, current.clock.read())
                 else:
-                    in_hand.called_off.set()
+                    current.called_off.set()

@@ -9,18 +9,18 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tune.core.errors import InputError, TuneError
-from tune.core.machine import version_conflicts
+from tune.core.versions import version_conflicts
 from tune.runtime.lifecycle import transitions
 from tune.runtime.lifecycle.check import check_space
 from tune.runtime.lifecycle.claim import Claim, claim
 from tune.runtime.lifecycle.endings import Ending, end_attempt
 from tune.runtime.process.launcher import Launcher
 from tune.runtime.worker.attempt import RunningAttempt
-from tune.runtime.worker.heartbeat import Heartbeat, InHand
+from tune.runtime.worker.heartbeat import CurrentAttempt, Heartbeat
 from tune.runtime.worker.served_study import ServedStudy
 from tune.storage import attempts, studies, workers
 from tune.storage.database import Database
-from tune.storage.outages import DatabaseAway, patiently
+from tune.storage.outages import DatabaseAway, retry_on_outage
 from tune.storage.studies import StoredStudy
 
 log = logging.getLogger("tune")
@@ -52,11 +52,11 @@ class Worker:
 
     def run(self) -> None:
         with contextlib.suppress(DatabaseAway):  # raised only when told to shut down during an outage
-            only = self.study_name and self._patiently(
+            only = self.study_name and self._retry_on_outage(
                 lambda: studies.require_study(self.db, str(self.study_name))
             )
-            self._patiently(lambda: workers.forget_departed(self.db))
-            self._patiently(self.heartbeat.beat)
+            self._retry_on_outage(lambda: workers.forget_departed(self.db))
+            self._retry_on_outage(self.heartbeat.beat)
             self.heartbeat.start()
             try:
                 self._serve(only.token if only else None)
@@ -65,13 +65,13 @@ class Worker:
                 for served in self._served.values():
                     served.close()
 
-    def _patiently(self, action: Callable[[], Result]) -> Result:
-        return patiently(action, self.shutdown.is_set)
+    def _retry_on_outage(self, action: Callable[[], Result]) -> Result:
+        return retry_on_outage(action, self.shutdown.is_set)
 
     def _serve(self, only_token: str | None) -> None:
         pause = IDLE_SECONDS[0]
         while not self.shutdown.is_set():
-            waiting = self._patiently(lambda: self._studies_in_turn(only_token))
+            waiting = self._retry_on_outage(lambda: self._studies_in_turn(only_token))
             for token in self._served.keys() - {study.token for study in waiting}:
                 self._served[token].remove_orphans()
                 self._served.pop(token).close()
@@ -98,7 +98,7 @@ class Worker:
     def _work_on(self, study: StoredStudy) -> bool:
         """Whether there was anything to do. No fault of one study's goes further than this."""
         served = self._served.get(study.token)
-        if served and (cause := self._patiently(served.cause_for_doubt)):
+        if served and (cause := self._retry_on_outage(served.cause_for_doubt)):
             log.warning("Unpacking and checking %s again, since %s.", study.name, cause)
             self._served.pop(study.token).close()
         served = self._served.get(study.token) or self._begin_serving(study)
@@ -114,14 +114,14 @@ class Worker:
             return False
 
     def _attempt_next(self, study: StoredStudy, served: ServedStudy) -> bool:
-        claimed = self._patiently(lambda: self._claim(study))
+        claimed = self._retry_on_outage(lambda: self._claim(study))
         if claimed is None:
             return False
-        served.last_attempt_id, self.heartbeat.in_hand = claimed.attempt.id, InHand(claimed.attempt)
-        ended = RunningAttempt(claimed, served, self.heartbeat.in_hand, self.shutdown).carry_out(
+        served.last_attempt_id, self.heartbeat.current = claimed.attempt.id, CurrentAttempt(claimed.attempt)
+        ended = RunningAttempt(claimed, served, self.heartbeat.current, self.shutdown).carry_out(
             self.launcher
         )
-        self.heartbeat.in_hand = None
+        self.heartbeat.current = None
         served.crashes_in_a_row = served.crashes_in_a_row + 1 if ended.outcome == "crashed" else 0
         return True
 
@@ -131,17 +131,17 @@ class Worker:
 
     def _contain(self, study: StoredStudy, error: Exception) -> None:
         """The fault is the machine's, or it is in the study's sampler, pruner or plan. Neither uses up budget."""
-        cause, in_hand = _described(error), self.heartbeat.in_hand
-        if in_hand:
+        cause, current = _described(error), self.heartbeat.current
+        if current:
             ending = Ending("interrupted", f"its worker failed with {cause}")
-            self._patiently(lambda: end_attempt(self.db, in_hand.attempt, ending))
-            self.heartbeat.in_hand = None
+            self._retry_on_outage(lambda: end_attempt(self.db, current.attempt, ending))
+            self.heartbeat.current = None
         self._served.pop(study.token).close()
         if isinstance(error, OSError | MemoryError):
             self._refuse(study, error)
             return
         log.warning("Halting %s, since a worker failed on it with %s", study.name, cause)
-        self._patiently(lambda: transitions.halt(self.db, study, f"A worker failed on it with {cause}"))
+        self._retry_on_outage(lambda: transitions.halt(self.db, study, f"A worker failed on it with {cause}"))
 
     def _begin_serving(self, study: StoredStudy) -> ServedStudy | None:
         """Unpack and check the study before claiming from it, so that a fault here costs no budget."""
@@ -171,7 +171,7 @@ class Worker:
     def _checked(self, study: StoredStudy) -> ServedStudy:
         if not self._ignore_versions and (conflicts := version_conflicts(study.versions)):
             raise InputError(f"{'; '.join(conflicts)}. Install the same versions, or pass --ignore-versions.")
-        served = self._patiently(lambda: ServedStudy(self.db, study))
+        served = self._retry_on_outage(lambda: ServedStudy(self.db, study))
         try:
             check_space(
                 study.space, served.workdir, self.launcher, thorough=False, give_up=self.shutdown.is_set

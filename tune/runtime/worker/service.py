@@ -14,8 +14,9 @@ from tune.results.status import require_success
 from tune.runtime.process.launcher import ForkServer, Launcher
 from tune.runtime.worker.loop import Worker
 from tune.storage import studies
+from tune.storage.connecting import connect
 from tune.storage.database import Database
-from tune.storage.outages import DatabaseAway, patiently
+from tune.storage.outages import DatabaseAway, retry_on_outage
 from tune.storage.url import URL
 
 log = logging.getLogger("tune")
@@ -43,7 +44,10 @@ def run_worker(
 
     def work(launcher: Launcher) -> None:
         try:
-            with contextlib.suppress(DatabaseAway), patiently(lambda: Database(url), shutdown.is_set) as db:
+            with (
+                contextlib.suppress(DatabaseAway),
+                retry_on_outage(lambda: connect(url), shutdown.is_set) as db,
+            ):
                 Worker(db, launcher, study_name, shutdown, ignore_versions, watched=managed).run()
                 if study_name and not managed and not shutdown.is_set():
                     _report_end(db, study_name)

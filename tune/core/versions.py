@@ -1,0 +1,34 @@
+"""The versions of the packages that a study's scores depend on."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+
+# These are recorded, and may differ between workers.
+_NOT_COMPARED = ("rl-tune", "numpy", "numba")
+
+
+def installed_versions(names: Iterable[str]) -> dict[str, str]:
+    """Of those that are installed. They are read afresh, since a package can be upgraded under a worker."""
+    from importlib import metadata  # It is slow to import.
+
+    versions = {}
+    for name in names:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def version_conflicts(expected: Mapping[str, str], here: Mapping[str, str] | None = None) -> list[str]:
+    """The packages whose minor version differs here, since that can change results."""
+    compared = [name for name in expected if name not in _NOT_COMPARED]
+    here = installed_versions(compared) if here is None else here
+    return [
+        f"{name} is {here.get(name, 'not installed')} here and {expected[name]} in the study"
+        for name in compared
+        if _minor(here.get(name, "")) != _minor(expected[name])
+    ]
+
+
+def _minor(version: str) -> list[str]:
+    """Before 0.1, each release may change anything."""
+    return version.split(".")[: 3 if version.startswith("0.0.") else 2]
