@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 
 from tune.search.finalists import seed_noise
-from tune.search.intervals import compare, mean_interval
+from tune.search.intervals import difference, limits_of, mean_interval, verdict_on
+
+
+def compare(winner, baseline, noise=0.0):
+    return verdict_on(difference(mean_interval(winner, noise), mean_interval(baseline, noise))[1], 1)
 
 
 def test_a_known_interval():
@@ -66,26 +70,53 @@ def test_the_interval_covers_the_truth_95_times_in_100(holdout):
         ([500, 500], [500, 500], "unclear"),
         ([500, 500], [9, 9], "better"),
         ([500] * 5, [100, 120, 90, 150, 110], "better"),
-        ([500], [1, 2, 3], "unclear"),
-        ([1, 2, 3], [], "unclear"),
     ],
 )
 def test_verdicts(winner, baseline, verdict):
     assert compare(winner, baseline) == verdict
 
 
-def test_the_verdict_turns_at_welchs_margin():
-    # Squared standard errors of 1/2 and 4/3 give (11/6)^2 / (1/16 + 8/9) = 3.533 degrees of freedom,
-    # where t is 2.927. The margin is 2.927 * sqrt(11/6) = 3.964.
-    winner, baseline = np.array([-2, -1, 0, 1, 2]), [-2, 0, 2]
-    assert compare(winner + 3.95, baseline) == "unclear"
-    assert compare(winner + 3.98, baseline) == "better"
+def test_the_verdict_turns_where_the_two_intervals_say():
+    gap, interval = difference((10, (7, 11)), (5, (0, 9)))
+    assert (gap, interval) == (5, pytest.approx((0, 5 + math.sqrt(26))))
+    assert [verdict_on((low, 9), sign) for low, sign in ((0, 1), (0.1, 1), (0.1, -1))] == [
+        "unclear",
+        "better",
+        "worse",
+    ]
 
 
-def test_equal_configs_are_told_apart_about_5_times_in_100():
+def test_scores_that_agree_by_luck_do_not_beat_a_baseline_whose_interval_overlaps():
+    assert compare([500] * 5, [480] * 5, noise=100) == "unclear"
+
+
+@pytest.mark.parametrize(
+    ("scores", "others", "limits"),
+    [
+        ([500, 500, 300], [9, 120, 500], (9, 500)),
+        ([500, 500, 300], [9, 120], (9, 500)),
+        ([0.0, 0.3], [], (0, 1)),
+        ([-120, -90], [-900], (-900, 0)),
+        ([98, 103, 100], [1, 2], (1, math.inf)),  # The holdout is on another scale than the search.
+        ([-3, 4], [], (-math.inf, math.inf)),
+    ],
+)
+def test_what_a_score_can_be(scores, others, limits):
+    assert limits_of(scores, others) == limits
+
+
+def test_an_interval_ends_at_a_ceiling_and_still_holds_its_mean():
+    random = np.random.default_rng(0)
+    samples = np.minimum(random.normal(480, 80, (2000, 5)), 500)
+    found = [mean_interval(scores, 40, limits_of(scores, [9, 500]))[1] for scores in samples.tolist()]
+    assert max(high for _, high in found) == 500
+    assert np.mean([low <= samples.mean() <= high for low, high in found]) > 0.95
+
+
+def test_equal_configs_are_told_apart_at_most_5_times_in_100():
     random = np.random.default_rng(0)
     verdicts = map(compare, random.normal(0, 1, (2000, 5)), random.normal(0, 4, (2000, 5)))
-    assert np.mean([verdict != "unclear" for verdict in verdicts]) == pytest.approx(0.05, abs=0.015)
+    assert np.mean([verdict != "unclear" for verdict in verdicts]) <= 0.05
 
 
 def test_importing_the_selection_rules_loads_neither_scipy_nor_torch():

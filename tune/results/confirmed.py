@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tune.core.objective import Constraint, mean
+from tune.results.references import NAMES, why_all_are_alike, why_nothing_was_learnt
 from tune.search import finalists, intervals
+from tune.search.intervals import Interval
 from tune.search.rounds import Round, rounds_of
 from tune.search.schedule import holdout_rounds
 from tune.storage.database import Database
-from tune.storage.runs import Phase, Run, details, of_completed_trials
+from tune.storage.runs import Phase, Run, all_of, details, of_completed_trials
 from tune.storage.studies import StoredStudy
 from tune.study.space import SearchSpace
-from tune.study.tasks import Tasks
+from tune.study.tasks import TaskName, Tasks
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,32 @@ class Baseline(Holdout):
 
 
 @dataclass(frozen=True)
+class Difference:
+    """The winner's mean minus the baseline's. The verdict says on which side of 0 its interval lies."""
+
+    mean: float
+    interval: Interval
+
+
+@dataclass(frozen=True)
 class Confirmed(Holdout):
     trial: int
-    baseline: Baseline | None
-    verdict: intervals.Verdict | None
+    baseline: Baseline | None = None
+    verdict: intervals.Verdict | None = None
+    difference: Difference | None = None
 
 
 def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | None:
-    """None until the winner is chosen and its holdout runs have all ended."""
+    return read_confirmation(db, study, later_runs)[0]
+
+
+def read_confirmation(
+    db: Database, study: StoredStudy, later_runs: Sequence[Run]
+) -> tuple[Confirmed | None, str | None]:
+    """The winner, once its holdout runs have all ended, or else the reason why it has learnt nothing."""
     winner, space = study.life.winner, study.space
     if winner is None:
-        return None
+        return None, None
 
     def over(phase: Phase) -> list[Round]:
         return [
@@ -69,25 +86,77 @@ def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) ->
         ]
 
     planned, own, baseline = holdout_rounds(space.settings), over("holdout"), over("baseline")
-    if study.life.stage == "ended" and space.settings.budget.total_hours:  # which may have left some out
+    if study.life.stage == "ended" and space.settings.budget.total_hours:  # It may have left some out.
         planned = {phase: min(total, int(phase == "baseline")) for phase, total in planned.items()}
     if len(own) < planned.get("holdout", 0):
-        return None
-    earlier = [*rounds_of(of_completed_trials(db, study.id), "search"), *rounds_of(later_runs, "confirm")]
-    holdout = vars(_holdout(own, earlier, space))
+        return None, None
+    if "nothing-learnt" not in space.settings.silence and (reason := _why_no_winner(db, study, own)):
+        return None, reason
+    evidence = _Evidence(study, [*of_completed_trials(db, study.id), *later_runs])
+    holdout = _holdout(own, evidence)
     if len(baseline) < max(planned.get("baseline", 0), 1):
-        return Confirmed(**holdout, trial=winner, baseline=None, verdict=None)
-    sides = (
-        [space.tasks.sign * value for value in _spread(rounds, space.tasks)] for rounds in (own, baseline)
-    )
-    return Confirmed(
-        **holdout,
-        trial=winner,
-        baseline=Baseline(
-            **vars(_holdout(baseline, earlier, space)), description=_described(db, space, baseline)
-        ),
-        verdict=intervals.compare(*sides),
-    )
+        return Confirmed(**vars(holdout), trial=winner), None
+    other = Baseline(**vars(_holdout(baseline, evidence)), description=_described(db, space, baseline))
+    gain = None
+    verdict: intervals.Verdict = "unclear"
+    if (
+        holdout.mean is not None
+        and other.mean is not None
+        and evidence.seeds_differ
+        and min(len(holdout.scores), len(other.scores)) > 1
+    ):
+        gain = Difference(
+            *intervals.difference((holdout.mean, holdout.interval), (other.mean, other.interval))
+        )
+        verdict = intervals.verdict_on(gain.interval, space.tasks.sign)
+    return Confirmed(**vars(holdout), trial=winner, baseline=other, verdict=verdict, difference=gain), None
+
+
+def _why_no_winner(db: Database, study: StoredStudy, holdout: Sequence[Round]) -> str | None:
+    if study.references == []:  # Its trainer has none.
+        return why_all_are_alike([run for run in all_of(db, study.id) if run.phase == "search"], study.space)
+    return why_nothing_was_learnt([run for each in holdout for run in each.runs], study.space)
+
+
+class _Evidence:
+    """What the study's other runs say of a holdout score: how noisy it is, and what it can be."""
+
+    def __init__(self, study: StoredStudy, runs: Sequence[Run]) -> None:
+        self.space = study.space
+        self.seeds_differ = all(warning["code"] != "seed-ignored" for warning in study.warnings)
+        self._runs = [run for run in runs if run.outcome == "completed"]
+        self._references = study.references or []
+        self._earlier = [*rounds_of(runs, "search"), *rounds_of(runs, "confirm")]
+
+    def estimate(
+        self, scores: Sequence[float], task: TaskName, of_all_tasks: bool = False
+    ) -> tuple[float | None, Interval | None]:
+        if not scores:
+            return None, None
+        tasks = self.space.tasks
+        if of_all_tasks:
+            noise = finalists.seed_noise((each.trial, each.curve(tasks)) for each in self._earlier)
+            by_task = {name: self._limits(name) for name in tasks.names}
+            low, high = (
+                tasks.combined({name: ends[side] for name, ends in by_task.items()}) for side in (0, 1)
+            )
+        else:
+            own = (run for run in self._runs if run.task == task and run.phase in ("search", "confirm"))
+            noise = finalists.seed_noise((run.trial, run.rewards or []) for run in own)
+            low, high = self._limits(task)
+        centre, interval = intervals.mean_interval(scores, noise, (low, high))
+        return centre, interval if self.seeds_differ else None
+
+    def _limits(self, task: TaskName) -> Interval:
+        runs = [run for run in self._runs if run.task == task]
+        # A script's holdout score is a point of its own curve, which must not count as a second sighting.
+        others = [score for run in runs for score in run.rewards or [] if score != run.holdout_score]
+        others += [
+            row[name] for row in self._references for name in NAMES if row["task"] == task and name in row
+        ]
+        return intervals.limits_of(
+            [run.holdout_score for run in runs if run.holdout_score is not None], others
+        )
 
 
 def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str:
@@ -101,12 +170,10 @@ def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str
     return space.trainer.describe_baseline(document, run.task)
 
 
-def _holdout(rounds: Sequence[Round], earlier: Sequence[Round], space: SearchSpace) -> Holdout:
-    """The `earlier` rounds, of the search and the confirmation, only say how noisy a score is."""
-    tasks, runs = space.tasks, [run for each in rounds for run in each.runs]
-    scored = [each for each in rounds if each.is_completed(tasks)]
-    noise = finalists.seed_noise((each.trial, each.curve(tasks)) for each in earlier)
-    centre, interval = intervals.mean_interval(_spread(rounds, tasks), noise) if scored else (None, None)
+def _holdout(rounds: Sequence[Round], evidence: _Evidence) -> Holdout:
+    space, runs = evidence.space, [run for each in rounds for run in each.runs]
+    tasks, scored = space.tasks, [each for each in rounds if each.is_completed(space.tasks)]
+    centre, interval = evidence.estimate(_spread(rounds, tasks), None, of_all_tasks=True)
     return Holdout(
         centre,
         interval,
@@ -115,7 +182,7 @@ def _holdout(rounds: Sequence[Round], earlier: Sequence[Round], space: SearchSpa
         sum(any(run.outcome == "infeasible" for run in each.runs) for each in rounds),
         {} if tasks.named else _recorded(runs, space),
         {
-            name: _scores([run for run in runs if run.task == name], _task_noise(earlier, name), space)
+            name: _scores([run for run in runs if run.task == name], name, evidence)
             for name in tasks.names
             if name is not None
         },
@@ -135,16 +202,13 @@ def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
     return intervals.jackknife_values(scored, lambda some: _aggregate(some, tasks))
 
 
-def _task_noise(rounds: Sequence[Round], task: str) -> float:
-    own = (run for each in rounds for run in each.runs if run.task == task and run.outcome == "completed")
-    return finalists.seed_noise((run.trial, run.rewards or []) for run in own)
-
-
-def _scores(runs: Sequence[Run], noise: float, space: SearchSpace) -> Scores:
+def _scores(runs: Sequence[Run], task: str, evidence: _Evidence) -> Scores:
     scores = [run.holdout_score for run in runs if run.holdout_score is not None]
-    centre, interval = intervals.mean_interval(scores, noise) if scores else (None, None)
+    centre, interval = evidence.estimate(scores, task)
     infeasible = sum(run.outcome == "infeasible" for run in runs)
-    return Scores(centre, interval, scores, len(runs) - len(scores), infeasible, _recorded(runs, space))
+    return Scores(
+        centre, interval, scores, len(runs) - len(scores), infeasible, _recorded(runs, evidence.space)
+    )
 
 
 def _recorded(runs: Sequence[Run], space: SearchSpace) -> dict[str, float]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from tune.core.errors import TuneError
 from tune.core.findings import unsilenced
 from tune.results import progress
-from tune.results.confirmed import Confirmed, confirmed_of
+from tune.results.confirmed import Confirmed, read_confirmation
+from tune.results.references import References, references_of
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
@@ -42,10 +43,15 @@ class Status:
     confirmed: Confirmed | None
     warnings: list[dict[str, str]]
     workers: list[WorkerStatus]
+    references: References | None = None
 
     @property
     def trials_done(self) -> int:
         return count_settled(self.outcomes)
+
+    @property
+    def learnt_nothing(self) -> bool:
+        return any(warning["code"] == "nothing-learnt" for warning in self.warnings)
 
 
 def require_success(study: StoredStudy) -> None:
@@ -64,6 +70,8 @@ def read_status(db: Database, study: StoredStudy) -> Status:
         extra_runs, extra_runs_done = progress.extra_runs(study, counts, later)
         carried = trials.count_outcomes(db, study.id, carried=True)
         left_out = progress.left_out(study, counts, later, (counts + carried)["completed"])
+        confirmed, unlearnt = read_confirmation(db, study, later)
+        no_winner = [{"code": "nothing-learnt", "message": unlearnt}] if unlearnt else []
         workers = workers_of(db, study.id, study.name)
         if life.state != "running":
             workers = [worker for worker in workers if worker.trial is not None]
@@ -87,8 +95,9 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             extra_runs_done=extra_runs_done,
             seconds_left=progress.seconds_left(db, study, counts, later) if goes_on else None,
             best=_best(db, study),
-            confirmed=confirmed_of(db, study, later),
-            warnings=unsilenced([*study.warnings, *left_out], settings.silence),
+            confirmed=confirmed,
+            references=references_of(study.references, space),
+            warnings=unsilenced([*study.warnings, *left_out, *no_winner], settings.silence),
             workers=workers,
         )
 

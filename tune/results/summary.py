@@ -10,7 +10,7 @@ _VERDICTS = {
     "worse": "Tuning did not help: the baseline beats the winner by more than seed noise explains.",
     "unclear": "The data cannot tell whether tuning helped: the difference is within seed noise.",
 }
-_TOO_FEW = "The data cannot tell whether tuning helped: each side needs two scores."
+_TOO_FEW = "The data cannot tell whether tuning helped: each side needs two scores, from seeds that differ."
 
 
 def outcome_counts(status: Status) -> str:
@@ -24,6 +24,8 @@ def outcome_counts(status: Status) -> str:
 def winner_line(status: Status) -> str:
     """The result in a few words, for a list of studies."""
     confirmed, best = status.confirmed, status.best
+    if status.learnt_nothing:
+        return "No winner: nothing was learnt"
     if confirmed is None:
         if best is None:
             return "No trial has completed"
@@ -59,13 +61,18 @@ def result_lines(status: Status) -> list[str]:
         lines.append(
             f"Best trial: {best.trial}, with {status.measure} {number(best.reward)} (cost {number(best.cost)})."
         )
+    if status.references and (references := status.references.describe(status.measure)):
+        lines.append(references)
+    if status.learnt_nothing:
+        lines.append("There is no confirmed winner.")
     if status.confirmed:
         lines += confirmation_lines(status.confirmed, status.metric, status.measure)
     return lines
 
 
 def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[str]:
-    lines = _holdout_lines(f"Confirmed winner: trial {confirmed.trial},", confirmed, metric, measure)
+    title = "Confirmed winner" if confirmed.scores else "Winner"
+    lines = _holdout_lines(f"{title}: trial {confirmed.trial},", confirmed, metric, measure)
     if confirmed.baseline and confirmed.verdict:
         lines += [
             *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
@@ -78,8 +85,11 @@ def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[
 def verdict_line(confirmed: Confirmed) -> str:
     """For a winner that has a baseline."""
     assert confirmed.baseline and confirmed.verdict
-    enough = min(len(confirmed.scores), len(confirmed.baseline.scores)) > 1
-    return _VERDICTS[confirmed.verdict] if enough else _TOO_FEW
+    if confirmed.difference is None:
+        return _TOO_FEW
+    low, high = confirmed.difference.interval
+    interval = f" (95% interval {number(low)} to {number(high)})" if low < high else ""
+    return f"{_VERDICTS[confirmed.verdict]} Winner minus baseline: {number(confirmed.difference.mean)}{interval}."
 
 
 def _holdout_lines(opening: str, holdout: Holdout, metric: str, measure: str) -> list[str]:
@@ -115,6 +125,8 @@ def _holdout_text(holdout: Scores, metric: str) -> str:
     if holdout.interval is None:
         count = len(holdout.scores)
         seeds = "1 new seed, too few" if count == 1 else f"each of {count} new seeds, with no spread"
+        if len(set(holdout.scores)) > 1:
+            seeds = f"{count} runs whose seeds tune does not set, as it must"
         return f"{metric} {number(holdout.mean)} on {seeds} for an interval.{recorded}{failed}"
     low, high = map(number, holdout.interval)
     return (

@@ -1,4 +1,4 @@
-"""How sure a handful of holdout scores lets us be: a 95% interval, and a verdict against a baseline."""
+"""How sure a handful of holdout scores lets us be: a 95% interval, and a verdict that follows from two of them."""
 
 import math
 import statistics
@@ -8,45 +8,64 @@ from typing import Literal, TypeVar
 from tune.core.objective import bounded
 
 CONFIDENCE = 0.95
+NO_LIMITS = (-math.inf, math.inf)
 
 Sample = TypeVar("Sample")
+Interval = tuple[float, float]
+Estimate = tuple[float, Interval | None]
 Verdict = Literal["better", "worse", "unclear"]
 
 
-def mean_interval(scores: Sequence[float], noise: float = 0.0) -> tuple[float, tuple[float, float] | None]:
-    """Return the mean and Student's 95% interval for it, taking the scores' deviation to be at least `noise`.
+def mean_interval(scores: Sequence[float], noise: float = 0.0, limits: Interval = NO_LIMITS) -> Estimate:
+    """Return the mean and Student's 95% interval for it, cut off at the limits of what a score can be.
 
-    A few seeds often miss a rare failure and so agree by luck. One score gives no interval, nor do scores
-    that show no spread when nothing else does.
+    A few seeds often miss a rare failure and so agree by luck, so their deviation is taken to be at least `noise`.
+    One score gives no interval, nor do scores that show no spread when nothing else does.
     """
-    values = _checked(scores)
+    values = [float(score) for score in scores]
+    if not values or not all(map(math.isfinite, values)):
+        raise ValueError(f"Scores must be one or more finite numbers, but got {values}.")
     mean = statistics.mean(values)
     if len(values) == 1:
         return mean, None
-    error = max(_standard_error(values), noise / math.sqrt(len(values)))
-    margin = _t_quantile(len(values) - 1) * error
-    return mean, (mean - margin, mean + margin) if mean - margin < mean + margin else None
+    deviation = max(statistics.stdev(map(bounded, values)), noise)
+    margin = t_quantile(len(values) - 1, (1 + CONFIDENCE) / 2) * deviation / math.sqrt(len(values))
+    low, high = max(mean - margin, min(limits[0], mean)), min(mean + margin, max(limits[1], mean))
+    return mean, (low, high) if low < high else None
 
 
-def compare(winner_scores: Sequence[float], baseline_scores: Sequence[float]) -> Verdict:
-    """Say how the winner stands against the baseline, by Welch's two-sided test at 5%. Higher is better.
+def limits_of(scores: Sequence[float], others: Sequence[float]) -> Interval:
+    """Return what these scores can be, judging by all `others` of their kind that were seen.
 
-    Welch's test, because a tuned config is often far steadier than its baseline. A side with fewer
-    than two scores has no known spread, so the verdict is then "unclear".
+    A search's many evaluations, from untrained agents to lucky ones, lie on both sides of any config's mean. Where
+    the scores go further, they show a limit only if two stop exactly there, or if all keep their sign or are shares.
     """
-    if min(len(winner_scores), len(baseline_scores)) < 2:
-        return "unclear"
-    sides = _checked(winner_scores), _checked(baseline_scores)
-    gain = statistics.mean(sides[0]) - statistics.mean(sides[1])
-    error = math.hypot(*map(_standard_error, sides))
-    margin = 0.0
-    if error > 0:
-        # Welch-Satterthwaite, in shares of the total error so that no reward scale overflows.
-        freedom = 1 / sum((_standard_error(side) / error) ** 4 / (len(side) - 1) for side in sides)
-        margin = _t_quantile(freedom) * error
-    if abs(gain) <= margin:
-        return "unclear"
-    return "better" if gain > 0 else "worse"
+    seen = [*scores, *others]
+    low, high = min(seen), max(seen)
+
+    def is_limit(end: float) -> bool:
+        return end in others or (scores.count(end) > 1 and min(scores) < max(scores))
+
+    natural_high = 0.0 if low < 0 and high <= 0 else 1.0 if low >= 0 and high <= 1 else math.inf
+    return low if is_limit(low) else 0.0 if low >= 0 else -math.inf, high if is_limit(high) else natural_high
+
+
+def difference(first: Estimate, second: Estimate) -> tuple[float, Interval]:
+    """Return the first mean minus the second, with a 95% interval that is made from their own two.
+
+    It is the method of Zou and Donner (2008), "Construction of confidence limits about effect measures".
+    """
+    (a, (a_low, a_high)), (b, (b_low, b_high)) = (
+        (mean, ends or (mean, mean)) for mean, ends in (first, second)
+    )
+    gap = bounded(a) - bounded(b)
+    return gap, (gap - math.hypot(a - a_low, b_high - b), gap + math.hypot(a_high - a, b - b_low))
+
+
+def verdict_on(interval: Interval, sign: int) -> Verdict:
+    """Say what an interval for the winner's score minus the baseline's shows. `sign` is that of a good score."""
+    low, high = sorted(sign * end for end in interval)
+    return "better" if low > 0 else "worse" if high < 0 else "unclear"
 
 
 def jackknife_values(samples: Sequence[Sample], estimate: Callable[[Sequence[Sample]], float]) -> list[float]:
@@ -63,22 +82,7 @@ def jackknife_values(samples: Sequence[Sample], estimate: Callable[[Sequence[Sam
     return [whole + (len(samples) - 1) * (centre - value) for value in without_each]
 
 
-def _checked(scores: Sequence[float]) -> list[float]:
-    values = [float(score) for score in scores]
-    if not values or not all(map(math.isfinite, values)):
-        raise ValueError(f"Scores must be one or more finite numbers, but got {values}.")
-    return values
+def t_quantile(freedom: float, share: float) -> float:
+    from scipy.special import stdtrit  # Workers load this module, but seldom need scipy.
 
-
-def _standard_error(values: Sequence[float]) -> float:
-    # Measured from the first value, so that equal scores give exactly zero.
-    offsets = [bounded(value) - bounded(values[0]) for value in values]
-    centre = statistics.fmean(offsets)
-    return math.hypot(*(offset - centre for offset in offsets)) / math.sqrt(len(values) * (len(values) - 1))
-
-
-def _t_quantile(freedom: float) -> float:
-    # Imported here because workers load this module but seldom need scipy.
-    from scipy.special import stdtrit
-
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
+    return float(stdtrit(freedom, share))

@@ -75,6 +75,9 @@ class StoredStudy:
     def space(self) -> SearchSpace:
         return self.space_of(self.document)
 
+    def references_on(self, task: str | None) -> dict[str, Any] | None:
+        return next((row for row in self.references or () if row["task"] == task), None)
+
     def space_of(self, document: dict[str, Any]) -> SearchSpace:
         """What a document means for this study: a default that has moved since its submission does not apply."""
         return SearchSpace(merge_documents(self.defaults, document))
