@@ -91,6 +91,13 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Output:
+    """The end of what a run printed. It is sent even by a run that is stopped."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Exited:
     """The supervisor's last word on a child."""
 
@@ -100,5 +107,16 @@ class Exited:
     verdict: RunResult | None  # It is set when the child passed a limit or died without a word.
 
 
-Message = Resolved | Progress | Evaluation | Overhead | Checkpoint | Notice | Finding | References | RunResult
+Message = (
+    Resolved
+    | Progress
+    | Evaluation
+    | Overhead
+    | Checkpoint
+    | Notice
+    | Finding
+    | References
+    | Output
+    | RunResult
+)
 Emit = Callable[[Message], None]
