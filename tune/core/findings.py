@@ -22,6 +22,7 @@ Code = Literal[
     "out-of-time",
     "nothing-learnt",
     "seed-ignored",
+    "metric-unseen",
 ]
 # The score would mislead, and only the user knows the cure. A new study runs only if `silence` names the code.
 STOPS: frozenset[str] = frozenset()

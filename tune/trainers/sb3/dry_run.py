@@ -19,7 +19,9 @@ from tune.trainers.sb3.jobs import DryRun
 from tune.trainers.sb3.loop import TrainingRun
 from tune.trainers.sb3.model.arguments import constructor_arguments, values_in_use
 from tune.trainers.sb3.model.families import family_of
+from tune.trainers.sb3.model.resolving import has_device
 from tune.trainers.sb3.probes.survey import survey
+from tune.trainers.sb3.requirements import buffer_megabytes, env_packages
 from tune.trainers.sb3.untuned import untuned
 
 ROLLOUT_STEPS = 8
@@ -38,6 +40,8 @@ class _StopSoon(BaseCallback):
 
 def check(job: DryRun, emit: Callable[[Message], None]) -> RunResult:
     config = job.config
+    if job.for_other_machines and not has_device(config.device):
+        config = config.model_copy(update={"device": "cpu"})
     sections = {
         "env": config.env,
         "test_env": evaluation_env_of(config),
@@ -57,12 +61,12 @@ def check(job: DryRun, emit: Callable[[Message], None]) -> RunResult:
             raise SpecError(("keep", key), str(missing_extra("this", extra)))
     for finding in survey(config, job.probe) if job.probe else ():
         emit(finding)
-    if job.build:
-        _train_briefly(untuned(config, job.untuned, emit))
-    return RunResult("completed")
+    memory_mb = _train_briefly(untuned(config, job.untuned, emit)) if job.build else 0.0
+    return RunResult("completed", packages=env_packages(config, job.workdir), memory_mb=memory_mb)
 
 
-def _train_briefly(config: SB3Config) -> None:
+def _train_briefly(config: SB3Config) -> float:
+    """Return the megabytes that the buffer of a whole run will take."""
     settings = config.evaluation
     with contextlib.ExitStack() as opened:
         run = opened.enter_context(TrainingRun(_shortened(config), emit=lambda message: None))
@@ -80,6 +84,7 @@ def _train_briefly(config: SB3Config) -> None:
             play_episodes(
                 run.model, envs, holdout_episodes(settings, config.seed)[:1], settings.deterministic
             )
+    return buffer_megabytes(config, run.model.observation_space)
 
 
 def _shortened(config: SB3Config) -> SB3Config:
