@@ -124,6 +124,8 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to
             ]
         )
     )
+    if status.learnt_nothing:
+        raise typer.Exit(1)
 
 
 def worker(

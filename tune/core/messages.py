@@ -78,14 +78,6 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class References:
-    """What random actions and the best fixed action score on a task's test episodes."""
-
-    task: str | None
-    scores: dict[str, float]
-
-
-@dataclass(frozen=True)
 class Notice:
     text: str
 
@@ -107,16 +99,5 @@ class Exited:
     verdict: RunResult | None  # It is set when the child passed a limit or died without a word.
 
 
-Message = (
-    Resolved
-    | Progress
-    | Evaluation
-    | Overhead
-    | Checkpoint
-    | Notice
-    | Finding
-    | References
-    | Output
-    | RunResult
-)
+Message = Resolved | Progress | Evaluation | Overhead | Checkpoint | Notice | Finding | Output | RunResult
 Emit = Callable[[Message], None]

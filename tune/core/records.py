@@ -30,6 +30,7 @@ class RunSpec(Job[OwnConfig]):
     holdout: bool = False
     tensorboard: Path | None = None
     untuned: dict[KeyPath, str] = field(default_factory=dict)  # A baseline leaves these values out.
+    references: dict[str, Any] | None = None  # A holdout run is compared with these, from the study's check.
 
 
 @dataclass(frozen=True)
