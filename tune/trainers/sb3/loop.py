@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 import warnings
@@ -24,7 +25,7 @@ from tune.storage.folders import checkpoints, run_folder
 from tune.storage.folders.run_folder import Files
 from tune.storage.folders.run_record import RunRecord
 from tune.study.seeds import derived_seed, evaluation_episodes
-from tune.trainers.sb3 import continuing, saving
+from tune.trainers.sb3 import continuing, replay_buffers, saving
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
@@ -134,7 +135,7 @@ class TrainingRun:
         model: Any = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs, **shares)
         if self._checkpoint and checkpoints.has_replay_buffer(self._checkpoint):
             with checkpoints.open_replay_buffer(self._checkpoint) as file:
-                model.load_replay_buffer(file)
+                replay_buffers.load_replay_buffer(model, file)
         # The run's own seed would repeat its first episodes.
         model.set_random_seed(derived_seed(self.config.seed, model.num_timesteps))
         return model
@@ -288,10 +289,8 @@ class TrainingRun:
         return self.record.files(self.resolved) | final
 
     def write_checkpoint(self, path: Path) -> None:
-        model: Any = self.model
-        checkpoints.write(
-            path, self.files(), model.save_replay_buffer if self.family.has_replay_buffer else None
-        )
+        save_buffer = functools.partial(replay_buffers.save_replay_buffer, self.model)
+        checkpoints.write(path, self.files(), save_buffer if self.family.has_replay_buffer else None)
 
 
 class _RunCallback(BaseCallback):
