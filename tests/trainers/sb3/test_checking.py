@@ -41,7 +41,7 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
             "policy",
             "acktr, which take `masks: true`",
         ),
-        ({"algo": "ppo_mask"}, "algo", "needs an action_masks"),
+        ({"algo": "ppo_mask"}, "algo", "need an action_masks"),
         ({"masks": True}, "masks", "need an action_masks"),
         (
             {"masks": True, "algo": "trpo", "params": NO_PPO_PARAMS, "env": {"id": "Knapsack-v0"}},
@@ -52,7 +52,7 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
         (
             {"algo": "sac", "params": NO_PPO_PARAMS},
             "algo",
-            "Algorithms that can: ppo, ppo_lstm, ppo2, a2c, acktr",
+            "Algorithms that can: ppo, ppo_lstm, a2c, acktr",
         ),
         ({"algo": "collections:Counter"}, "algo", "not a subclass"),
         (

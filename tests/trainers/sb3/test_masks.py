@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sb3_contrib import MaskablePPO
 
 from tests.support.agents import AGENT_ENVS, PARAMS, recorded_rewards, trained
 from tests.support.studies import tiny
@@ -31,6 +33,14 @@ def test_training_evaluation_and_act_obey_the_masks(algo, engine):
     observation, _ = env.reset(seed=0)
     for step in range(10):
         observation, *_ = env.step(agent.act(observation, step % 2 == 0, env.action_masks()))
+
+
+def test_ppo_mask_becomes_ppo_with_masks_and_saves_an_agent_that_obeys_them_without_tune():
+    run = trained("ppo_mask", env=CHOOSY | {"normalize": False})
+    assert "algo: ppo\n" in (run / "config.yaml").read_text()
+    model = MaskablePPO.load(run / "model.zip")
+    for allowed, mask in enumerate(np.eye(3, dtype=bool)):
+        assert (model.predict(np.zeros(2), action_masks=np.tile(mask, 2))[0] == allowed).all()
 
 
 def test_a_search_keeps_the_masks_in_its_export_and_zoo_refuses_them(search):

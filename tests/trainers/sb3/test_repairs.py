@@ -13,7 +13,6 @@ import tune
 from tests.support.agents import command
 from tests.support.odd_envs import ACTIONS, OBSERVATIONS, Shaped
 from tests.support.quizzes import (
-    LEARNS,
     ODD_ENVS,
     OFF_POLICY,
     config_in,
@@ -284,19 +283,12 @@ class Watcher(BaseCallback):
 
 
 @pytest.mark.parametrize(
-    ("reading", "engine"),
-    mostly_slow(
-        [
-            ("self.locals['obs_tensor']", "sb3"),
-            ("self.locals.get('values')", "sb3"),
-            ("dict(self.locals)['log_probs']", "sb3"),
-            ("self.locals['infos'][0]", "compiled"),
-        ]
-    ),
+    ("reading", "asked", "engine"),
+    [("vars(self)['locals']['obs_tensor']", "auto", "sb3"), ("self.locals['infos']", "compiled", "compiled")],
 )
-def test_a_callback_gets_the_locals_that_it_reads(reading, engine):
+def test_a_callback_gets_the_locals_that_it_reads(reading, asked, engine):
     Path("watcher.py").write_text(WATCHER.format(reading))
-    result = train(quiz(callbacks=["watcher.py:Watcher"], params=LEARNS, budget={"timesteps": 256}))
+    result = train(quiz(callbacks=["watcher.py:Watcher"], engine=asked, budget={"timesteps": 256}))
     assert (result.engine, result.timesteps) == (engine, 256)
 
 

@@ -25,6 +25,8 @@ def baseline_config(
     same_policy = algo == winner.algo and "policy" in winner.params and not searches_policy
     default_params = {"policy": winner.params["policy"]} if same_policy else {}
     document = winner.to_document()
+    if algo != winner.algo:
+        document.pop("save_as", None)
     document |= {
         "algo": algo,
         "params": default_params if baseline.params is None else baseline.params,

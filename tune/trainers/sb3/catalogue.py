@@ -16,7 +16,6 @@ class Algorithm:
     n_envs: int = 8
     compiled: str | None = None  # the class for `engine: compiled`
     dict_observations: bool = True
-    masked: bool = False  # always
     masking: str | None = None  # the class for `engine: sb3` with `masks: true`
     learning_rate: float = 1e-3  # around which `sampler: auto` looks first
 
@@ -33,14 +32,8 @@ ALGORITHMS = {
         compiled=f"{_COMPILED}:CompiledRecurrentPPO",
         masking=f"{_MASKS}:MaskedRecurrentPPO",
     ),
-    "ppo2": Algorithm("stable_baselines3:PPO", "ppo2"),  # drawn configs become ppo or ppo_lstm
-    "ppo_mask": Algorithm(
-        "sb3_contrib:MaskablePPO",
-        "ppo-mask",
-        MASKABLE_ACTIONS,
-        compiled=f"{_COMPILED}:CompiledMaskablePPO",
-        masked=True,
-    ),
+    "ppo2": Algorithm("stable_baselines3:PPO", "ppo2"),  # Its configs become ppo or ppo_lstm.
+    "ppo_mask": Algorithm("stable_baselines3:PPO", "ppo-mask", MASKABLE_ACTIONS),  # Its configs become ppo.
     "a2c": Algorithm(
         "stable_baselines3:A2C", "a2c", compiled=f"{_COMPILED}:CompiledA2C", masking=f"{_MASKS}:MaskedA2C"
     ),
@@ -63,6 +56,8 @@ ALGORITHMS = {
         "sb3_contrib:ARS", "ars", ("Discrete", "Box"), n_envs=1, dict_observations=False, learning_rate=0.02
     ),
 }
+ALIASES = ("ppo2", "ppo_mask")
+MASKABLE_PPO = Algorithm("sb3_contrib:MaskablePPO", compiled=f"{_COMPILED}:CompiledMaskablePPO")
 
 
 def canonical_name(algo: object) -> str:

@@ -81,6 +81,7 @@ class SB3Config(Config):
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
     masks: bool = False
+    save_as: Literal["MaskablePPO"] | None = None  # That class obeys masks without tune.
     callbacks: Components = []
     stages: list[Stage] = []
     init_from: str | None = None
@@ -133,6 +134,10 @@ def build_config(values: dict[str, Any]) -> SB3Config:
     params = checked_params(config.params) if algo in ALGORITHMS else config.params
     algo, params = sb2.translate(algo, params, env.n_envs)
     config = config.model_copy(update={"algo": algo, "env": env, "params": params})
+    if algo == "ppo_mask":
+        config = config.model_copy(update={"algo": "ppo", "masks": True, "save_as": "MaskablePPO"})
+    if config.save_as and (config.algo, config.masks) != ("ppo", True):
+        raise SpecError(("save_as",), "a MaskablePPO needs `algo: ppo` and `masks: true`.")
     holdout_env_of(config)
     if config.budget.stop_at_reward == "auto" and config.evaluation.metric.name != "reward":
         raise SpecError(("budget", "stop_at_reward"), "auto is a reward, so with a metric give a number.")

@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter
 from tune.core.errors import KeyPath, SpecError
 from tune.core.validation import Count, NotBool, Number, Positive, coerced
 from tune.study.references import FILE_REFERENCE, MODULE_REFERENCE
+from tune.trainers.sb3.whole_numbers import as_whole
 
 # The key that names a schedule, and the parameter that it scales.
 SCHEDULED = {
@@ -44,6 +45,11 @@ _NAMES_BY_RULE: list[tuple[Any, str]] = [
     (dict[str, Any] | None, "policy_kwargs"),
 ]
 _RULES = {name: rule for rule, names in _NAMES_BY_RULE for name in names.split()}
+# The library's other integers. Without this, an export to RL Zoo would keep their decimal points.
+_WHOLE_IF_NUMBERS = (
+    *("train_freq", "stats_window_size", "line_search_max_iter", "sub_sampling_factor", "verbose"),
+    *("n_sampled_goal", "features_dim", "cnn_output_dim", "renorm_warmup_steps"),
+)
 
 
 @cache
@@ -74,6 +80,11 @@ def checked_params(params: dict[str, Any], path: KeyPath = ("params",)) -> dict[
             checked[name] = coerced(_adapter(_RULES[name]), value, (*path, name))
         elif name == "net_arch" and value is not None:
             checked[name] = _checked_layers(value, (*path, name))
+        elif name in _WHOLE_IF_NUMBERS:
+            checked[name] = as_whole(value)
+    for name in ("features_extractor_kwargs", "replay_buffer_kwargs"):
+        if isinstance(inner := checked.get(name), dict):
+            checked[name] = inner | {key: as_whole(inner[key]) for key in _WHOLE_IF_NUMBERS if key in inner}
     if checked.get("policy_kwargs"):
         checked["policy_kwargs"] = checked_params(checked["policy_kwargs"], (*path, "policy_kwargs"))
     return checked

@@ -31,6 +31,7 @@ class SB3Trainer(Trainer[SearchSpace]):
     keys = ("env", "algo")
     config_type = SB3Config
     searchable = ("algo", "env", "test_env", "holdout_env", "params", "callbacks", "stages")
+    libraries = ("stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba")
     further_keys = ("params_by_algo",)
     task_keys = ("env", "test_env", "holdout_env", "evaluation")
 

@@ -77,7 +77,7 @@ def test_differences_that_leave_the_model_alone_are_noted():
     ("sections", "cause"),
     [
         ({"algo": "acktr"}, "Zoo has no acktr"),
-        ({"algo": "ppo_mask"}, "Zoo has no ppo_mask"),
+        ({"algo": "ppo_mask"}, "Zoo has no action masks"),
         (
             {"params": {"lr_schedule": "middle_drop"}},
             "lr_schedule: Zoo's schedules are constant or linear, not middle_drop",

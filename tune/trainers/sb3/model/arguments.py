@@ -18,12 +18,13 @@ from tune.algorithms.masks import TakesMasks
 from tune.algorithms.schedules import Schedule
 from tune.core.errors import KeyPath, SpecError, nearest
 from tune.core.user_code import load_reference
-from tune.trainers.sb3.catalogue import ALGORITHMS, find_algorithm
+from tune.trainers.sb3.catalogue import ALGORITHMS, MASKABLE_PPO, find_algorithm
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.single_env import check_argument_names
 from tune.trainers.sb3.model.own_schedule import own_schedule
 from tune.trainers.sb3.param_rules import SCHEDULED, is_class_argument, is_import_path
 from tune.trainers.sb3.sb2 import PPO2_NAMES
+from tune.trainers.sb3.whole_numbers import with_whole_numbers
 
 DEFAULT_NOISE_STD = 0.1
 _SET_BY_TUNE = (
@@ -56,7 +57,7 @@ _CLASSES_BY_KEY = {
 
 
 def algorithm_class(config: SB3Config) -> type[BaseAlgorithm]:
-    algorithm = find_algorithm(config.algo)
+    algorithm = MASKABLE_PPO if config.save_as else find_algorithm(config.algo)
     reference = algorithm.masking if config.masks and algorithm.masking else algorithm.reference
     if config.engine == "compiled" and algorithm.compiled:
         reference = algorithm.compiled
@@ -67,22 +68,26 @@ def algorithm_class(config: SB3Config) -> type[BaseAlgorithm]:
 
 
 def constructor_defaults(algorithm: type) -> dict[str, Any]:
+    return {parameter.name: parameter.default for parameter in _parameters(algorithm)}
+
+
+def _parameters(built: Any) -> list[inspect.Parameter]:
     """Every argument that the class takes, following **kwargs up to its parents."""
-    defaults: dict[str, Any] = {}
-    for owner in algorithm.__mro__[:-1]:
+    found: dict[str, inspect.Parameter] = {}
+    for owner in getattr(built, "__mro__", ())[:-1]:
         if "__init__" not in vars(owner):
             continue
         parameters = list(inspect.signature(vars(owner)["__init__"]).parameters.values())[1:]
-        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-        defaults = named | defaults
+        found = {p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)} | found
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
             break
-    return defaults
+    return list(found.values())
 
 
 def values_in_use(config: SB3Config) -> dict[str, Any]:
     """The config's params over the class's defaults."""
-    return constructor_defaults(algorithm_class(config)) | config.params
+    algorithm = algorithm_class(config)
+    return constructor_defaults(algorithm) | _typed_for(algorithm, config.params)
 
 
 def constructor_arguments(config: SB3Config, action_space: spaces.Space | None = None) -> dict[str, Any]:
@@ -90,7 +95,7 @@ def constructor_arguments(config: SB3Config, action_space: spaces.Space | None =
     algorithm = algorithm_class(config)
     defaults = constructor_defaults(algorithm)
     _check_names(config, defaults)
-    arguments = _with_classes(copy.deepcopy(config.params), ("params",))
+    arguments = _typed_for(algorithm, _with_classes(copy.deepcopy(config.params), ("params",)))
     arguments.update(schedules := schedules_of(config))
     for key, name in SCHEDULED.items():
         if key not in defaults or name in schedules:
@@ -111,15 +116,26 @@ def constructor_arguments(config: SB3Config, action_space: spaces.Space | None =
             if name not in accepted:
                 problem = f"{policy.__name__} takes no such argument. {nearest(name, accepted)}"
                 raise SpecError(("params", "policy_kwargs", name), problem)
+        if arguments.get("policy_kwargs"):
+            arguments["policy_kwargs"] = _typed_for(policy, arguments["policy_kwargs"])
     _check_extractor(arguments.get("policy_kwargs") or {})
     if "compiled_rollouts" in defaults and config.engine != "auto":
         arguments["compiled_rollouts"] = config.engine == "compiled"
     if config.masks and issubclass(algorithm, TakesMasks):
         arguments["masks"] = True
     elif config.masks and not issubclass(algorithm, MaskablePPO):
-        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking or entry.masked)
+        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking)
         raise SpecError(("masks",), f"{config.algo} cannot use action masks. Algorithms that can: {able}.")
     return arguments
+
+
+def _typed_for(built: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """SB3 passes X_kwargs to X_class, so those are typed for that class."""
+    typed = with_whole_numbers(arguments, _parameters(built))
+    for name, value in typed.items():
+        if name.endswith("_kwargs") and isinstance(value, dict):
+            typed[name] = _typed_for(typed.get(name.removesuffix("kwargs") + "class"), value)
+    return typed
 
 
 def schedules_of(config: SB3Config) -> dict[str, Schedule]:
@@ -173,8 +189,7 @@ def _policy(config: SB3Config, algorithm: type[BaseAlgorithm]) -> Any:
         return load_reference(f"tune.algorithms.layer_norm_lstm:{name}", path)
     if "Lstm" in name and not any("Lstm" in alias for alias in algorithm.policy_aliases):
         problem = f"{config.algo} has no LSTM policy. The algorithms with one are ppo_lstm, ppo2 and acktr"
-        masked = find_algorithm(config.algo).masked
-        raise SpecError(path, problem + (", which take `masks: true`." if masked else "."))
+        raise SpecError(path, problem + (", which take `masks: true`." if config.save_as else "."))
     raise SpecError(path, f"{config.algo} has no policy {name!r}. {nearest(name, algorithm.policy_aliases)}")
 
 

@@ -11,14 +11,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from tune.algorithms import acktr, compiled
 from tune.core.errors import SpecError
 from tune.core.messages import Resolved
-from tune.trainers.sb3.catalogue import ALGORITHMS, ANY_ACTIONS, MASKABLE_ACTIONS, find_algorithm
+from tune.trainers.sb3.catalogue import ALGORITHMS, ALIASES, ANY_ACTIONS, MASKABLE_ACTIONS, find_algorithm
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.space_repair import CNN_MIN_SIDE
 from tune.trainers.sb3.envs.vec_envs import has_own_network
 from tune.trainers.sb3.model.adjustments import adjust_params
 from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments, values_in_use
-from tune.trainers.sb3.model.callback_needs import why_callbacks_need_sb3
 
 # Below this width, copying each small batch to a GPU costs more than the GPU saves.
 GPU_LAYER_WIDTH = 1024
@@ -41,8 +40,8 @@ def resolve(config: SB3Config, envs: VecEnv, env_adjustments: list[str]) -> Reso
     obstacle = "the study asks for SB3" if config.engine == "sb3" else _why_not_compiled(config, envs)
     if obstacle and config.engine == "compiled":
         raise SpecError(("engine",), f"{obstacle}. Use auto or sb3.")
-    if not obstacle and config.engine == "auto" and (use := why_callbacks_need_sb3(config)):
-        obstacle = f"the compiled engine does not cover {use}"
+    if not obstacle and config.engine == "auto" and config.callbacks:
+        obstacle = "a callback may need SB3's locals or torch's hooks; if it does not, write engine: compiled"
     config = config.model_copy(update={"engine": "sb3" if obstacle else "compiled"})
     adjustments = [*env_adjustments, *policy_adjustments, *adjustments]
     return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
@@ -57,7 +56,8 @@ def _why_not_compiled(config: SB3Config, envs: VecEnv) -> str | None:
     if config.algo == "acktr":
         gap = acktr.why_not_covered(arguments, envs.observation_space, envs.action_space)
     else:
-        gap = compiled.why_not_covered(config.algo, arguments, envs.observation_space, envs.action_space)
+        kind: Any = algorithm_class(config.model_copy(update={"engine": "compiled"}))
+        gap = compiled.why_not_covered(kind.algo, arguments, envs.observation_space, envs.action_space)
     return gap and f"the compiled engine does not cover {gap}"
 
 
@@ -119,22 +119,21 @@ def _require_compatible(config: SB3Config, envs: VecEnv) -> None:
             "Add gymnasium.wrappers.FlattenObservation under env.wrappers.",
         )
     has_masks = envs.has_attr("action_masks")
+    asked_by = ("algo",) if config.save_as else ("masks",)
     if config.masks and not any(isinstance(actions, getattr(spaces, kind)) for kind in MASKABLE_ACTIONS):
-        mismatch = f"they need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
-        raise SpecError(("masks",), mismatch)
+        mismatch = f"masks need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
+        raise SpecError(asked_by, mismatch)
     if config.masks and not has_masks:
-        raise SpecError(("masks",), f"they need an action_masks() method, and {config.env.id} has none.")
+        raise SpecError(asked_by, f"masks need an action_masks() method, and {config.env.id} has none.")
 
     def obstacle(name: str) -> str | None:
         algorithm = ALGORITHMS[name]
         if not any(isinstance(actions, getattr(spaces, kind)) for kind in algorithm.actions):
             return f"it needs {' or '.join(algorithm.actions)} actions, and {config.env.id} has {actions}"
-        if algorithm.masked and not has_masks:
-            return f"it needs an action_masks() method, and {config.env.id} has none"
         if isinstance(observations, spaces.Dict) and not algorithm.dict_observations:
             return "it cannot take Dict observations"
         return None
 
     if config.algo in ALGORITHMS and (problem := obstacle(config.algo)):
-        able = ", ".join(name for name in ALGORITHMS if not obstacle(name)) or "none"
+        able = ", ".join(name for name in ALGORITHMS if name not in ALIASES and not obstacle(name)) or "none"
         raise SpecError(("algo",), f"{config.algo} cannot work here: {problem}. Algorithms that can: {able}.")
