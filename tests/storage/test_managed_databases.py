@@ -10,8 +10,7 @@ from tests.support.commands import need, wait_for
 from tests.support.postgres import PASSWORD, PgBouncer, Postgres, find_pgbouncer, free_port
 from tests.support.scripted import paying
 from tune import InputError
-from tune.storage import runs
-from tune.storage.database import Database
+from tune.storage import connecting, runs
 from tune.storage.outages import DatabaseAway, retry_on_outage
 from tune.storage.url import displayed, resolve_url
 
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 def connect(url):
     """As a worker does, which waits after DatabaseAway and leaves after an InputError."""
-    Database(resolve_url(url)).close()
+    connecting.connect(resolve_url(url)).close()
 
 
 def test_more_workers_than_a_pooler_has_connections_share_an_empty_database(

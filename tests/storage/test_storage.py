@@ -1,7 +1,9 @@
 """URLs, the schema, and the ledger's promises, on real databases."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
+import sqlite3
 import time
 from urllib.parse import quote
 
@@ -78,11 +80,27 @@ def test_a_file_that_is_no_database_is_left_as_it_is(tmp_path):
     assert (tmp_path / "notes.db").read_text() == "notes " * 100
 
 
-def test_a_newer_schema_is_refused(db, any_url):
-    with db.transaction() as connection:
-        connection.execute(tables.schema.update().values(version=99))
-    with pytest.raises(TuneError, match=r"schema version 99.*Upgrade tune"):
-        open_database(any_url)
+def test_a_newer_schema_is_refused_on_opening_and_stops_a_running_worker(scripted_on, any_url):
+    search = scripted_on(any_url)
+    search.submit(paying(1, 2))
+
+    def migrate_meanwhile(*_):
+        with contextlib.suppress(TuneError), search.db.transaction() as connection:
+            connection.execute(tables.schema.update().values(version=99, release="7.1.0"))
+            connection.exec_driver_sql("ALTER TABLE tune_runs RENAME COLUMN rewards TO scores")
+        return 1
+
+    search.launcher.script = migrate_meanwhile
+    for action in (search.work, lambda: open_database(any_url)):
+        with pytest.raises(TuneError, match=r"schema version 99.*Upgrade tune to 7\.1\.0 or later"):
+            action()
+
+
+def test_an_old_sqlite_is_named_with_the_version_needed(monkeypatch, tmp_path):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(InputError, match=r"needs SQLite 3\.35 or later"):
+        open_database(None, create=True)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(("budget", "claimants"), [(10, 4), (2, 8)])

@@ -4,8 +4,8 @@ import contextlib
 import math
 import os
 import shutil
+import stat
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +15,11 @@ import psycopg2.extensions
 import sqlalchemy
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, ColumnElement, Connection, Double, NullPool, event, func, literal_column, select
-from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.engine import Engine, ExceptionContext
 
 from tune.core.errors import InputError, TuneError
-from tune.storage import migrations
-from tune.storage.optuna import session
+from tune.core.privacy import make_private_file
+from tune.storage import optuna_session, schema_version
 from tune.storage.outages import DatabaseFull, DriverError, is_read_only, translated, translating_errors
 from tune.storage.url import displayed, has_several_hosts, is_sqlite
 
@@ -40,9 +40,12 @@ def heartbeat_seconds() -> float:
 
 
 class Database:
-    """Opening it creates or migrates the schema. It holds at most `connections` connections."""
+    """`connecting.connect` opens one."""
 
-    def __init__(self, url: URL, connections: int = 2) -> None:
+    optuna: RDBStorage
+    engine: Engine
+
+    def __init__(self, url: URL) -> None:
         self.url = url
         self.name = displayed(url)
         self.is_sqlite = is_sqlite(url)
@@ -50,55 +53,45 @@ class Database:
         self._lock_milliseconds = math.ceil(1000 * max(MISSED_BEATS * heartbeat_seconds(), 10))
         self._thread = threading.local()
         self._codec = "utf-8"
-        with translating_errors(self.name, first_contact=True):
-            self.optuna = self._open(connections)
+        self._options = {"connect_args": self._connect_arguments(), "hide_parameters": True}
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[Connection]:
+        """A transaction on a connection of its own, for use before the tables are known to be there."""
+        engine = sqlalchemy.create_engine(self.url, poolclass=NullPool, **self._options)
+        with self._file_lock(), engine.begin() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(_idle_limit(_LONG_IDLE_MILLISECONDS))
+                self._codec = _codec_of(connection)
+            yield connection
+
+    def begin_migration(self, connection: Connection) -> bool:
+        """Take the global lock and make Optuna's tables. It is False while another process holds that lock."""
+        if self.is_sqlite:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # Readers and the writer do not block.
+        elif not connection.scalar(select(func.pg_try_advisory_xact_lock(_ADVISORY_LOCK))):
+            return False
+        optuna_session.open_storage(self.url, self._options | {"poolclass": NullPool}, create_tables=True)
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        return True
+
+    def open_pool(self, connections: int) -> None:
+        pool = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 600, "pool_pre_ping": True}
+        with self._file_lock():
+            self.optuna = optuna_session.open_storage(self.url, self._options | pool, create_tables=False)
         self.engine = self.optuna.engine
         event.listen(self.engine, "handle_error", self._remember_error)
+        if self.is_sqlite:
+            event.listen(self.engine, "connect", _configure_sqlite)
+            self.engine.dispose()
 
     def _remember_error(self, context: ExceptionContext) -> None:
         error = context.original_exception
         if isinstance(error, DriverError):
             self._thread.error = getattr(self._thread, "error", None) or error
-        if is_read_only(error):  # such a connection would stay on the standby after a failover
+        if is_read_only(error):  # Such a connection would stay on the standby after a failover.
             context.is_disconnect = True
-
-    def _open(self, connections: int) -> RDBStorage:
-        options = {"connect_args": self._connect_arguments(), "hide_parameters": True}
-        pool = {"pool_size": connections, "max_overflow": 0, "pool_timeout": 600, "pool_pre_ping": True}
-        with self._file_lock():
-            self._ensure_schema(options)
-            storage = session.open_storage(self.url, options | pool, create_tables=False)
-        if self.is_sqlite:
-            event.listen(storage.engine, "connect", _configure_sqlite)
-            storage.engine.dispose()
-        return storage
-
-    def _ensure_schema(self, options: dict[str, Any]) -> None:
-        """Under a lock, since most of the processes that create tables at the same time crash."""
-        unpooled = options | {"poolclass": NullPool}
-        engine = sqlalchemy.create_engine(self.url, **unpooled)
-        while True:
-            with engine.begin() as connection:
-                if not self.is_sqlite:
-                    connection.exec_driver_sql(_idle_limit(_LONG_IDLE_MILLISECONDS))
-                    self._codec = _codec_of(connection)
-                if migrations.stored_version(connection) == migrations.VERSION:
-                    return
-                if self.is_sqlite or connection.scalar(
-                    select(func.pg_try_advisory_xact_lock(_ADVISORY_LOCK))
-                ):
-                    self._migrate(connection, unpooled)
-                    return
-            # Not on a connection: behind a pooler, those who wait would leave the lock's holder none.
-            time.sleep(0.2)
-
-    def _migrate(self, connection: Connection, options: dict[str, Any]) -> None:
-        if self.is_sqlite:
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # readers and the writer do not block
-        session.open_storage(self.url, options, create_tables=True)
-        if self.is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        migrations.migrate(connection)
 
     def _connect_arguments(self) -> dict[str, Any]:
         """None that PgBouncer refuses or forgets, so settings are made in each transaction."""
@@ -123,8 +116,10 @@ class Database:
         with contextlib.ExitStack() as stack:
             if self.is_sqlite:
                 try:
-                    Path(str(self.url.database)).parent.mkdir(parents=True, exist_ok=True)
-                    stack.enter_context(filelock.FileLock(f"{self.url.database}.lock"))
+                    path = Path(str(self.url.database))
+                    make_private_file(path)  # SQLite gives its other files the same mode.
+                    mode = stat.S_IMODE(path.stat().st_mode)
+                    stack.enter_context(filelock.FileLock(f"{path}.lock", mode=mode))
                 except OSError as error:
                     raise InputError(f"Cannot use the database {self.name}: {error.strerror}.") from error
             yield
@@ -151,11 +146,10 @@ class Database:
             yield outer
             return
         with translating_errors(self.name), self.engine.begin() as connection:
-            if opening:
-                connection.exec_driver_sql(opening)
+            self._begin(connection, opening)
             self._thread.connection, self._thread.error = connection, None
             try:
-                with session.joined(self.optuna, connection):
+                with optuna_session.joined(self.optuna, connection):
                     yield connection
             except Exception as error:
                 # Optuna catches some errors and tries again, and what it raises then hides the cause.
@@ -164,6 +158,19 @@ class Database:
                 raise
             finally:
                 self._thread.connection = None
+
+    def _begin(self, connection: Connection, opening: str | None) -> None:
+        """A newer tune may have migrated the tables since the last transaction, or an old dump replaced them."""
+        query = schema_version.QUERY
+        if not self.is_sqlite:
+            query = f"{opening}; {query}"  # So it costs no further round trip.
+        elif opening:
+            connection.exec_driver_sql(opening)
+        if (version := schema_version.read_version(connection, query)) not in (None, schema_version.VERSION):
+            raise TuneError(
+                f"The database {self.name} has gone back to schema version {version}, and this tune reads "
+                f"version {schema_version.VERSION}. Start the command again, which upgrades the database."
+            )
 
     def now(self) -> ColumnElement[float]:
         """The database's clock, so that workers' clocks and time zones do not matter."""

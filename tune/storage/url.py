@@ -9,6 +9,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from tune.core.errors import InputError
+from tune.core.privacy import MASK, masked, without_passwords
 
 DEFAULT_SQLITE = Path(".tune") / "tune.db"
 _FORMS = "Use postgresql://USER:PASSWORD@HOST:5432/DATABASE or sqlite:///PATH."
@@ -17,6 +18,7 @@ _SEVERAL_HOSTS = re.compile(
     r"(?P<before>postgres[\w+]*://([^/]*@)?)(?P<hosts>[^/@?]+,[^/@?]+)(?P<after>([/?].*)?)"
 )
 _PORT_AND_QUERY = re.compile(r"([^@]*@[^@/]*|\d+)/[^/?]*\?\w+=")
+_PLAIN, _HOSTS = re.compile(r"[\w.,/-]+"), re.compile(r"[\w.,/:%-]+")
 
 
 def resolve_url(given: str | None) -> URL:
@@ -71,9 +73,40 @@ def with_password(url: URL) -> str:
 
 
 def displayed(url: URL) -> str:
+    """Without the password, nor any part into which a typing slip may have put it."""
     if is_sqlite(url):
-        return f"sqlite:///{url.database}"
-    secrets = [key for key in url.query if "password" in key]
-    return (
-        url.set(drivername="postgresql").difference_update_query(secrets).render_as_string(hide_password=True)
+        return without_passwords(f"sqlite:///{url.database}")
+    doubtful = _doubtful_parts(url)
+
+    def shown(part: object) -> str:
+        return MASK if part in doubtful else str(part or "")
+
+    user = f"{shown(url.username)}:{MASK}@" if url.password else f"{MASK}@" if url.username else ""
+    host = f"[{shown(url.host)}]" if ":" in shown(url.host) else shown(url.host)
+    servers = "&".join(
+        f"{key}={shown(value)}" for key in ("host", "port") for value in url.normalized_query.get(key, ())
     )
+    port = f":{url.port}" if url.port else ""
+    return f"postgresql://{user}{host}{port}/{shown(url.database)}{'?' * bool(servers)}{servers}"
+
+
+def without_secrets(text: str, url: URL) -> str:
+    """For the words of a driver that could not connect. Postgres cuts a name to 63 bytes."""
+    if is_sqlite(url):
+        return without_passwords(text)
+    # Without a password, the user's name may have run into it.
+    parts = _doubtful_parts(url) | {url.username if url.username and not url.password else ""}
+    parts |= {part.encode()[:63].decode(errors="ignore") for part in parts}
+    parts -= set(re.findall(r"[\w.-]+", displayed(url)))  # A user is often named as its database is.
+    return masked(text, dict.fromkeys(parts, MASK))
+
+
+def _doubtful_parts(url: URL) -> set[str]:
+    """Those that are no plain names or paths."""
+    query = [part for key, values in url.normalized_query.items() for part in (key, *values)]
+    hosts = [url.host, *url.normalized_query.get("host", ())]
+    return {
+        part
+        for part in (url.username, url.host, url.database, *query)
+        if part and not (_HOSTS if part in hosts else _PLAIN).fullmatch(part)
+    }
