@@ -18,6 +18,7 @@ from tests.support.commands import need, wait_for
 from tune.web.access import Gate
 from tune.web.dashboard import Dashboard
 
+KEY = "the-key"
 PATIENCE_MILLISECONDS = 90_000  # it only ends a hung test
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
@@ -50,13 +51,18 @@ class _Server(socketserver.ThreadingMixIn, WSGIServer):
 
 @contextlib.contextmanager
 def serving(db, allow_edits=False, password=None):
-    app = Gate(Dashboard(db, allow_edits), frozenset({"localhost", "tune.example"}), password)
+    """It gives the owner's link, without its last slash."""
+    app = Gate(Dashboard(db, allow_edits), frozenset({"localhost", "tune.example"}), password, KEY)
     with make_server("127.0.0.1", 0, app, _Server) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http://127.0.0.1:{server.server_port}/key/{KEY}"
         finally:
             server.shutdown()
+
+
+def without_key(url):
+    return url.partition("/key/")[0]
 
 
 def dashboard_url(process):

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.support.browser import fetch
+from tests.support.browser import fetch, without_key
 from tests.support.studies import tiny, toy_env
 from tune.core.errors import InputError
 from tune.results import note
@@ -39,7 +39,7 @@ def test_only_our_own_names_and_pages_are_answered(search, dashboard_on):
         {"Host": "Tune.Example."},
         {"Host": "[::1]:8080"},
         {"Host": "192.0.2.7"},
-        {"Origin": url},
+        {"Origin": without_key(url)},
         {"Sec_Fetch_Site": "none"},
         {"Sec_Fetch_Site": "same-origin", "Origin": "https://proxy.example"},
         {"Sec_Fetch_Site": "cross-site", "Sec_Fetch_Dest": "document"},  # a link
@@ -63,7 +63,7 @@ def test_only_our_own_names_and_pages_are_answered(search, dashboard_on):
     for headers in [*refused, answered[-1]]:
         assert fetch(f"{url}/api/studies", "POST", new, **headers).status == 403, headers
     assert names_in(url) == []
-    assert fetch(f"{url}/api/studies", "POST", new, Origin=url).status == 201
+    assert fetch(f"{url}/api/studies", "POST", new, Origin=without_key(url)).status == 201
     assert "--allow-host" in fetch(f"{url}/dashboard", Host="rebound.example").body["reason"]
 
 

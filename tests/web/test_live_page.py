@@ -8,7 +8,7 @@ import pypdf
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import new_page
+from tests.support.browser import new_page, without_key
 from tests.support.by_hand import end, run_next, take
 from tests.support.commands import wait_for
 from tests.support.lifelike import learning, lifelike
@@ -34,7 +34,7 @@ def visit(browser, dashboard_on, scripted):
     for page in pages:
         page.close()
         assert [error for error in page.errors if "404" not in error] == []
-        assert all(asked.startswith((url, "blob:", "data:")) for asked in page.requested)
+        assert all(asked.startswith((without_key(url), "blob:", "data:")) for asked in page.requested)
 
 
 @pytest.fixture

@@ -10,9 +10,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from tune.core.privacy import Audience
+
 _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]+))(?::[0-9]*)?")
+_LINK = re.compile(r"/key/(?P<key>[^/]*)/*(?P<path>.*)", re.DOTALL)
+_AUDIENCE = "tune.audience"
 _PRIVATE_HEADERS = [
     ("Content-Security-Policy", "frame-ancestors 'none'"),  # browsers apply it on top of the page's own
     ("X-Frame-Options", "DENY"),
@@ -31,22 +36,32 @@ def refuse(start_response: StartResponse, status: HTTPStatus, reason: str) -> li
     return [json.dumps({"reason": reason}).encode()]
 
 
+def audience_of(environ: WSGIEnvironment) -> Audience:
+    return "owner" if environ.get(_AUDIENCE) == "owner" else "guest"
+
+
 def plain_name(host: str) -> str:
     return host.lower().removesuffix(".")
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Passes on the requests that use one of our names, come from our own pages and know the password."""
+    """Passes on the requests that use one of our names, come from our own pages and know any password.
+
+    Without a password, the owner is whoever has the key: in a path that begins /key/KEY/, or in a cookie.
+    """
 
     app: WSGIApplication
     names: frozenset[str]
     password: str | None
+    key: str
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        cookies: list[tuple[str, str]] = []
+
         def start_privately(status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
             kept = [header for header in headers if not header[0].lower().startswith("access-control-")]
-            return start_response(status, kept + _PRIVATE_HEADERS, exc_info)
+            return start_response(status, kept + _PRIVATE_HEADERS + cookies, exc_info)
 
         if not self._is_our_host(environ.get("HTTP_HOST", "")):
             reason = "The dashboard does not answer to this name. Start it with --allow-host NAME."
@@ -56,7 +71,24 @@ class Gate:
         if self.password and not _gives_password(environ.get("HTTP_AUTHORIZATION", ""), self.password):
             reason = "Give the dashboard's password, with any user name."
             return refuse(start_privately, HTTPStatus.UNAUTHORIZED, reason)
+        # A browser shares its cookies among a host's ports, on each of which a dashboard may run.
+        cookie = f"tune-key-{environ['HTTP_HOST'].rpartition(':')[2].strip(']')}"
+        given = re.findall(rf"(?:^|; *){re.escape(cookie)}=([^;]*)", environ.get("HTTP_COOKIE", ""))
+        if link := _LINK.fullmatch(environ["PATH_INFO"]):
+            environ["PATH_INFO"] = f"/{link['path']}"
+            given.append(link["key"])
+            if self._is_key(link["key"]):
+                cookies.append(("Set-Cookie", f"{cookie}={self.key}; Path=/; HttpOnly; SameSite=Lax"))
+            if "text/html" in environ.get("HTTP_ACCEPT", ""):  # The key leaves the address bar.
+                query = environ.get("QUERY_STRING")
+                place = quote(environ["PATH_INFO"], encoding="latin-1") + (f"?{query}" if query else "")
+                start_privately("303 See Other", [("Location", place)])
+                return []
+        environ[_AUDIENCE] = "owner" if self.password or any(map(self._is_key, given)) else "guest"
         return self.app(environ, start_privately)
+
+    def _is_key(self, text: str) -> bool:
+        return hmac.compare_digest(text.encode(), self.key.encode())
 
     def _is_our_host(self, header: str) -> bool:
         """A page can point its own DNS name at us and so count as our origin. It cannot do that with an address."""

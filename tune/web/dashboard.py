@@ -11,13 +11,15 @@ import optuna
 import optuna_dashboard
 
 from tune.core.errors import TuneError
+from tune.core.privacy import without_passwords
 from tune.storage import studies
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.store import ArtifactStore
 from tune.storage.database import Database
 from tune.storage.optuna.dashboard import forget_importances
 from tune.storage.outages import DatabaseAway, translating_errors
-from tune.web.access import refuse
+from tune.web.access import audience_of, refuse
+from tune.web.disclosure import OWNER_ONLY
 from tune.web.live import NotFound, own_pages
 from tune.web.optuna_view import Mending
 from tune.web.templating import render
@@ -31,7 +33,12 @@ _SAFE_EDIT = re.compile(
 _DELETION = re.compile(r"DELETE /api/studies/([0-9]{1,9})")
 _OUR_PAGE = re.compile(r"/|/studies/.*")
 _OUR_FILES = ("/assets/", "/artifacts/")
-_STATIC = ("/dashboard", "/static/", "/assets/", "/favicon.ico")  # these need no database
+_STATIC = ("/dashboard", "/static/", "/assets/", "/favicon.ico")  # These need no database.
+# Each of these leaves out for a guest what is the owner's. Any other path, and any edit, needs the key.
+_FOR_GUESTS = re.compile(
+    r"(GET|HEAD) (/|/studies/[0-9]+|/api/meta|/api/studies(/[0-9]+(/param_importances)?)?"
+    r"|/dashboard(/.*)?|/(static|assets)/.*|/favicon\.ico)"
+)
 
 
 class Dashboard:
@@ -58,7 +65,9 @@ class Dashboard:
             status, reason = HTTPStatus.SERVICE_UNAVAILABLE, "The database cannot be reached."
         except TuneError as error:
             log.warning("%s: %s", environ["PATH_INFO"], error)
-            status, reason = HTTPStatus.INTERNAL_SERVER_ERROR, str(error)
+            status = HTTPStatus.INTERNAL_SERVER_ERROR
+            is_owner = audience_of(environ) == "owner"
+            reason = without_passwords(str(error)) if is_owner else "The dashboard's log names a fault."
         if not _OUR_PAGE.fullmatch(environ["PATH_INFO"]):
             return refuse(start_response, status, reason)
         start_response(f"{status.value} {status.phrase}", [("Content-Type", "text/html; charset=utf-8")])
@@ -66,12 +75,14 @@ class Dashboard:
 
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
-        if method not in ("GET", "HEAD"):
-            request = f"{method} {path}"
+        request, is_edit = f"{method} {path}", method not in ("GET", "HEAD")
+        if is_edit and not self.allow_edits:
+            reason = "The dashboard is read-only. Start it with --allow-edits."
+            return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
+        if audience_of(environ) == "guest" and not _FOR_GUESTS.fullmatch(request):
+            return refuse(start_response, HTTPStatus.FORBIDDEN, OWNER_ONLY)
+        if is_edit:
             deletion = _DELETION.fullmatch(request)
-            if not self.allow_edits:
-                reason = "The dashboard is read-only. Start it with --allow-edits."
-                return refuse(start_response, HTTPStatus.FORBIDDEN, reason)
             if deletion and (answer := self._delete_ours(int(deletion[1]), start_response)) is not None:
                 return answer
             if not deletion and not _SAFE_EDIT.fullmatch(request):

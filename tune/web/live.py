@@ -16,6 +16,8 @@ from tune.storage.database import Database
 from tune.storage.folders.writing import write_document
 from tune.storage.studies import StoredStudy
 from tune.web import downloads
+from tune.web.access import audience_of
+from tune.web.disclosure import disclosed, disclosure_of
 from tune.web.report.page import study_page
 from tune.web.report.standing import standing
 from tune.web.templating import asset_path, render
@@ -50,12 +52,15 @@ def own_pages(db: Database) -> bottle.Bottle:
     def start() -> bytes:
         with db.reading():
             found = [(study, read_status(db, study)) for study in reversed(studies.list_studies(db))]
+        audience = audience_of(bottle.request.environ)
+        found = [(study, disclosed(status, disclosure_of(study, audience))) for study, status in found]
         rows = [(study, status, standing(status)) for study, status in found]
-        return render("start", live=True, studies=rows, winner_line=winner_line)
+        return render("start", live=True, audience=audience, studies=rows, winner_line=winner_line)
 
     @app.get(_STUDY)
     def live(study_id: str) -> bytes:
-        return study_page(db, study_with(study_id), live=True, known=bottle.request.query.get("known"))
+        audience = audience_of(bottle.request.environ)
+        return study_page(db, study_with(study_id), audience, known=bottle.request.query.get("known"))
 
     @app.get(f"{_STUDY}/export")
     def exported(study_id: str) -> bottle.HTTPResponse:

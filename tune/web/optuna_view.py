@@ -19,6 +19,8 @@ from tune.storage.database import Database
 from tune.storage.optuna.dashboard import shown_trial
 from tune.storage.studies import StoredStudy
 from tune.study.distributions import Choice
+from tune.web.access import audience_of
+from tune.web.disclosure import for_guests
 from tune.web.report.findings import read_findings
 from tune.web.report.importances import importances
 
@@ -71,6 +73,7 @@ class Mending:
             places = {study.confirmation_id: study.optuna_id - 0.5 for study in ours}
             places |= {study.optuna_id: study.optuna_id for study in ours}
             answer["study_summaries"].sort(key=lambda each: places.get(each["study_id"], each["study_id"]))
+            answer["study_summaries"] = [_disclosed(each) for each in answer["study_summaries"]]
             for each in answer["study_summaries"]:
                 if each["study_id"] in places:
                     del each["user_attrs"]  # or the page shows these, and not those that name the winner
@@ -85,6 +88,9 @@ class Mending:
             for trial in (*answer["trials"], *answer["best_trials"]):
                 _mend_trial(trial, study)
             answer["union_user_attrs"] = _readable(answer["union_user_attrs"])
+        answer = _disclosed(answer)
+        if study:
+            answer["user_attrs"].insert(0, {"key": "result", "value": answer["tune"]["result"]})
         return _each_text(answer, _unmarked)
 
     def _name_the_winner(self, answer: Answer, study: StoredStudy, optuna_id: int) -> None:
@@ -92,7 +98,6 @@ class Mending:
         named, line = status.confirmed or status.best, winner_line(status)
         is_search = optuna_id == study.optuna_id
         answer["best_trials"] = [shown_trial(self.db, optuna_id, named.trial)] if named and is_search else []
-        answer["user_attrs"].insert(0, {"key": "result", "value": line})
         answer["tune"] = {"result": line, "page": f"/studies/{study.id}"}  # for optuna.js
         if is_search and study.space.tasks.named:
             answer["objective_names"] = [
@@ -127,6 +132,10 @@ class Mending:
             return answer
         pattern = re.compile("|".join(map(re.escape, reversed(words))))
         return _each_text(json.loads(answer), lambda text: pattern.sub(lambda word: _unmarked(word[0]), text))
+
+
+def _disclosed(record: Answer) -> Answer:
+    return record if audience_of(bottle.request.environ) == "owner" else for_guests(record)
 
 
 def _succeeded() -> bool:

@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import re
+import secrets
 import signal
 import socket
 import sys
@@ -41,6 +42,7 @@ def serve(
             )
     names = frozenset(map(plain_name, ["localhost", host, *allowed_hosts]))
     password = os.environ.get(PASSWORD_VARIABLE) or None
+    key = secrets.token_hex(16)
     family, address = _resolve(host)
     if not (ipaddress.ip_address(address).is_loopback or password or password_optional):
         raise InputError(
@@ -54,18 +56,21 @@ def serve(
         open_database(storage, create=True, connections=CONNECTIONS) as db,
     ):
         server = waitress.create_server(
-            Gate(Dashboard(db, allow_edits), names, password),
+            Gate(Dashboard(db, allow_edits), names, password, key),
             sockets=[listener],
             threads=CONNECTIONS,
             max_request_body_size=MAX_REQUEST_BYTES,
         )
         log.info(
-            "The dashboard %s and asks for %s. Ctrl-C ends it.",
+            "The dashboard %s. %s. Ctrl-C ends it.",
             "allows edits" if allow_edits else "is read-only",
-            f"the password in {PASSWORD_VARIABLE}" if password else "no password",
+            f"It asks for the password in {PASSWORD_VARIABLE}"
+            if password
+            else "Without the key in this link it shows only scores",
         )
         shown = "localhost" if ipaddress.ip_address(address).is_unspecified else host
-        announce(f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/")
+        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}/"
+        announce(url if password else f"{url}key/{key}/")
         server.run()
 
 

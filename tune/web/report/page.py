@@ -8,6 +8,7 @@ from typing import Any
 
 from tune.core.config import RunBudget
 from tune.core.objective import SCORE_MEANINGS
+from tune.core.privacy import Audience, Disclosure
 from tune.results import summary
 from tune.results.advice import read_advice
 from tune.results.status import Status, read_status
@@ -18,6 +19,7 @@ from tune.storage.database import Database
 from tune.storage.folders.run_folder import write_atomically
 from tune.storage.folders.writing import versions_comment
 from tune.storage.studies import StoredStudy
+from tune.web.disclosure import disclosed, disclosure_of
 from tune.web.report import curves, figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
@@ -33,20 +35,24 @@ def write_report(db: Database, study: StoredStudy, path: Path) -> None:
     write_atomically(path, study_page(db, study))
 
 
-def study_page(db: Database, study: StoredStudy, live: bool = False, known: str | None = None) -> bytes:
+def study_page(
+    db: Database, study: StoredStudy, audience: Audience = "reader", known: str | None = None
+) -> bytes:
     """The results take far longer to read than the status. They are left out if `known` is still their version."""
-    space = study.space
+    space, shown = study.space, disclosure_of(study, audience)
     configs = [
         config for task in space.tasks.names for config in space.probes_by_method(task)
     ] + space.probes()
     with db.reading():
-        status = read_status(db, study)
-        version = _version(study, status)
+        status = disclosed(read_status(db, study), shown)
+        version = f"{audience}-{_version(study, status)}"
         running = running_curves(db, study, status)
-        results = {} if version == known else _results(db, read_findings(db, study, status))
+        results = {} if version == known else _results(db, read_findings(db, study, status), shown)
     return render(
         "study",
-        live,
+        live=audience != "reader",
+        audience=audience,
+        shown=shown,
         study=study,
         status=status,
         standing=standing(status),
@@ -85,7 +91,7 @@ def _version(study: StoredStudy, status: Status) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def _results(db: Database, findings: Findings) -> dict[str, Any]:
+def _results(db: Database, findings: Findings, shown: Disclosure) -> dict[str, Any]:
     study, status, winner = findings.study, findings.status, findings.winner
     space, evaluation = study.space, findings.evaluation
     spent = findings.cpu(*findings.own)
@@ -104,7 +110,7 @@ def _results(db: Database, findings: Findings) -> dict[str, Any]:
         "findings": findings,
         "spent": spent,
         "score": SCORE_MEANINGS[evaluation.score],
-        "settings": trained_settings(db, findings),
+        "settings": trained_settings(db, findings, shown),
         "task_scores": task_scores(findings.search_runs[winner.id], space) if winner else {},
         "has_agent": agents.keys() >= set(space.tasks.names),
         "videos": {task: run.id for task, run in reversed(agents.items()) if run.id in filmed},

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tune.core.errors import KeyPath
+from tune.core.privacy import Disclosure
 from tune.storage import runs
 from tune.storage.database import Database
 from tune.study.distributions import draw_tree, parse_tree
@@ -21,7 +22,7 @@ class Setting:
     searched_over: str
 
 
-def trained_settings(db: Database, findings: Findings) -> list[Setting]:
+def trained_settings(db: Database, findings: Findings, shown: Disclosure) -> list[Setting]:
     """Each searched value, and any other parameter that was changed before training."""
     if findings.winner is None:
         return []
@@ -47,7 +48,11 @@ def trained_settings(db: Database, findings: Findings) -> list[Setting]:
         value = _in_words(trained, place) or own or ""
         label = shown_value(params[name]) if name in params else own
         searched_over = space.distributions[name].describe() if name in params else ""
-        settings.append(Setting(name, value, None if label == value else label, searched_over))
+        drawn_as = None if label in (None, value) else shown.ours(str(label))
+        if shown.audience != "guest":
+            settings.append(Setting(name, shown.ours(value), drawn_as, searched_over))
+        elif name in params:  # A choice's label may stand for a secret, and any other value may be one.
+            settings.append(Setting(name, str(label), None, searched_over))
     return settings
 
 
