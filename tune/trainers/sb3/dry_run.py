@@ -21,7 +21,7 @@ from tune.trainers.sb3.model.arguments import constructor_arguments, values_in_u
 from tune.trainers.sb3.model.families import family_of
 from tune.trainers.sb3.model.resolving import has_device
 from tune.trainers.sb3.probes.survey import survey
-from tune.trainers.sb3.requirements import buffer_megabytes
+from tune.trainers.sb3.requirements import buffer_megabytes, env_packages
 from tune.trainers.sb3.untuned import untuned
 
 ROLLOUT_STEPS = 8
@@ -62,7 +62,7 @@ def check(job: DryRun, emit: Callable[[Message], None]) -> RunResult:
     for finding in survey(config, job.probe) if job.probe else ():
         emit(finding)
     memory_mb = _train_briefly(untuned(config, job.untuned, emit)) if job.build else 0.0
-    return RunResult("completed", memory_mb=memory_mb)
+    return RunResult("completed", packages=env_packages(config, job.workdir), memory_mb=memory_mb)
 
 
 def _train_briefly(config: SB3Config) -> float:

@@ -30,6 +30,7 @@ def env_packages(config: SB3Config, workdir: Path) -> dict[str, str]:
     """
     sections = (config.env, evaluation_env_of(config), holdout_env_of(config))
     names = {section.id.partition(":")[0] for section in sections if ":" in section.id}
+    names = {name for name in names if not name.endswith(".py")}  # A file travels with the study.
     names |= {
         kind.__module__ for base in (gym.Env, gym.vector.VectorEnv, VecEnv) for kind in _subclasses(base)
     }
