@@ -6,17 +6,30 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from tune.cli import export, results, search, study_files, train, web
 from tune.cli.options import Storage
 from tune.cli.output import configure_logging, say
 from tune.core.errors import InputError, TuneError
 from tune.core.machine import single_threaded
+from tune.core.privacy import without_passwords
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:  # It repeats a stray argument, which may be the database's URL.
+            error.message = without_passwords(error.message)
+            raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Hyperparameter search for reinforcement learning. Try: tune start --study ppo-lstm",
     no_args_is_help=True,
     add_completion=False,
@@ -68,7 +81,7 @@ def main() -> None:
         if debug:
             import traceback
 
-            traceback.print_exc()
+            say(traceback.format_exc().rstrip())
         expected = isinstance(error, TuneError)
         say(
             f"Error: {error}" if expected else f"Error: {type(error).__name__}: {error}. --debug shows where."
