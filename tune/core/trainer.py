@@ -38,6 +38,9 @@ class Trainer(abc.ABC, Generic[Space]):
     searchable: ClassVar[tuple[str, ...]] = ("params",)  # These sections may hold distributions.
     further_keys: ClassVar[tuple[str, ...]] = ()  # A study may have these, and a resolved config has none.
     task_keys: ClassVar[tuple[str, ...]] = ()  # A task may change these, beside its length and its range.
+    fixed_length: ClassVar[bool] = (
+        True  # Each whole curve has `evaluation.count` points over `budget.timesteps`.
+    )
 
     def __init__(self, space: Space) -> None:
         self.space = space

@@ -107,7 +107,11 @@ class SearchSpace:
 
     def values_of(self, params: Params) -> dict[str, Any]:
         """The plain values that these parameters give, before any task's changes."""
-        budget = self.settings.budget.model_dump(include=set(RunBudget.model_fields), exclude_none=True)
+        budget = self.settings.budget.model_dump(
+            include=set(RunBudget.model_fields),
+            exclude_none=True,
+            exclude_unset=not self.trainer.fixed_length,
+        )
         drawn = draw_tree(self.trees, lambda found: params[found.name])
         return {"params": {}} | _only(self.document, self.trainer.config_type) | drawn | {"budget": budget}
 

@@ -33,6 +33,7 @@ class _TaskEpisodes(Section):
 
 
 class Task(Section):
+    params: dict[str, Any] = {}
     env: dict[str, Any] = {}
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
@@ -185,7 +186,7 @@ def _read_task(name: str, changes: Any, keys: tuple[str, ...]) -> Task:
     for found in distributions_in(tree):
         raise SpecError(
             path,
-            f"{found.name} cannot be searched. Search it under the study's own env, which all tasks share.",
+            f"{found.name} cannot be searched. Search it outside `tasks`, in the part that all tasks share.",
         )
     task = validated(Task, draw_tree(tree, lambda found: None), path)
     for key in task.model_fields_set - {"budget", "range", *keys}:

@@ -1,0 +1,234 @@
+"""Run a script briefly, to see that it takes its parameters, reports its metric and heeds its seed."""
+
+import difflib
+import itertools
+import math
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+from tune.core.errors import SpecError
+from tune.core.findings import Finding
+from tune.core.messages import CheckJob
+from tune.core.records import RunResult
+from tune.core.text import duration
+from tune.core.trainer import TryOut
+from tune.study.space import SearchSpace
+from tune.study.tasks import TaskName
+from tune.trainers.script import command
+from tune.trainers.script.config import ScriptConfig
+from tune.trainers.script.running import ScriptRun, after
+
+WAIT_SECONDS = 60.0  # The first run may take this long to report its metric.
+MIN_WAIT_SECONDS = 5.0
+WATCH_SECONDS = 1.0  # A run is followed for this long after that.
+CORNER_SECONDS = 15.0  # No further corner is begun after this.
+DEADLINE_SHARE = 0.1
+SHORT_TIMESTEPS = 10_000
+MAX_CONFIGS = 8
+MIN_DISTINCT = 3  # Two seeds may share a few values by chance, as at the floor of the rewards.
+
+
+@dataclass(frozen=True)
+class BriefRun(CheckJob[ScriptConfig]):
+    seconds: float
+    watch_seconds: float
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a brief run showed."""
+
+    fault: str | None = None  # It is "rejected" or "no metric".
+    values: tuple[float, ...] = ()
+    missing: str | None = None
+    names: tuple[str, ...] = ()
+    about_names: str = ""
+    uses: frozenset[str] = frozenset()
+
+
+def run_briefly(job: BriefRun) -> RunResult:
+    with tempfile.TemporaryDirectory(prefix="tune-check-", ignore_cleanup_errors=True) as folder:
+        run = ScriptRun(job.config, job.workdir, Path(folder), lambda message: None)
+        is_late, watched = after(job.seconds), list[Callable[[], bool]]()
+
+        def is_enough() -> bool:
+            if not watched and not run.missing():
+                watched.append(after(job.watch_seconds))
+            return watched[0]() if watched else is_late()
+
+        ended, uses = run.carry_out(is_enough), run.uses
+        words = job.config.command or []
+        uses |= set(command.placeholders(words)) - job.config.params.keys()
+        if run.sources.mention("TUNE_SEED") or any("TUNE_SEED" in word for word in words):
+            uses.add("seed")
+        if run.sources.mention("TUNE_PARAMS"):
+            uses.add("args_json_file")
+        values, missing = tuple(run.found.get(run.names[0], ())), run.missing()
+        about = (tuple(run.seen_names()), run.describe_names(missing)) if missing else ((), "")
+        return replace(ended, result=Seen(ended.result, values, missing, *about, frozenset(uses)))
+
+
+class Check:
+    def __init__(self, space: SearchSpace, workdir: Path, try_out: TryOut, thorough: bool) -> None:
+        self._space, self._workdir, self._try_out, self._thorough = space, workdir, try_out, thorough
+        budget = space.settings.budget
+        share = DEADLINE_SHARE * 3600 * (budget.total_hours or math.inf)
+        self._wait = max(min(WAIT_SECONDS, share) if thorough else 0, MIN_WAIT_SECONDS)
+        self._limit = budget.trial_seconds or math.inf
+        self._is_short = True
+        self._findings: dict[str, Finding] = {}
+
+    def findings(self) -> list[Finding]:
+        space, began = self._space, time.monotonic()
+        first, *others = space.tasks.names
+        config, ended = self._first_working(first)
+        if not self._thorough:
+            return []
+        self._require_all_passed(ended.result)
+        if ended.result.missing:
+            self._note_unseen(ended.result)
+        # The other runs need only get as far as this one did.
+        self._wait = MIN_WAIT_SECONDS if ended.result.missing else self._wait
+        self._check_seed(config, ended)
+        baseline = cast(ScriptConfig | None, space.baseline_for(config))
+        if baseline and _has_failed(ended := self._run(baseline)):
+            raise SpecError(("confirm", "baseline"), f"it fails. {_described(ended)}")
+        deadline = time.monotonic() + min(CORNER_SECONDS, self._wait) - (time.monotonic() - began) / 3
+        for task in itertools.takewhile(lambda _: time.monotonic() < deadline + CORNER_SECONDS, others):
+            with space.tasks.blaming(task):
+                self._first_working(task)
+        for index, corner in enumerate(space.probes()[:MAX_CONFIGS]):
+            if index < 2 or time.monotonic() < deadline:
+                self._judge(self._run(cast(ScriptConfig, corner)))
+        return list(self._findings.values())
+
+    def _run(self, config: ScriptConfig, watch_seconds: float = 0.0) -> RunResult:
+        if self._is_short and (config.length or 0) > SHORT_TIMESTEPS:
+            config = config.with_timesteps(SHORT_TIMESTEPS)
+        seconds = min(self._wait, self._limit)
+        ended = self._try_out(
+            BriefRun(config, self._workdir, seconds, watch_seconds), seconds + 30, lambda _: None
+        )
+        if ended.fault_path is not None:
+            raise SpecError(ended.fault_path, f"{ended.reason}.")
+        seen: Seen = ended.result or Seen()
+        if ended.outcome == "interrupted" and not seen.values and seconds == self._limit:
+            reason = (
+                f"it had not reported {seen.missing} after trial_seconds ({seconds:g}). {seen.about_names}"
+            )
+            ended = RunResult("timed_out", reason.removesuffix("."))
+        return replace(ended, result=seen)
+
+    def _configs(self, task: TaskName) -> Iterator[ScriptConfig]:
+        """Random draws, since a corner of the space is the likeliest to learn nothing or to fail."""
+        space = self._space
+        draws = itertools.islice(space.region.draws(0, {}), MAX_CONFIGS)
+        return (cast(ScriptConfig, space.config_of(params, task)) for params in draws)
+
+    def _first_working(self, task: TaskName) -> tuple[ScriptConfig, RunResult]:
+        failures: list[RunResult] = []
+        is_late = after(self._wait)
+        for config in self._configs(task):
+            ended = short = self._run(config, WATCH_SECONDS * self._thorough)
+            if _has_failed(ended) and self._is_short and (config.length or 0) > SHORT_TIMESTEPS:
+                self._is_short = False  # It may need more steps before it reports anything.
+                ended = self._run(config, WATCH_SECONDS * self._thorough)
+                self._is_short = _has_failed(ended)
+            if not _has_failed(ended):
+                if ended.result.missing and short.result.fault == "no metric" and self._thorough:
+                    self._note_unseen(short.result, is_certain=True)
+                for failure in failures:
+                    self._judge(failure)
+                return config, ended
+            failures.append(ended)
+            if ended.result.fault == "rejected" or (len(failures) > 1 and is_late()):
+                break
+        self._judge(failures[-1])
+        path = ("evaluation", "metric") if failures[0].result.fault == "no metric" else ()
+        raise SpecError(path, _described(failures[0]))
+
+    def _judge(self, ended: RunResult) -> None:
+        """A script that fails for only some values is a normal part of a search. One that rejects a flag is not."""
+        if ended.result.fault == "rejected":
+            raise SpecError(("params",), f"the script rejects its arguments. {_described(ended)}")
+        if _has_failed(ended):
+            self._note(
+                Finding(
+                    "failing-draws",
+                    f"Some drawn values will make their trials fail: {ended.reason}. "
+                    "Those trials use budget, and `require` can rule them out.",
+                )
+            )
+
+    def _note(self, finding: Finding) -> None:
+        self._findings.setdefault(finding.code, finding)
+
+    def _note_unseen(self, seen: Seen, is_certain: bool = False) -> None:
+        """A script may report only at its end. It is stopped if the name looks mistaken."""
+        name = str(seen.missing).casefold()
+        alike = difflib.get_close_matches(name, [each.casefold() for each in seen.names], cutoff=0.85)
+        alike += [each for each in seen.names if each.rpartition("/")[2] == name.rpartition("/")[2]]
+        message = f"{seen.missing} had not appeared after {duration(self._wait)}. {seen.about_names}"
+        if (is_certain or alike) and "metric-unseen" not in self._space.settings.silence:
+            cure = "If it comes later, write `silence: [metric-unseen]` in the study."
+            raise SpecError(("evaluation", "metric"), f"{message} {cure}")
+        self._note(Finding("metric-unseen", f"{message} Runs that end without it fail."))
+
+    def _require_all_passed(self, seen: Seen) -> None:
+        """Otherwise every trial would train the same thing, and the luckiest would win."""
+        space = self._space
+        configs = [config for task in space.tasks.names for config in space.probes(task)]
+        for config in cast(list[ScriptConfig], configs):
+            if config.command and not seen.uses & {*command.LISTS, "args_json_file", "wandb.config"}:
+                for name in command.unnamed(config.command, config.params):
+                    raise SpecError(
+                        ("command",), f"it never passes {name}. Add {{args}} or {{{name}}} to it."
+                    )
+        if "timesteps" not in seen.uses:
+            tasks = [name for name, task in space.tasks.by_name.items() if task.budget.timesteps]
+            paths = [("tasks", str(name), "budget", "timesteps") for name in tasks]
+            for path in paths + [("confirm", "timesteps")] * bool(
+                getattr(space.settings.confirm, "timesteps", 0)
+            ):
+                raise SpecError(
+                    path, f"the script is never told its length. {_cure(configs[0], 'timesteps')}"
+                )
+
+    def _check_seed(self, config: ScriptConfig, first: RunResult) -> None:
+        consequence = "Confirmation cannot show how much the seed matters, and claims no interval."
+        if "seed" not in first.result.uses:
+            message = f"{config.method} is not given the seed. {consequence} {_cure(config, 'seed')}"
+            self._note(Finding("seed-ignored", message))
+        elif first.result.values:
+            runs = [first]
+            for step in (1, 2, 3):  # Scores that take few values, such as an accuracy, often tie once.
+                runs.append(self._run(config.model_copy(update={"seed": config.seed + step}), WATCH_SECONDS))
+                columns = list(zip(*(map(repr, each.result.values) for each in runs), strict=False))
+                if not columns or any(len(set(column)) > 1 for column in columns):
+                    return
+                if len(set(columns)) >= MIN_DISTINCT:
+                    break
+                if any(each.outcome != "completed" for each in runs):
+                    return
+            message = f"The seed changes nothing: {config.method} reported the same values for other seeds."
+            self._note(Finding("seed-ignored", f"{message} {consequence}"))
+
+
+def _has_failed(ended: RunResult) -> bool:
+    return ended.outcome not in ("completed", "interrupted", "diverged")
+
+
+def _described(ended: RunResult) -> str:
+    lines = (ended.traceback or "").splitlines()[-12:]
+    reason = str(ended.reason) if str(ended.reason).endswith("?") else f"{ended.reason}."
+    return reason + "".join(f"\n  {line}" for line in ["Its last lines:"] * bool(lines) + lines)
+
+
+def _cure(config: object, name: str) -> str:
+    if getattr(config, "function", None):
+        return f"Give the function an argument `{name}`."
+    return f"Pass it with {{{name}}} in the command."

@@ -1,0 +1,176 @@
+"""Read a script without running it: which files it needs, and how it takes a boolean flag."""
+
+import ast
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tune.study.bundling import _data_files, code_files
+from tune.study.references import strings_in
+from tune.trainers.script import command
+
+MAX_SOURCE_BYTES = 2**20
+MAX_GUESSED_BYTES = 100 * 2**20
+MAX_GUESSED_FILES = 2000
+_CODE = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
+_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
+_DATA = (".csv", ".tsv", ".txt", ".jsonl", ".xml", ".parquet", ".npy", ".npz", ".awk")
+# What an earlier run left must stay behind, or every trial might resume from it.
+_OUTPUT = re.compile(
+    r"(\w+_)?(runs?|wandb|out|outputs?|logs?|results?|videos?|checkpoints?|ckpts?|best|last|latest|multirun)"
+    r"([_.-].*)?|.*(\.(pt|pth|ckpt|safetensors)|tfevents.*)"
+)
+
+
+class Sources:
+    """The local files that a study's command or function names, and those that these name in turn."""
+
+    def __init__(self, document: dict[str, Any], workdir: Path) -> None:
+        self.workdir = workdir
+        self.files: set[Path] = set()
+        self.texts: dict[Path, str] = {}
+        self._document = document
+        words = [word for word in command.split(document.get("command") or []) if isinstance(word, str)]
+        for before, word in zip(["", *words], words, strict=False):
+            if before == "-m":
+                self._add_code(f"{word}:main", f"{word}.__main__:main")
+            self._add_named(word, workdir, is_certain=True)
+            self._add_named(word.partition("=")[2], workdir, is_certain=True)
+            self._add_words(word)
+        self._add_code(document.get("function") or "")
+        for text in strings_in([document.get(key) for key in ("params", "tasks", "confirm")]):
+            self._add_named(text, workdir, is_certain="." in text)
+
+    def travelling(self) -> set[Path]:
+        """With the study's `files`."""
+        others = (*code_files(self._document, self.workdir), *_data_files(self._document, self.workdir))
+        return self.files | {Path(os.path.normpath(path)) for path in others}
+
+    def mention(self, pattern: str) -> bool:
+        return any(re.search(pattern, text, re.MULTILINE) for text in self.texts.values())
+
+    def _add_code(self, *references: str) -> None:
+        for path in code_files({"code": list(references)}, self.workdir):
+            self._add(path)
+
+    def _add_words(self, text: str, folder: Path | None = None) -> None:
+        for word in set(re.findall(r"[\w./-]+", text)):
+            self._add_named(word, self.workdir)
+            if folder:  # as in "$(dirname "$0")/train.py"
+                self._add_named(word.lstrip("/"), folder)
+        for module in re.findall(r"\s-m\s+([\w.]+)", text):
+            self._add_code(f"{module}:main", f"{module}.__main__:main")
+
+    def _add_named(self, name: str, folder: Path, is_certain: bool = False) -> None:
+        """A name that is not certain is any text of the script's, which may only happen to be a file's too."""
+        if not name.strip("./") or len(name) > 255 or "\0" in name:
+            return
+        path = Path(os.path.normpath(folder / name))
+        if os.path.isabs(name):  # noqa: PTH117
+            if is_certain and os.path.isfile(path):  # noqa: PTH113
+                self._read(path)  # It stays where it is.
+        elif os.path.isfile(path) and is_certain:  # noqa: PTH113
+            self._add(path)
+        elif path.is_relative_to(self.workdir) or is_certain:
+            for found in _inputs_at(path):
+                self._add(found)
+
+    def _add(self, path: Path) -> None:
+        if path in self.files or not path.is_relative_to(self.workdir.anchor):
+            return
+        self.files.add(path)
+        if (text := self._read(path)) is None:
+            return
+        if path.suffix != ".py" and not re.match(r"#!.*python", text):
+            return self._add_words(text, path.parent)
+        if path.suffix == ".py":
+            self._add_code(f"{os.path.relpath(path, self.workdir)}:main")
+        for node in _nodes(text):
+            if isinstance(node, ast.Import | ast.ImportFrom) and path.suffix != ".py":
+                self._add_code(*(f"{getattr(node, 'module', None) or each.name}:main" for each in node.names))
+            elif isinstance(node, ast.keyword) and node.arg == "config_name":  # Hydra adds the suffix.
+                self._add_named(f"{getattr(node.value, 'value', '')}.yaml", path.parent)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                for folder in {self.workdir, path.parent}:
+                    self._add_named(node.value, folder)
+
+    def _read(self, path: Path) -> str | None:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if path.suffix.lower() in (*_CODE, ".yaml", ".yml") or file.peek(2).startswith(b"#!"):
+                self.texts[path] = file.read(MAX_SOURCE_BYTES).decode(errors="replace")
+        return self.texts.get(path)
+
+    @property
+    def has_python(self) -> bool:
+        return any(path.suffix == ".py" for path in self.texts) or self.mention(r"\A#!.*python")
+
+    def switch(self, name: str, value: bool) -> list[str] | None:
+        """The words that set a boolean, where the script's parser would refuse or misread `--name=False`."""
+        if (declared := self._declared.get(f"--{name}")) is not None:
+            return declared[value]
+        group, dot, last = name.rpartition(".")
+        field = re.escape(last.replace("-", "_"))
+        takes_a_value = rf"FlagConversionOff|\b{field}\s*:\s*(Optional\[bool|bool\s*\||bool\s*$)"
+        if self.mention(r"^\s*(import|from) tyro\b") and not self.mention(takes_a_value):
+            return [f"--{name}" if value else f"--{group}{dot}no-{last}"]
+        return None
+
+    @cached_property
+    def _declared(self) -> dict[str, tuple[list[str], list[str]] | None]:
+        """For each flag of argparse's or click's, the words for false and those for true."""
+        declared: dict[str, tuple[list[str], list[str]] | None] = {}
+        for node in (node for text in self.texts.values() for node in _nodes(text)):
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("add_argument", "option"):
+                options = {each.arg: ast.unparse(each.value) for each in node.keywords}
+                for written in (str(each.value) for each in node.args if isinstance(each, ast.Constant)):
+                    flag, _, opposite = (part.strip() for part in written.partition("/"))
+                    action = options.get("action", "")
+                    if opposite or action.endswith("BooleanOptionalAction"):
+                        declared[flag] = [opposite or f"--no-{flag[2:]}"], [flag]
+                    elif action == "'store_false'" and not re.match(r"--(no|disable)[_-]", flag):
+                        declared[flag] = [flag], []
+                    elif action in ("'store_true'", "'store_false'") or options.get("is_flag") == "True":
+                        declared[flag] = [], [flag]
+                    elif options.get("type") == "bool" and node.func.attr == "add_argument":  # type: ignore[attr-defined]
+                        declared[flag] = [f"{flag}="], [f"{flag}=True"]  # To argparse, any text is true.
+        return declared
+
+
+def _nodes(text: str) -> Iterable[ast.AST]:
+    try:
+        return ast.walk(ast.parse(text))
+    except (SyntaxError, ValueError, RecursionError):
+        return ()  # Running it reports this, with its line.
+
+
+def _inputs_at(path: Path) -> list[Path]:
+    """A file or a whole folder, if it looks like the script's input and is small."""
+    if path.name.startswith(".") or not os.path.exists(path):  # noqa: PTH110
+        return []
+    if path.suffix.lower() in _CODE or (path.is_file() and os.access(path, os.X_OK)):
+        return [path] if path.is_file() else []
+    if path.is_file() and path.suffix.lower() not in (*_SETTINGS, *_DATA):
+        return []
+    found, size = [], 0
+    for file in _files_below(path) if path.is_dir() else [path]:
+        found.append(file)
+        size += file.stat().st_size
+        is_output = file.suffix.lower() not in _CODE and _OUTPUT.fullmatch(file.name)
+        if (
+            is_output
+            or file.name == "pyvenv.cfg"
+            or size > MAX_GUESSED_BYTES
+            or len(found) > MAX_GUESSED_FILES
+        ):
+            return []
+    return [] if _OUTPUT.fullmatch(path.name) else found
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+        yield from (path for name in names if name[0] != "." and (path := Path(parent, name)).is_file())
