@@ -161,7 +161,7 @@ def test_a_choice_is_compared_by_its_label_or_its_value_and_a_rule_holds_in_ever
             "two different",
         ),
         ({"tasks": {"a": {"range": [5, 1]}}}, "a:", "low below high"),
-        ({"tasks": {"a": {"params": {"gamma": 1}}}}, "params", "unknown key"),
+        ({"tasks": {"a": {"params": {"gamma": 1}}}}, "params", "can change only env"),
         ({"tasks": {"a": {"budget": {"trials": 3}}}}, "trials", "unknown key"),
         ({"tasks": {"a": {"env": {"n_envs": 0}}}}, "n_envs", "tasks.a.env.n_envs: must be greater"),
         ({"tasks": {"a": {"env": {"kwargs": {"x": {"int": [1, 2]}}}}}}, "a:", "cannot be searched"),

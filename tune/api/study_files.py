@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tune.api import PathLike
 from tune.api.arguments import as_list
@@ -16,6 +16,9 @@ from tune.study.loading import load_study
 from tune.study.shipped import shipped_studies
 from tune.trainers.sb3.template import study_template
 
+if TYPE_CHECKING:
+    from tune.results.references import References
+
 log = logging.getLogger("tune")
 
 
@@ -24,19 +27,24 @@ class Checked:
     warnings: list[dict[str, str]]
     searched: dict[str, str]  # each parameter's distribution, in words
     files: list[str]  # those that travel with the study
+    references: "References | None"
 
 
 def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
     """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
-    from tune.runtime.lifecycle.check import bundle_of, check_file  # imports Optuna
+    from tune.results.references import references_of
+    from tune.runtime.lifecycle.check import bundle_of, check_study  # imports Optuna
     from tune.storage.artifacts.stores import configured_location
 
     file = load_study(study if isinstance(study, dict) else os.fspath(study), as_list(overrides)[0])
     bundle = bundle_of(file, configured_location())
     log.info("Checking %s.", file.name)
     searched = {name: found.describe() for name, found in file.space.distributions.items()}
-    warnings = unsilenced(check_file(file, bundle), file.space.settings.silence)
-    return Checked(warnings, searched, list(bundle.manifest.hashes))
+    found = check_study(file, bundle)
+    warnings = unsilenced(found.warnings, file.space.settings.silence)
+    return Checked(
+        warnings, searched, list(bundle.manifest.hashes), references_of(found.references, file.space)
+    )
 
 
 def init(file: PathLike = "study.yaml", env: str | None = None, algo: str = "ppo") -> Path:

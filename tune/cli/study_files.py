@@ -1,5 +1,6 @@
 """Commands for writing a study file."""
 
+import dataclasses
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -47,7 +48,7 @@ def check(
     """Validate a study, build its envs and train a few steps."""
     checked = tune.check(file, overrides or [])
     if as_json:
-        show_json(vars(checked))
+        show_json(dataclasses.asdict(checked))
         return
     verdict = "is OK, with warnings" if checked.warnings else "is OK"
     show(f"{file} {verdict}: its envs build, their spaces match, and it trains.")
@@ -56,6 +57,8 @@ def check(
         if checked.searched
         else "It searches nothing."
     )
+    if checked.references and (references := checked.references.describe("the score")):
+        show(references)
     if checked.files:
         show(f"Files that travel with it: {', '.join(checked.files[:20])}")
     for line in warning_lines(checked.warnings):

@@ -38,9 +38,10 @@ class Trainer(abc.ABC, Generic[Space]):
     searchable: ClassVar[tuple[str, ...]] = ("params",)  # These sections may hold distributions.
     further_keys: ClassVar[tuple[str, ...]] = ()  # A study may have these, and a resolved config has none.
     task_keys: ClassVar[tuple[str, ...]] = ()  # A task may change these, beside its length and its range.
-    fixed_length: ClassVar[bool] = (
-        True  # Each whole curve has `evaluation.count` points over `budget.timesteps`.
-    )
+    # Scores depend on these packages, so workers must agree on their versions.
+    libraries: ClassVar[tuple[str, ...]] = ()
+    # Whether each whole curve has `evaluation.count` points over `budget.timesteps`.
+    fixed_length: ClassVar[bool] = True
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -94,6 +95,10 @@ class Trainer(abc.ABC, Generic[Space]):
     @abc.abstractmethod
     def check(self, workdir: Path, try_out: TryOut, thorough: bool) -> list[Finding]:
         """Raise a SpecError unless the study can run. Submitting is thorough, and a worker's check is not."""
+
+    def references(self, workdir: Path, try_out: TryOut) -> list[Document]:
+        """For each task, what agents that learn nothing score: its name as `task`, `random` and `constant`."""
+        return []
 
     @classmethod
     def preload_key(cls, config: Config) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tune.core.errors import TuneError
 from tune.core.machine import library_versions, on_stop
-from tune.core.messages import Emit, FolderJob, Message, Notice, Resolved
+from tune.core.messages import Emit, FolderJob, Message, Notice, Output, Resolved
 from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import CURVE
@@ -31,6 +31,7 @@ def train_for_study(job: RunSpec[ScriptConfig], emit: Emit) -> RunResult:
     try:
         ended = run.carry_out()
     finally:
+        emit(Output(run.last_lines()))
         if job.tensorboard:
             for path in run.events.files:
                 (target := job.tensorboard / path.parent.name).mkdir(parents=True, exist_ok=True)
