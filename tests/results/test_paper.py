@@ -54,7 +54,7 @@ def test_runs_are_grouped_by_config_and_task_and_scaled_only_by_a_range(capfd):
     report = tune.report("runs")
     assert means(report) == {("plain", "A"): 1, ("tuned", "A"): 4, ("plain", "B"): 250, ("tuned", "B"): 400}
     assert any("There is no score over all tasks" in note for note in report.notes)
-    assert "tuned has params.gamma 0.9." in report.notes
+    assert "tuned has params.gamma 0.9 on A." in report.notes
     (pair,) = report.improvements
     assert (pair.config, pair.against, pair.tasks) == ("plain", "tuned", 2)
     assert pair.probability.value == pytest.approx((1.5 / 6 + 1 / 4) / 2)
@@ -74,9 +74,13 @@ def test_any_difference_on_one_task_makes_another_config_and_labels_join_tasks()
     write_runs("x/long", 3, 4, budget={"timesteps": 9}, env={"kwargs": {"bonus": 2}})
     write_runs("x/later", 5, 6, test_env={"kwargs": {"days": 3}}, params={"gamma": 0.5})
     report = tune.report("x")
-    assert means(report) == {("later", "A (1)"): 5.5, ("long", "A (2)"): 3.5, ("short", "A (2)"): 1.5}
-    assert "A (1) has test_env.kwargs.days 3." in report.notes
-    assert any("give A (2) different arguments" in note for note in report.notes)
+    assert means(report) == {
+        ("later", "A (days 3)"): 5.5,
+        ("long", "A (days unset)"): 3.5,
+        ("short", "A (days unset)"): 1.5,
+    }
+    assert "A (days 3) has test_env.kwargs.days 3." in report.notes
+    assert any("give A (days unset) different arguments" in note for note in report.notes)
     assert means(tune.report(["x/short", "x/later"], labels=["one", "one"]))["one", None] == 3.5
     with pytest.raises(tune.InputError, match=r"they differ in env\.kwargs\.bonus, budget\.timesteps"):
         tune.report(["x/long", "x/short"], labels=["one", "one"])
@@ -96,6 +100,47 @@ def test_copies_count_once_and_runs_without_a_score_are_counted_apart():
     ):
         assert words in report.table()
     assert "Left out" in report.table("latex")
+
+
+def test_notes_are_true_of_each_task_and_ranges_are_stated():
+    write_runs("tuned/a", 1, 2, params={"gamma": 0.9})
+    write_runs("tuned/b", 3, 4, params={"gamma": 0.5}, env={"id": "B"}, budget={"timesteps": 7})
+    write_runs("plain/a", 0, 1)
+    write_runs("plain/b", 0, 1, env={"id": "B"})
+    report = tune.report(["tuned", "plain"], labels=["tuned", "plain"], ranges={"A": (0, 10), "B": (-5, 5)})
+    assert {note for note in report.notes if note.startswith("tuned has")} == {
+        "tuned has params.gamma 0.9 on A.",
+        "tuned has params.gamma 0.5, budget.timesteps 7 on B.",
+    }
+    assert "A from 0 to 10, B from -5 to 5" in report.method
+
+
+def test_configs_in_numbered_folders_are_named_by_what_differs():
+    write_runs("runs/ppo_1", 1, 2, params={"gamma": 0.9, "n_steps": 8})
+    write_runs("runs/ppo_2", 3, 4, params={"gamma": 0.5, "n_steps": 8})
+    assert [row.config for row in tune.report("runs").rows] == ["ppo (gamma 0.9)", "ppo (gamma 0.5)"]
+
+
+def test_a_recorded_metric_is_a_column_from_the_scored_evaluation():
+    write_runs("a", [9, 1], [2, 8], evaluation={"record": [{"info": "energy"}]})
+    for path in Path("a").glob("*/run.json"):
+        summary = json.loads(path.read_text())
+        for row in summary["evaluations"]:
+            row["metrics"] = {"energy": 10 * row["reward"]}
+        path.write_text(json.dumps(summary))
+    report = tune.report("a")
+    assert "| energy" in report.table() and "| 85 (80, 90)" in report.table()
+    assert float(next(csv.DictReader(io.StringIO(report.table("csv"))))["metrics.energy"]) == 85
+
+
+def test_axes_show_whole_scores_and_a_pdf_names_the_font_that_it_lacks(monkeypatch):
+    write_runs("a", -500.001, -500.002)
+    report = tune.report("a", labels=["\u5b66\u7fd2"])
+    texts = [each.text for path in report.write_figures("svg") for each in ElementTree.parse(path).iter()]
+    assert "\u5b66\u7fd2" in texts and "\N{MINUS SIGN}500.0010" in texts
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    with pytest.raises(tune.InputError, match="Noto Sans CJK"):
+        report.write_figures("pdf", "pdf")
 
 
 def test_with_a_metric_to_minimise_the_lower_wins():

@@ -9,6 +9,7 @@ import typer
 import tune
 from tune.cli.options import AsJson, Command, Storage, StudyName
 from tune.cli.output import say, show, show_csv, show_json, table
+from tune.core.errors import InputError, nearest
 from tune.core.text import number
 
 if TYPE_CHECKING:
@@ -59,16 +60,29 @@ def status(
         show(describe(opened.status()))
 
 
-def trials(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:
+def trials(
+    study: StudyName,
+    output_format: ListFormat = "table",
+    sort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The cost, a recorded metric or a parameter, lowest first. -NAME reverses it.",
+        ),
+    ] = None,
+    storage: Storage = None,
+) -> None:
     """List a study's trials."""
     opened = tune.open_study(study, storage)
     found, status = opened.trials(configs=output_format == "json"), opened.status()
+    found = found if sort is None else _sorted(found, sort)
     if output_format == "json":
         show_json([vars(trial) for trial in found])
         return
     tasks = list(dict.fromkeys(name for trial in found for name in trial.tasks))
+    recorded = list(dict.fromkeys(name for trial in found for name in trial.recorded))
     if output_format == "csv":
-        _show_trials_as_csv(found, tasks)
+        _show_trials_as_csv(found, tasks, recorded)
         return
     rows = [
         [
@@ -77,16 +91,38 @@ def trials(study: StudyName, output_format: ListFormat = "table", storage: Stora
             *map(_short, [*map(trial.tasks.get, tasks)] if tasks else [trial.best_reward]),
             _short(trial.cost),
             *([] if tasks else [len(trial.rewards)]),
+            *(_short(trial.recorded.get(name)) for name in recorded),
             _short(trial.cpu_seconds),
             trial.reason or " ".join(f"{name}={_short(value)}" for name, value in trial.params.items()),
         ]
         for trial in found
     ]
     scores = [*tasks, "cost"] if tasks else [f"best {status.metric}", "cost", "evaluations"]
-    show(table(["trial", "outcome", *scores, "CPU s", "reason or parameters"], rows))
+    show(table(["trial", "outcome", *scores, *recorded, "CPU s", "reason or parameters"], rows))
 
 
-def _show_trials_as_csv(found: list["Trial"], tasks: list[str]) -> None:
+def _sorted(found: list["Trial"], by: str) -> list["Trial"]:
+    """Trials that have no such value come last."""
+    name = by.removeprefix("-")
+    values = {
+        trial.number: trial.params | trial.tasks | trial.recorded | {"cost": trial.cost} for trial in found
+    }
+    if found and name not in (known := set().union(*values.values())):
+        raise InputError(f"The trials have no {name!r} to sort by. {nearest(name, known)}")
+    keys = {
+        number: (isinstance(value, str), value)
+        for number, own in values.items()
+        if (value := own.get(name)) is not None
+    }
+    ordered = sorted(
+        (trial for trial in found if trial.number in keys),
+        key=lambda trial: keys[trial.number],
+        reverse=by != name,
+    )
+    return ordered + [trial for trial in found if trial.number not in keys]
+
+
+def _show_trials_as_csv(found: list["Trial"], tasks: list[str], recorded: list[str]) -> None:
     fields = ["number", "state", "outcome", "reason", "cost", "seed", "timesteps", "cpu_seconds", "worker"]
     names = list(dict.fromkeys(name for trial in found for name in trial.params))
     headings = [*fields, "best_reward", *(f"params.{name}" if name in fields else name for name in names)]
@@ -96,10 +132,13 @@ def _show_trials_as_csv(found: list["Trial"], tasks: list[str]) -> None:
             trial.best_reward,
             *map(trial.params.get, names),
             *map(trial.tasks.get, tasks),
+            *map(trial.recorded.get, recorded),
         ]
         for trial in found
     )
-    show_csv([*headings, *(f"tasks.{name}" for name in tasks)], rows)
+    show_csv(
+        [*headings, *(f"tasks.{name}" for name in tasks), *(f"metrics.{name}" for name in recorded)], rows
+    )
 
 
 def runs(study: StudyName, output_format: ListFormat = "table", storage: Storage = None) -> None:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.objective import feasible
+from tune.core.objective import feasible, mean
+from tune.results.recorded import metrics_at_score
 from tune.search.rounds import task_scores
 from tune.storage import attempts, runs, trials
 from tune.storage.attempts import Attempt
@@ -39,6 +40,9 @@ class Trial:
     worker: str | None
     engine_reason: str | None
     metrics: dict[str, list[float | None]]
+    recorded: dict[
+        str, float
+    ]  # Each further metric has one value here, from the evaluations that give the score.
     retry_of: int | None
     resumed: bool
 
@@ -189,9 +193,22 @@ def _trial(
         worker=last.worker_id,
         engine_reason=details.engine_reason,
         metrics=(curves["metrics"] if alone else None) or {},
+        recorded=_recorded(own, ledger, space) if current else {},
         retry_of=earlier,
         resumed=any(attempt.resumed for attempt in tries),
     )
+
+
+def _recorded(own: Sequence[runs.Run], ledger: Ledger, space: SearchSpace) -> dict[str, float]:
+    """The means over a trial's runs."""
+    values = _grouped(
+        pair
+        for run in own
+        for pair in metrics_at_score(
+            space.objective, run.rewards or [], run.violations, ledger.details[run.id].metrics or {}
+        ).items()
+    )
+    return {name: mean(each) for name, each in values.items()}
 
 
 def _best(rewards: list[float], space: SearchSpace) -> float | None:
@@ -213,6 +230,7 @@ def _foreign(trial: FrozenTrial, space: SearchSpace) -> Trial:
         "params": trial.params,
         "tasks": {},
         "metrics": {},
+        "recorded": {},
         "resumed": False,
     }
     return Trial(**unknown | known)

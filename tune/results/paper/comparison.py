@@ -9,9 +9,11 @@ import numpy as np
 
 from tune.core.errors import InputError, nearest
 from tune.core.objective import SCORE_MEANINGS, bounded
+from tune.core.text import number
 from tune.results.paper import estimates, grouping
 from tune.results.paper.estimates import Estimate
 from tune.results.paper.reading import FolderRun
+from tune.results.recorded import metrics_at_score
 
 Range = tuple[float, float]
 FEW_RUNS = 10
@@ -25,6 +27,7 @@ class Row:
     left_out: int  # further runs, which have no score
     mean: Estimate | None
     iqm: Estimate | None
+    metrics: dict[str, Estimate]  # These are the means of `evaluation.record`, at the scored evaluations.
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class _Cell:
 
     runs: list[FolderRun]  # those that have a score
     scores: list[float]
+    metrics: dict[str, list[float]]
     left_out: int
 
 
@@ -79,7 +83,8 @@ def compare(found: Sequence[FolderRun], score: str | None, ranges: Mapping[str, 
     for config, task in itertools.product(configs, tasks):
         if own := [run for run in configs[config] if run in tasks[task]]:
             scored = [run for run in own if run in scores]
-            cells[config][task] = _Cell(scored, [scores[run] for run in scored], len(own) - len(scored))
+            values = [scores[run] for run in scored]
+            cells[config][task] = _Cell(scored, values, _recorded(scored, score), len(own) - len(scored))
 
     rows = [
         _row(config, task, [own[task]], [None])
@@ -96,6 +101,9 @@ def compare(found: Sequence[FolderRun], score: str | None, ranges: Mapping[str, 
         f"{' within the constraints' if any(run.config.evaluation.constraints for run in runs) else ''}. "
         f"The intervals are 95% percentile intervals from {estimates.DRAWS:,} bootstrap draws of each task's runs."
     )
+    if any(row.task is None for row in rows) and any(spans.values()):
+        ends = (f"{task} from {number(span[0])} to {number(span[1])}" for task, span in spans.items() if span)
+        method += f" Over all tasks, scores are scaled to run from 0 to 1: {', '.join(ends)}."
     return Comparison(
         metric.name,
         any(spans.values()),
@@ -149,6 +157,21 @@ def _score_of(run: FolderRun, score: str) -> float | None:
     return bounded(evaluation.objective.score_of(rewards))
 
 
+def _recorded(runs: Sequence[FolderRun], score: str) -> dict[str, list[float]]:
+    found: dict[str, list[float]] = {}
+    for run in runs:
+        settings = run.config.evaluation.model_copy(update={"score": score})
+        points = [each for each in run.evaluations if each.is_feasible(settings)]
+        curves = {
+            metric.name: [each.metrics.get(metric.name) for each in points] for metric in settings.record
+        }
+        for name, value in metrics_at_score(
+            settings.objective, [each.score for each in points], None, curves
+        ).items():
+            found.setdefault(name, []).append(bounded(value))
+    return found
+
+
 def _why_unscored(run: FolderRun) -> str:
     if not run.finished:
         return f"it failed, was stopped or still runs, after {len(run.evaluations)} evaluations"
@@ -167,8 +190,11 @@ def _row(config: str, task: str | None, cells: Sequence[_Cell], spans: Sequence[
         [bounded((score - low) / (high - low)) for score in cell.scores]
         for cell, (low, high) in zip(cells, (span or (0, 1) for span in spans), strict=True)
     ]
-    found = (estimates.mean(scores), estimates.iqm(scores)) if all(scores) else (None, None)
-    return Row(config, task, sum(map(len, scores)), sum(cell.left_out for cell in cells), *found)
+    mean, iqm = (estimates.mean(scores), estimates.iqm(scores)) if all(scores) else (None, None)
+    metrics = {
+        name: estimates.mean([values]) for name, values in cells[0].metrics.items() if task is not None
+    }
+    return Row(config, task, sum(map(len, scores)), sum(cell.left_out for cell in cells), mean, iqm, metrics)
 
 
 def _overall_rows(
@@ -225,11 +251,29 @@ def _cautions(rows: Sequence[Row], tasks: grouping.Groups, score: str) -> Iterat
 
 
 def _differences(configs: grouping.Groups, tasks: grouping.Groups) -> Iterator[str]:
-    for groups, of in ((configs, lambda run: run.settings), (tasks, lambda run: run.task_settings)):
+    """What sets each config apart from the others, task by task where that varies, and tasks of one name likewise."""
+    notes: dict[str, dict[str, list[str]]] = {config: {} for config in configs}
+    for task, runs in tasks.items():
         firsts = {
-            name: runs[0] for name, runs in groups.items() if groups is configs or name != runs[0].task_name
+            config: own[0] for config in configs if (own := [run for run in configs[config] if run in runs])
         }
-        keys = grouping.differing(firsts.values(), of)
-        for name, run in firsts.items():
-            if own := [f"{key} {of(run)[key]}" for key in keys if key in of(run)]:
-                yield f"{name} has {', '.join(own)}."
+        # Configs that never meet on a task still differ in their parameters.
+        keys = grouping.differing(
+            firsts.values() if firsts.keys() == configs.keys() else (own[0] for own in configs.values())
+        )
+        for config, run in firsts.items():
+            values = ", ".join(
+                f"{key} {run.settings[key]}"
+                for key in dict.fromkeys([*keys, *grouping.differing(firsts.values())])
+                if key in run.settings
+            )
+            notes[config].setdefault(values, []).append(task)
+    for config, by_values in notes.items():
+        for values, own_tasks in by_values.items():
+            if values:
+                yield f"{config} has {values}{' on ' + ', '.join(own_tasks) if len(by_values) > 1 else ''}."
+    renamed = {name: runs[0] for name, runs in tasks.items() if name != runs[0].task_name}
+    keys = grouping.differing(renamed.values(), lambda run: run.task_settings)
+    for name, run in renamed.items():
+        if own_values := [f"{key} {run.task_settings[key]}" for key in keys if key in run.task_settings]:
+            yield f"{name} has {', '.join(own_values)}."

@@ -1,16 +1,20 @@
 """A comparison's figures, as SVG or PDF."""
 
+import contextlib
 import io
 import itertools
 import math
 import textwrap
+import warnings
 from collections.abc import Sequence
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from tune.core.errors import InputError
 from tune.core.text import printable
 from tune.results.paper.comparison import Comparison
 from tune.results.paper.estimates import Estimate
@@ -26,6 +30,7 @@ _STYLE = {
     "axes.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.formatter.useoffset": False,  # Scores near -500 would read as small numbers, with -5e2 beside the axis.
     "text.parse_math": False,  # a $ in a user's name is no formula
     "text.usetex": False,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
@@ -38,10 +43,35 @@ def draw(comparison: Comparison, kind: str) -> dict[str, bytes]:
     """Each figure's file, by its name: curves, scores, and with several configs improvement."""
     configs = dict.fromkeys(row.config for row in comparison.rows)
     looks = dict(zip(configs, zip(itertools.cycle(_COLORS), itertools.cycle(_DASHES)), strict=False))
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    fonts = _fonts_for(
+        "".join([comparison.metric, *configs, *(row.task or "" for row in comparison.rows)]), kind
+    )
+    with matplotlib.rc_context(_STYLE | {"font.family": fonts}), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # An SVG is drawn with its reader's fonts.
         figures = {"curves": _curves(comparison, looks), "scores": _scores(comparison, looks)}
         figures |= {"improvement": _improvement(comparison)} if comparison.improvements else {}
         return {name: _saved(figure, kind) for name, figure in figures.items()}
+
+
+def _fonts_for(text: str, kind: str) -> list[str]:
+    """The usual font, and then any of this machine's that have characters which it lacks."""
+    missing, names = set(printable(text)), list[str]()
+    for path in itertools.chain(
+        [font_manager.findfont("DejaVu Sans")], sorted(font_manager.findSystemFonts())
+    ):
+        with contextlib.suppress(OSError, RuntimeError, NotImplementedError):  # Some fonts hold only bitmaps.
+            font = font_manager.get_font(path)
+            if found := {character for character in missing if font.get_char_index(ord(character))}:
+                font_manager.fontManager.addfont(path)
+                missing, names = missing - found, [*names, font.family_name]
+        if not missing:
+            break
+    if missing and kind == "pdf":
+        raise InputError(
+            f"No font on this machine has {''.join(sorted(missing))[:20]}, and a PDF must hold its own. Install one, such as "
+            "Noto Sans CJK (fonts-noto-cjk) for Chinese, Japanese and Korean, or use --figure-format svg."
+        )
+    return [*names, "sans-serif"]
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

@@ -1,19 +1,23 @@
 """Which runs are seeds of one config on one task, and what to call each config and task."""
 
+import itertools
 import os
-from collections import Counter
+import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
 from tune.core.errors import InputError
 from tune.results.paper.reading import FolderRun, Settings
 
+MAX_NAMING_KEYS = 3
+_METHOD_KEYS = ("algo", "command", "function", "params")
 Groups = dict[str, list[FolderRun]]  # by name
 
 
 def by_task(runs: Sequence[FolderRun]) -> Groups:
     groups = _grouped(runs, _task_key)
-    return dict(zip(_told_apart([group[0].task_name for group in groups]), groups, strict=True))
+    names = _told_apart([group[0].task_name for group in groups], groups, lambda run: run.task_settings)
+    return dict(zip(names, groups, strict=True))
 
 
 def by_config(runs: Sequence[FolderRun]) -> Groups:
@@ -55,25 +59,34 @@ def _task_key(run: FolderRun) -> Hashable:
 
 
 def _hyperparameters(run: FolderRun) -> Hashable:
-    return _key({key: value for key, value in run.settings.items() if key.startswith(("algo", "params"))})
+    return _key({key: value for key, value in run.settings.items() if key.partition(".")[0] in _METHOD_KEYS})
 
 
 def _config_names(groups: Sequence[Sequence[FolderRun]]) -> list[str]:
-    """A config's label, else its algorithm, or else its folder if those tell the configs apart."""
-    algorithms = [group[0].label or group[0].config.method for group in groups]
-    folders = [
-        group[0].label or Path(os.path.commonpath([run.folder.resolve() for run in group])).name
-        for group in groups
-    ]
-    distinct = (names for names in (algorithms, folders) if all(names) and len(set(names)) == len(names))
-    return next(distinct, None) or _told_apart(algorithms)
+    """A config's label, else its method, else a folder's name that somebody chose, or else what differs in it."""
+    methods = [group[0].label or group[0].config.method for group in groups]
+    folders = [group[0].label or _chosen_folder_name(group) for group in groups]
+    distinct = (names for names in (methods, folders) if all(names) and len(set(names)) == len(names))
+    return next(distinct, None) or _told_apart(methods, groups, lambda run: run.settings)
 
 
-def _told_apart(names: Sequence[str]) -> list[str]:
-    counts, told = Counter(names), list[str]()
-    for name in names:
-        numbered = (f"{name} ({number})" for number in range(1, 2 * len(names)))
-        told.append(
-            name if counts[name] == 1 else next(new for new in numbered if new not in (*names, *told))
-        )
+def _chosen_folder_name(runs: Sequence[FolderRun]) -> str:
+    """It is empty for a folder that `tune train` has numbered."""
+    name = Path(os.path.commonpath([run.folder.resolve() for run in runs])).name
+    return "" if re.fullmatch(rf"(seed|{re.escape(runs[0].config.method)})_\d+", name) else name
+
+
+def _told_apart(
+    names: Sequence[str], groups: Sequence[Sequence[FolderRun]], of: Callable[[FolderRun], Settings]
+) -> list[str]:
+    """A name that several groups share is followed by the few values in which they differ, or else by a number."""
+    told: list[str] = []
+    for name, group in zip(names, groups, strict=True):
+        namesakes = [other for other_name, other in zip(names, groups, strict=True) if other_name == name]
+        uneven = {key for other in namesakes for key in differing(other, of)}
+        keys = [key for key in differing((other[0] for other in namesakes), of) if key not in uneven]
+        values = [f"{key.rpartition('.')[2]} {of(group[0]).get(key, 'unset')}"[:40] for key in keys]
+        wanted = f"{name} ({', '.join(values[:MAX_NAMING_KEYS])})" if values else name
+        numbered = (f"{wanted} ({number})" for number in itertools.count(2))
+        told.append(next(new for new in itertools.chain([wanted], numbered) if new not in told))
     return told

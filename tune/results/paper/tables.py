@@ -34,10 +34,11 @@ class Table:
 def tables_of(comparison: Comparison) -> list[Table]:
     """The scores, and with several configs the probabilities of improvement."""
     rows = comparison.rows
+    recorded = _recorded_names(comparison)
     with_left_out = any(row.left_out for row in rows)
     scores = Table(
         comparison.method,
-        ["Config", "Task", "Runs", *["Left out"] * with_left_out, "Mean", "IQM"],
+        ["Config", "Task", "Runs", *["Left out"] * with_left_out, "Mean", "IQM", *recorded],
         [
             [
                 row.config,
@@ -46,6 +47,7 @@ def tables_of(comparison: Comparison) -> list[Table]:
                 *[row.left_out] * with_left_out,
                 row.mean,
                 row.iqm,
+                *(row.metrics.get(name, "") for name in recorded),
             ]
             for row in rows
         ],
@@ -56,6 +58,10 @@ def tables_of(comparison: Comparison) -> list[Table]:
         [[each.config, each.against, each.tasks, each.probability] for each in comparison.improvements],
     )
     return [table for table in (scores, improvements) if table.rows]
+
+
+def _recorded_names(comparison: Comparison) -> list[str]:
+    return list(dict.fromkeys(name for row in comparison.rows for name in row.metrics))
 
 
 def task_name(comparison: Comparison, row: Row) -> str:
@@ -93,6 +99,11 @@ def as_csv(comparison: Comparison) -> str:
         {"config": row.config, "task": task_name(comparison, row), "runs": row.runs, "left_out": row.left_out}
         | columns("mean", row.mean)
         | columns("iqm", row.iqm)
+        | {
+            key: value
+            for name in _recorded_names(comparison)
+            for key, value in columns(f"metrics.{name}", row.metrics.get(name)).items()
+        }
         for row in comparison.rows
     ]
     headings = [*records[0], "against", *columns("probability", None)]
