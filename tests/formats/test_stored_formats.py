@@ -53,6 +53,12 @@ def half_run(request, empty_folder):
 def only_keys_of(old, new):
     """Later versions may add keys."""
     if isinstance(old, dict):
+        if (
+            old.get("interval") and new["interval"]
+        ):  # It may since have been cut off at what the score can be.
+            (low, high), (new_low, new_high) = old["interval"], new["interval"]
+            assert low - 1e-9 <= new_low <= old["mean"] <= new_high <= high + 1e-9
+            new = new | {"interval": old["interval"]}
         return {key: only_keys_of(value, new[key]) for key, value in old.items()}
     if isinstance(old, list):
         return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]

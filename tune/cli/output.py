@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tune.core.privacy import without_passwords
 from tune.core.text import inert, printable
 
 
 def say(text: str) -> None:
     """A line of progress."""
-    print(_safe(text), file=sys.stderr, flush=True)
+    print(_safe(without_passwords(text)), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
