@@ -9,6 +9,7 @@ from tune.core.user_code import describe_error
 from tune.study.bundling import collect_bundle
 from tune.study.loading import load_study
 from tune.study.space import read_config
+from tune.study.yaml_io import parse_yaml
 
 BASE = {"algo": "ppo", "env": {"id": "A"}, "params": {}}
 
@@ -87,3 +88,9 @@ def test_a_long_text_that_is_aliased_many_times_is_refused():
 def test_a_rule_that_nests_too_deep_is_refused(rule):
     with pytest.raises(InputError, match="nested more than"):
         load_study(BASE | {"params": {"gamma": 0.9}, "require": [rule]})
+
+
+def test_a_placeholder_in_a_list_of_words_needs_no_quotes():
+    assert parse_yaml("command: [run, --seed, {seed}, {args}]", "").data == {
+        "command": ["run", "--seed", "{seed}", "{args}"]
+    }

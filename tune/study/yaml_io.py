@@ -127,6 +127,9 @@ class _NodeReader:
         node = self.convert(node) if self.convert else node
         kind = str(node.tag).removeprefix(_TAG_PREFIX)
         if isinstance(node, MappingNode) and kind == "map":
+            # YAML takes the {seed} of `command: [python, train.py, {seed}]` for a mapping.
+            if "command" in path[-2:-1] and [value.value for _, value in node.value] == [""]:
+                return f"{{{node.value[0][0].value}}}"
             return self.read_mapping(node, path, depth + 1)
         if isinstance(node, SequenceNode) and kind == "seq":
             self.places |= {(*path, index): self.place(item) for index, item in enumerate(node.value)}

@@ -68,8 +68,9 @@ def _fonts_for(text: str, kind: str) -> list[str]:
             break
     if missing and kind == "pdf":
         raise InputError(
-            f"No font on this machine has {''.join(sorted(missing))[:20]}, and a PDF must hold its own. Install one, such as "
-            "Noto Sans CJK (fonts-noto-cjk) for Chinese, Japanese and Korean, or use --figure-format svg."
+            f"No font on this machine has {''.join(sorted(missing))[:20]}, and a PDF must hold its own. "
+            "Install one, such as Noto Sans CJK (fonts-noto-cjk) for Chinese, Japanese and Korean, "
+            "or use --figure-format svg."
         )
     return [*names, "sans-serif"]
 
