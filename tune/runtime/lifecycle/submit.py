@@ -13,7 +13,7 @@ from tune.core.findings import unsilenced, warning_lines
 from tune.core.machine import library_versions
 from tune.core.versions import version_conflicts
 from tune.runtime.lifecycle import carrying, changes, old_study, transitions
-from tune.runtime.lifecycle.check import bundle_of, check_file
+from tune.runtime.lifecycle.check import CheckResult, bundle_of, check_study
 from tune.runtime.process.launcher import Launcher
 from tune.search import plan
 from tune.search.finalists import TRIALS_PER_RUN
@@ -46,14 +46,14 @@ def submit(
     store = _store_of(stored) if stored else configured_location()
     bundle = bundle_of(file, store)
     written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
-    queue, warnings, old = file.space.settings.enqueue, [], None
+    queue, checked, old = file.space.settings.enqueue, CheckResult([], []), None
     if stored is None:
         if from_study:
             old = old_study.read_old_study(db, from_study, file.space, bundle.manifest)
             queue = queue + carrying.head_start(old, keep_trials)
         log.info("Checking %s.", name)
-        warnings = check_file(file, bundle, launcher)
-        for line in warning_lines(unsilenced(warnings, file.space.settings.silence)):
+        checked = check_study(file, bundle, launcher)
+        for line in warning_lines(unsilenced(checked.warnings, file.space.settings.silence)):
             log.warning("%s", line)
     elif from_study:
         _explain_unused_from(db, name, from_study)
@@ -73,7 +73,8 @@ def submit(
                 flagged=flagged,
                 versions=library_versions(),
                 queue=queue,
-                warnings=warnings,
+                warnings=checked.warnings,
+                references=checked.references,
                 confirm_every=TRIALS_PER_RUN,
                 setup_seconds=time.monotonic() - began,
             )
