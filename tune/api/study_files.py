@@ -11,6 +11,7 @@ from tune.api import PathLike
 from tune.api.arguments import as_list
 from tune.core.errors import InputError
 from tune.core.findings import unsilenced
+from tune.core.objective import SCORE_MEANINGS
 from tune.storage.folders.run_folder import write_atomically
 from tune.study.loading import load_study
 from tune.study.shipped import shipped_studies
@@ -28,10 +29,11 @@ class Checked:
     searched: dict[str, str]  # each parameter's distribution, in words
     files: list[str]  # those that travel with the study
     references: "References | None"
+    objective: str  # It says in words what trials are ranked by.
 
 
 def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
-    """Validate a study, build its envs and train a few steps. Raises InputError if it cannot run."""
+    """Validate a study, and try its envs or its script briefly. Raises InputError if it cannot run."""
     from tune.results.references import references_of
     from tune.runtime.lifecycle.check import bundle_of, check_study  # imports Optuna
     from tune.storage.artifacts.stores import configured_location
@@ -42,9 +44,12 @@ def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Ch
     searched = {name: found.describe() for name, found in file.space.distributions.items()}
     found = check_study(file, bundle)
     warnings = unsilenced(found.warnings, file.space.settings.silence)
-    return Checked(
-        warnings, searched, list(bundle.manifest.hashes), references_of(found.references, file.space)
+    metric, rule = file.space.objective.metric, SCORE_MEANINGS[file.space.objective.rule]
+    objective = (
+        f"{'Higher' if metric.sign > 0 else 'Lower'} {metric.name} is better, and a run scores {rule}."
     )
+    references = references_of(found.references, file.space)
+    return Checked(warnings, searched, list(bundle.manifest.hashes), references, objective)
 
 
 def init(file: PathLike = "study.yaml", env: str | None = None, algo: str = "ppo") -> Path:

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib.util
+import itertools
 import logging
+import textwrap
 import threading
 import time
 from collections import deque
@@ -22,6 +24,7 @@ from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import CHECKPOINT, CURVE, PlannedRun, planned_runs, resume_command
 from tune.storage.folders.further_steps import planned_further_steps
 from tune.study.loading import load_study
+from tune.trainers.script.config import ScriptConfig
 
 log = logging.getLogger("tune")
 POLL_SECONDS = 0.02
@@ -81,7 +84,16 @@ def planned_training(
     else:
         planning = planned_further_steps(source, whole_number("more", more, 1), folder)
     with planning as plans:
+        for flag, is_given in (("--more", more), ("--tensorboard", tensorboard)):
+            if is_given and is_script(plans[0]):
+                raise InputError(
+                    f"{flag} applies only to a config with env. A script saves and logs by itself."
+                )
         yield Training(plans, workers, tensorboard)
+
+
+def is_script(plan: PlannedRun) -> bool:
+    return isinstance(plan.config, ScriptConfig)
 
 
 class Training:
@@ -118,16 +130,16 @@ class Training:
                     run_folder.write_atomically(plan.folder / CURVE, learning_curve(plan.config, evaluations))
         for plan, ended in self.endings.items():
             if ended.outcome == "completed" and not _feasible_rewards(plan):
-                problem = (
-                    f"no evaluation kept within the constraints, so it has only {run_folder.FINAL_MODEL}"
+                kept = "" if is_script(plan) else f", so it has only {run_folder.FINAL_MODEL}"
+                self.endings[plan] = RunResult(
+                    "infeasible", f"no evaluation kept within the constraints{kept}"
                 )
-                self.endings[plan] = RunResult("infeasible", problem)
 
     def _see_through(self, launcher: ForkServer, follow: Follow, stop: threading.Event) -> None:
         while self._running or self._waiting:
             if stop.is_set() and not self._pausing:
                 self._pause()
-                for plan in self._running:
+                for plan in itertools.filterfalse(is_script, self._running):
                     follow(
                         plan, Notice("saving a checkpoint at the next step. Another Ctrl-C stops at once.")
                     )
@@ -182,12 +194,16 @@ class Training:
             elif ended.outcome != "completed":
                 has_agent = (plan.folder / run_folder.BEST_MODEL).is_file()
                 kept = " Its best agent so far is saved." if has_agent else ""
+                if is_script(plan) and ended.traceback:
+                    kept = f" Its last lines:\n{textwrap.indent(ended.traceback, '  ')}"
                 failures.append(f"{plan.folder}: {(ended.reason or '').removesuffix('.')}.{kept}")
         if failures:
             raise TuneError("\n".join(failures))
 
 
 def describe_stop(plan: PlannedRun) -> str:
+    if is_script(plan) and (plan.folder / run_folder.SUMMARY).is_file():
+        return f"Stopped. A script has no checkpoint, so this runs it from the start: {resume_command(plan.folder)}"
     if (plan.folder / CHECKPOINT).is_file():
         return f"Stopped. Go on from the last checkpoint with: {resume_command(plan.folder)}"
     return f"Stopped before {plan.folder} had a checkpoint."
@@ -196,6 +212,11 @@ def describe_stop(plan: PlannedRun) -> str:
 def progress_lines(plan: PlannedRun, message: Message) -> list[str]:
     config = plan.config
     match message:
+        case Resolved() if is_script(plan):
+            return [f"running {config.title} (seed {config.seed})"]
+        case Evaluation(replayed=False) if is_script(plan):
+            step = f" at step {message.timesteps:,}" * (message.timesteps != message.number)
+            return [f"evaluation {message.number}{step}: {config.evaluation.metric.name} {message.score:.6g}"]
         case Resolved(config=resolved):
             verb = "training"
             total = " in all" if plan.going_on else ""

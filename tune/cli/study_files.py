@@ -12,6 +12,7 @@ from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import show, show_json, table
 from tune.core.errors import InputError, nearest
 from tune.core.findings import warning_lines
+from tune.core.text import printable
 
 
 def init(
@@ -45,13 +46,13 @@ def check(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Validate a study, build its envs and train a few steps."""
+    """Validate a study, and try its envs or its script briefly."""
     checked = tune.check(file, overrides or [])
     if as_json:
         show_json(dataclasses.asdict(checked))
         return
     verdict = "is OK, with warnings" if checked.warnings else "is OK"
-    show(f"{file} {verdict}: its envs build, their spaces match, and it trains.")
+    show(f"{file} {verdict}: it starts and trains. {printable(checked.objective)}")
     show(
         table(["searched", "from"], list(checked.searched.items()))
         if checked.searched

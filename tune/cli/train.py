@@ -113,7 +113,7 @@ class _StopSignals:
 
 
 def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
-
+    from tune.api.training import is_script
     from tune.storage.folders.tasks_folder import aggregate_line
 
     settings = next(iter(results)).config.evaluation
@@ -131,8 +131,9 @@ def _show_results(results: dict["PlannedRun", TrainResult]) -> None:
         }
         if line := aggregate_line(folder, scores):
             show(line)
-    first = shlex.quote(next(iter(results.values())).out)
-    say(f"\nNext:\n  tune evaluate {shlex.join(map(str, whole))}\n  tune record {first}")
+    if not is_script(next(iter(results))):
+        first = shlex.quote(next(iter(results.values())).out)
+        say(f"\nNext:\n  tune evaluate {shlex.join(map(str, whole))}\n  tune record {first}")
 
 
 def _explain_stop(training: "Training", several_into: Path | None) -> None:

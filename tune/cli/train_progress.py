@@ -9,6 +9,7 @@ from rich.console import Console
 
 from tune.api.training import Follow, progress_lines
 from tune.cli.output import say
+from tune.core.config import Config
 from tune.core.messages import Message, Progress, Resolved
 from tune.core.records import Evaluation, RunResult
 from tune.core.text import printable
@@ -21,7 +22,7 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.TextColumn("{task.completed:,}/{task.total:,} steps"),
+        progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
         progress.TextColumn("{task.fields[score]}", markup=False),
         console=Console(stderr=True),
@@ -32,11 +33,9 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
         transient=True,
     )
     tasks = {
-        plan: bars.add_task(printable(str(plan.folder)), total=plan.config.budget.timesteps, score="")
+        plan: bars.add_task(printable(str(plan.folder)), total=_length(plan.config), score="")
         for plan in plans
     }
-
-    totals: dict[PlannedRun, int] = {}
 
     def follow(plan: PlannedRun, message: Message) -> None:
         config = plan.config
@@ -44,10 +43,9 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
         with contextlib.suppress(OSError):
             match message:
                 case Resolved():  # under `train_seconds`, the steps are known only now
-                    totals[plan] = message.config.budget.timesteps
-                    bars.update(tasks[plan], total=totals[plan])
+                    bars.update(tasks[plan], total=_length(message.config))
                 case Progress(timesteps=timesteps):
-                    bars.update(tasks[plan], completed=min(timesteps, totals[plan]), refresh=True)
+                    bars.update(tasks[plan], completed=timesteps, refresh=True)
                 case Evaluation():
                     score = f"{config.evaluation.metric.name} {message.score:.6g} ± {message.std:.3g}"
                     bars.update(tasks[plan], score=printable(score), refresh=True)
@@ -61,3 +59,8 @@ def following_runs(plans: list[PlannedRun]) -> Iterator[Follow]:
 
     with contextlib.nullcontext() if bars.disable else bars:
         yield follow
+
+
+def _length(config: Config) -> int | None:
+    """A script may not say how long it runs."""
+    return config.budget.timesteps if "timesteps" in config.budget.model_fields_set else None

@@ -17,14 +17,14 @@ def learning_curve(config: Config, evaluations: list[Evaluation]) -> bytes:
     feasible = [row for row in reversed(evaluations) if row.is_feasible(config.evaluation)]
     figure = Figure(figsize=(7, 4), dpi=120, layout="constrained")
     axes = figure.subplots()
-    axes.plot(steps, means, marker="o", markersize=3, label="mean of the test episodes")
+    axes.plot(steps, means, marker="o", markersize=3, label="mean")
     axes.fill_between(steps, means - spreads, means + spreads, alpha=0.2, label="± one standard deviation")
     if best := min(feasible, key=lambda row: config.evaluation.objective.as_cost(row.score), default=None):
-        axes.plot(best.timesteps, best.score, "*", markersize=12, label=f"best: {best.score:.6g} (model.zip)")
+        axes.plot(best.timesteps, best.score, "*", markersize=12, label=f"best: {best.score:.6g}")
     # Without parse_math=False, a $ in the user's names would be read as a formula.
     axes.set_title(printable(f"{config.title}, seed {config.seed}"), parse_math=False)
     axes.set_ylabel(printable(config.evaluation.metric.name), parse_math=False)
-    axes.set_xlabel("training steps")
+    axes.set_xlabel("steps")
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)

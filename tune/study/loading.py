@@ -11,6 +11,7 @@ from typing import Any
 
 from tune.core.errors import InputError, KeyPath, SpecError, dotted, nearest
 from tune.core.trainer import trainer_for
+from tune.study import sweeps
 from tune.study.budget_layers import with_budget_settled
 from tune.study.bundling import code_files
 from tune.study.merging import OVERLAYS, merge_documents
@@ -187,12 +188,17 @@ def _follow_extends(layer: Parsed, label: str, folder: Path) -> Iterator[tuple[P
     seen: list[Path] = []
     while True:
         if not isinstance(layer.data, dict):
-            raise InputError(f"{label}: a study file is a mapping with at least the keys algo and env.")
+            raise InputError(
+                f"{label}: a study file is a mapping with one of the keys env, command and function."
+            )
+        with Places(label, layer.places).locating():
+            layer = sweeps.as_study(layer)
         base, own_workdir = (_pop_text(layer, key) for key in ("extends", "workdir"))
         workdir = (folder / (own_workdir or "")).resolve()
         if not workdir.is_dir():
             raise InputError(f"{label}: its workdir {workdir} is missing. Keep the two together.")
-        yield layer, workdir, bool(own_workdir or layer.data.get("files") or code_files(layer.data, workdir))
+        names_files = own_workdir or layer.data.get("files") or layer.data.get("command")
+        yield layer, workdir, bool(names_files or code_files(layer.data, workdir))
         if base is None:
             return
         place = layer.places.get(("extends",), label)

@@ -4,7 +4,7 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ _ALLOWED = (
     *(ast.And, ast.Or, ast.Not, ast.USub, ast.UAdd, ast.Eq, ast.NotEq, *_ARITHMETIC, *_ORDERS),
 )
 # Text and numbers are matched only so that no name is looked for inside them.
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|\d[\w.]*|(?P<name>[^\W\d]\w*(?:\.\w+)*)""")
+_TOKEN = r"""'[^']*'|"[^"]*"|\d[\w.]*|(?P<name>(?:{})(?![\w.])|[^\W\d]\w*(?:\.\w+)*)"""
 _WORDS = {"and": "and", "or": "or", "not": "not", "true": "True", "false": "False", "null": "None"}
 _GRAMMAR = (
     "A rule has names, numbers, quoted text, + - * / // % **, < <= > >= == !=, and, or, not and brackets."
@@ -130,14 +130,17 @@ def _labels(sides: list[Any]) -> list[Any]:
     return [side.label if isinstance(side, Labelled) else side for side in sides]
 
 
-def read_rules(section: Any) -> list[Rule]:
+def read_rules(section: Any, known: Iterable[str] = ()) -> list[Rule]:
+    """A name among `known`, such as a script's num-steps, is read whole and not as arithmetic."""
+    odd = sorted((name for name in known if re.search(r"[^\w.]", name)), key=len, reverse=True)
+    tokens = re.compile(_TOKEN.format("|".join(map(re.escape, odd)) or "(?!)"))
     texts = [section] if isinstance(section, str) else section or []
     if not isinstance(texts, list) or len(texts) > MAX_RULES:
         raise SpecError(("require",), f"must be a list of at most {MAX_RULES} rules, such as [short < long].")
-    return [_read_rule(text, ("require", index)) for index, text in enumerate(texts)]
+    return [_read_rule(text, ("require", index), tokens) for index, text in enumerate(texts)]
 
 
-def _read_rule(text: Any, path: KeyPath) -> Rule:
+def _read_rule(text: Any, path: KeyPath, tokens: re.Pattern[str]) -> Rule:
     if not isinstance(text, str) or len(text) > MAX_LENGTH:
         raise SpecError(
             path, f"must be a comparison of at most {MAX_LENGTH} characters, not {repr(text)[:80]}."
@@ -150,7 +153,7 @@ def _read_rule(text: Any, path: KeyPath) -> Rule:
         return _WORDS.get(name.lower()) or f"_{names.setdefault(name, len(names))}"
 
     try:
-        tree = ast.parse(_TOKEN.sub(numbered, " ".join(text.split())), mode="eval")
+        tree = ast.parse(tokens.sub(numbered, " ".join(text.split())), mode="eval")
     except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
         raise SpecError(path, f"cannot read {text!r}. {_GRAMMAR}") from error
     level: list[ast.AST] = [tree]

@@ -10,7 +10,6 @@ from tune.core.config import FORMAT_VERSION, Config, EvaluationSettings, RunBudg
 from tune.core.errors import InputError, KeyPath, SpecError, nearest
 from tune.core.trainer import Trainer, trainer_for, trainers
 from tune.core.validation import validated
-from tune.study import sweeps
 from tune.study.distributions import Choice, Distribution, Picker, distributions_in, draw_tree, parse_tree
 from tune.study.formats import upgraded
 from tune.study.merging import as_document, merge_documents
@@ -66,7 +65,10 @@ class SearchSpace:
 
     @cached_property
     def region(self) -> Region:
-        rules = read_rules(self.document.get("require"))
+        written = [self.document, *(task.model_dump() for task in self.tasks.by_name.values())]
+        fixed = (name for each in written for name, _ in leaves(each.get("params") or {}, ""))
+        known = [*self.distributions, *(name.removesuffix(".value") for name in fixed)]
+        rules = read_rules(self.document.get("require"), known)
         return Region(rules, self.distributions, self.draw, self._fixed_values(rules) if rules else [])
 
     def _fixed_values(self, rules: list[Rule]) -> Iterator[Params]:
@@ -255,7 +257,6 @@ def _keys_of(kind: type[Trainer[Any]]) -> set[str]:
 
 def _trainer_of(document: dict[str, Any]) -> type[Trainer[Any]]:
     """The study's trainer, once every top-level key is known to be one of its own."""
-    sweeps.refuse_sweep_file(document)
     kind, kinds = trainer_for(document), trainers().values()
     valid = set(_LOADING_KEYS).union(*map(_keys_of, [kind] if kind else kinds))
     for key in (key for key in document if key not in valid):

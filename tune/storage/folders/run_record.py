@@ -66,10 +66,11 @@ class RunRecord:
         self.resumed = True
 
     def _table(self) -> str:
-        further = list(self.evaluations[0].metrics) if self.evaluations else []
+        further = list({name: None for row in self.evaluations for name in row.metrics})
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["evaluation", "timesteps", "mean_reward", "std_reward", *map(inert, further)])
         for row in self.evaluations:
-            writer.writerow([row.number, row.timesteps, row.score, row.std, *row.metrics.values()])
+            metrics = (row.metrics.get(name, 0.0) for name in further)
+            writer.writerow([row.number, row.timesteps, row.score, row.std, *metrics])
         return text.getvalue()

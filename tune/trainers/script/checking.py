@@ -25,11 +25,11 @@ from tune.trainers.script.running import ScriptRun, after
 WAIT_SECONDS = 60.0  # The first run may take this long to report its metric.
 MIN_WAIT_SECONDS = 5.0
 WATCH_SECONDS = 1.0  # A run is followed for this long after that.
-CORNER_SECONDS = 15.0  # No further corner is begun after this.
+FURTHER_SECONDS = 10.0  # After this long, no further config is tried.
 DEADLINE_SHARE = 0.1
 SHORT_TIMESTEPS = 10_000
 MAX_CONFIGS = 8
-MIN_DISTINCT = 3  # Two seeds may share a few values by chance, as at the floor of the rewards.
+MIN_DISTINCT = 5  # Two runs do not share this many different values by chance.
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Seen:
     names: tuple[str, ...] = ()
     about_names: str = ""
     uses: frozenset[str] = frozenset()
+    seconds: float = 0.0
+    never_came: bool = False  # A shorter run has ended without the metric.
 
 
 def run_briefly(job: BriefRun) -> RunResult:
@@ -60,16 +62,20 @@ def run_briefly(job: BriefRun) -> RunResult:
                 watched.append(after(job.watch_seconds))
             return watched[0]() if watched else is_late()
 
+        began = time.monotonic()
         ended, uses = run.carry_out(is_enough), run.uses
         words = job.config.command or []
         uses |= set(command.placeholders(words)) - job.config.params.keys()
         if run.sources.mention("TUNE_SEED") or any("TUNE_SEED" in word for word in words):
             uses.add("seed")
-        if run.sources.mention("TUNE_PARAMS"):
+        if run.sources.mention(r"TUNE_PARAMS|\bwandb\.config\b"):
             uses.add("args_json_file")
         values, missing = tuple(run.found.get(run.names[0], ())), run.missing()
         about = (tuple(run.seen_names()), run.describe_names(missing)) if missing else ((), "")
-        return replace(ended, result=Seen(ended.result, values, missing, *about, frozenset(uses)))
+        return replace(
+            ended,
+            result=Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began),
+        )
 
 
 class Check:
@@ -78,49 +84,57 @@ class Check:
         budget = space.settings.budget
         share = DEADLINE_SHARE * 3600 * (budget.total_hours or math.inf)
         self._wait = max(min(WAIT_SECONDS, share) if thorough else 0, MIN_WAIT_SECONDS)
-        self._limit = budget.trial_seconds or math.inf
-        self._is_short = True
+        self._limit = (thorough and budget.trial_seconds) or math.inf
         self._findings: dict[str, Finding] = {}
 
     def findings(self) -> list[Finding]:
-        space, began = self._space, time.monotonic()
-        first, *others = space.tasks.names
-        config, ended = self._first_working(first)
+        space, (first, *others) = self._space, self._space.tasks.names
+        config, ended = self._first_working(first, WATCH_SECONDS * self._thorough)
         if not self._thorough:
             return []
         self._require_all_passed(ended.result)
         if ended.result.missing:
             self._note_unseen(ended.result)
-        # The other runs need only get as far as this one did.
-        self._wait = MIN_WAIT_SECONDS if ended.result.missing else self._wait
+        if ended.result.missing or ended.result.seconds > FURTHER_SECONDS:
+            self._wait = MIN_WAIT_SECONDS  # The other runs can show only that they start.
         self._check_seed(config, ended)
         baseline = cast(ScriptConfig | None, space.baseline_for(config))
         if baseline and _has_failed(ended := self._run(baseline)):
             raise SpecError(("confirm", "baseline"), f"it fails. {_described(ended)}")
-        deadline = time.monotonic() + min(CORNER_SECONDS, self._wait) - (time.monotonic() - began) / 3
-        for task in itertools.takewhile(lambda _: time.monotonic() < deadline + CORNER_SECONDS, others):
+        is_late = after(min(FURTHER_SECONDS, self._wait))
+        for index, corner in enumerate(space.probes()[:MAX_CONFIGS] if space.distributions else ()):
+            if index < 2 or not is_late():  # The first two have both values of each boolean.
+                self._judge(self._run(cast(ScriptConfig, corner)))
+        is_late = after(self._wait)
+        for task in itertools.takewhile(lambda _: not is_late(), others):
             with space.tasks.blaming(task):
                 self._first_working(task)
-        for index, corner in enumerate(space.probes()[:MAX_CONFIGS]):
-            if index < 2 or time.monotonic() < deadline:
-                self._judge(self._run(cast(ScriptConfig, corner)))
         return list(self._findings.values())
 
     def _run(self, config: ScriptConfig, watch_seconds: float = 0.0) -> RunResult:
-        if self._is_short and (config.length or 0) > SHORT_TIMESTEPS:
-            config = config.with_timesteps(SHORT_TIMESTEPS)
+        """It is cut down to a few steps, unless it needs more before it reports anything."""
+        if (config.length or 0) <= SHORT_TIMESTEPS:
+            return self._launch(config, watch_seconds)
+        short = self._launch(config.with_timesteps(SHORT_TIMESTEPS), watch_seconds)
+        if (
+            short.outcome != "crashed"
+            or short.result.fault == "rejected"
+            or "timesteps" not in short.result.uses
+        ):
+            return short
+        whole = self._launch(config, watch_seconds)
+        return replace(whole, result=replace(whole.result, never_came=short.result.fault == "no metric"))
+
+    def _launch(self, config: ScriptConfig, watch_seconds: float) -> RunResult:
         seconds = min(self._wait, self._limit)
-        ended = self._try_out(
-            BriefRun(config, self._workdir, seconds, watch_seconds), seconds + 30, lambda _: None
-        )
+        job = BriefRun(config, self._workdir, seconds, watch_seconds)
+        ended = self._try_out(job, seconds + WAIT_SECONDS, lambda message: None)
         if ended.fault_path is not None:
             raise SpecError(ended.fault_path, f"{ended.reason}.")
         seen: Seen = ended.result or Seen()
         if ended.outcome == "interrupted" and not seen.values and seconds == self._limit:
-            reason = (
-                f"it had not reported {seen.missing} after trial_seconds ({seconds:g}). {seen.about_names}"
-            )
-            ended = RunResult("timed_out", reason.removesuffix("."))
+            reason = f"{config.method} had not reported {seen.missing} after trial_seconds ({seconds:g})"
+            ended = RunResult("timed_out", f"{reason}. {seen.about_names}".removesuffix("."))
         return replace(ended, result=seen)
 
     def _configs(self, task: TaskName) -> Iterator[ScriptConfig]:
@@ -129,23 +143,16 @@ class Check:
         draws = itertools.islice(space.region.draws(0, {}), MAX_CONFIGS)
         return (cast(ScriptConfig, space.config_of(params, task)) for params in draws)
 
-    def _first_working(self, task: TaskName) -> tuple[ScriptConfig, RunResult]:
+    def _first_working(self, task: TaskName, watch_seconds: float = 0.0) -> tuple[ScriptConfig, RunResult]:
         failures: list[RunResult] = []
-        is_late = after(self._wait)
+        is_late = after(FURTHER_SECONDS if self._thorough else math.inf)
         for config in self._configs(task):
-            ended = short = self._run(config, WATCH_SECONDS * self._thorough)
-            if _has_failed(ended) and self._is_short and (config.length or 0) > SHORT_TIMESTEPS:
-                self._is_short = False  # It may need more steps before it reports anything.
-                ended = self._run(config, WATCH_SECONDS * self._thorough)
-                self._is_short = _has_failed(ended)
-            if not _has_failed(ended):
-                if ended.result.missing and short.result.fault == "no metric" and self._thorough:
-                    self._note_unseen(short.result, is_certain=True)
+            if not _has_failed(ended := self._run(config, watch_seconds)):
                 for failure in failures:
                     self._judge(failure)
                 return config, ended
             failures.append(ended)
-            if ended.result.fault == "rejected" or (len(failures) > 1 and is_late()):
+            if ended.result.fault == "rejected" or (len(failures) > 2 and is_late()):
                 break
         self._judge(failures[-1])
         path = ("evaluation", "metric") if failures[0].result.fault == "no metric" else ()
@@ -167,13 +174,13 @@ class Check:
     def _note(self, finding: Finding) -> None:
         self._findings.setdefault(finding.code, finding)
 
-    def _note_unseen(self, seen: Seen, is_certain: bool = False) -> None:
+    def _note_unseen(self, seen: Seen) -> None:
         """A script may report only at its end. It is stopped if the name looks mistaken."""
         name = str(seen.missing).casefold()
         alike = difflib.get_close_matches(name, [each.casefold() for each in seen.names], cutoff=0.85)
         alike += [each for each in seen.names if each.rpartition("/")[2] == name.rpartition("/")[2]]
         message = f"{seen.missing} had not appeared after {duration(self._wait)}. {seen.about_names}"
-        if (is_certain or alike) and "metric-unseen" not in self._space.settings.silence:
+        if (seen.never_came or alike) and "metric-unseen" not in self._space.settings.silence:
             cure = "If it comes later, write `silence: [metric-unseen]` in the study."
             raise SpecError(("evaluation", "metric"), f"{message} {cure}")
         self._note(Finding("metric-unseen", f"{message} Runs that end without it fail."))
@@ -199,23 +206,30 @@ class Check:
                 )
 
     def _check_seed(self, config: ScriptConfig, first: RunResult) -> None:
-        consequence = "Confirmation cannot show how much the seed matters, and claims no interval."
         if "seed" not in first.result.uses:
-            message = f"{config.method} is not given the seed. {consequence} {_cure(config, 'seed')}"
-            self._note(Finding("seed-ignored", message))
-        elif first.result.values:
-            runs = [first]
-            for step in (1, 2, 3):  # Scores that take few values, such as an accuracy, often tie once.
-                runs.append(self._run(config.model_copy(update={"seed": config.seed + step}), WATCH_SECONDS))
-                columns = list(zip(*(map(repr, each.result.values) for each in runs), strict=False))
-                if not columns or any(len(set(column)) > 1 for column in columns):
-                    return
-                if len(set(columns)) >= MIN_DISTINCT:
-                    break
-                if any(each.outcome != "completed" for each in runs):
-                    return
-            message = f"The seed changes nothing: {config.method} reported the same values for other seeds."
-            self._note(Finding("seed-ignored", f"{message} {consequence}"))
+            cause = f"{config.method} is not given the seed. {_cure(config, 'seed')}"
+        elif first.result.values and self._is_the_same_for_all_seeds(config, first):
+            cause = f"The seed changes nothing: {config.method} reported the same values for other seeds."
+        else:
+            return
+        self._note(
+            Finding("seed-ignored", f"{cause} Until it heeds the seed, confirmation claims no interval.")
+        )
+
+    def _is_the_same_for_all_seeds(self, config: ScriptConfig, first: RunResult) -> bool:
+        """A few values may be equal by chance, as at the floor of the rewards. Then other configs are tried."""
+        others = (each for each in self._configs(self._space.tasks.names[0]) if each.params != config.params)
+        for step, each in enumerate([config, *itertools.islice(others, 2), config], 1):
+            one = first if each is config else self._run(each, WATCH_SECONDS)
+            other = self._run(each.model_copy(update={"seed": each.seed + step}), WATCH_SECONDS)
+            pairs = list(zip(map(repr, one.result.values), map(repr, other.result.values), strict=False))
+            if any(ours != theirs for ours, theirs in pairs):
+                return False
+            if len(set(pairs)) >= MIN_DISTINCT:
+                return True
+            if "interrupted" in (one.outcome, other.outcome):
+                return False
+        return True
 
 
 def _has_failed(ended: RunResult) -> bool:

@@ -47,8 +47,6 @@ def split(command: Any) -> Any:
 
 
 def _as_word(word: Any) -> Any:
-    if isinstance(word, dict) and list(word.values()) == [None]:  # YAML reads an unquoted {seed} like this.
-        return f"{{{next(iter(word))}}}"
     return json.dumps(word) if isinstance(word, int | float) else word
 
 

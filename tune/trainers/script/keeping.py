@@ -91,16 +91,22 @@ def train_into_folder(job: FolderJob[ScriptConfig], emit: Emit) -> RunResult:
     shutil.rmtree(folder / _RUNNING, ignore_errors=True)  # A run that was killed has left it.
     run = ScriptRun(job.config, job.workdir, folder / _RUNNING, on_message)
     on_message(Resolved(job.config, None, []))
-    bundle = collect_bundle(job.config.to_document(), job.workdir)
+    if not job.resuming:
+        comments = ["The config that this run was trained with.", versions_comment(library_versions())]
+        bundle = collect_bundle(job.config.to_document(), job.workdir)
+        write_config(folder / run_folder.CONFIG, job.config, comments, bundle)
+    write(finished=False)
     ended = run.carry_out(stopped.is_set)
-    if run.curve.points or job.resuming:
-        if not job.resuming:
-            comments = ["The config that this run was trained with.", versions_comment(library_versions())]
-            write_config(folder / run_folder.CONFIG, job.config, comments, bundle)
+    if run.curve.values or job.resuming or ended.outcome == "interrupted":
         for name, file in (_saved(run) | run.workspace.left()).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (shutil.copy if file.is_symlink() else shutil.move)(file, folder / name)
         write(finished=ended.outcome == "completed")
+    else:  # The same --out should work once the fault is mended.
+        for name in (*_own_files(run, finished=False), run_folder.CONFIG):
+            (folder / name).unlink()
+        for copy in folder.glob("files-*"):
+            shutil.rmtree(copy)
     shutil.rmtree(folder / _RUNNING, ignore_errors=True)
     return ended
 

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -22,8 +23,10 @@ _DATA = (".csv", ".tsv", ".txt", ".jsonl", ".xml", ".parquet", ".npy", ".npz", "
 # What an earlier run left must stay behind, or every trial might resume from it.
 _OUTPUT = re.compile(
     r"(\w+_)?(runs?|wandb|out|outputs?|logs?|results?|videos?|checkpoints?|ckpts?|best|last|latest|multirun)"
-    r"([_.-].*)?|.*(\.(pt|pth|ckpt|safetensors)|tfevents.*)"
+    r"([_.-].*)?|.*(\.(pt|pth|ckpt|safetensors|pkl|zip|keras|joblib)|tfevents.*)"
 )
+_QUOTED = re.compile(r"""["']([\w./ -]+)(?=["'{*])""")
+_WRITES = re.compile(r"""\bopen\(.*["'][wax]b?["']|\b(to_csv|save\w*|write_\w+|makedirs|mkdir)\(""")
 
 
 class Sources:
@@ -41,24 +44,30 @@ class Sources:
             self._add_named(word, workdir, is_certain=True)
             self._add_named(word.partition("=")[2], workdir, is_certain=True)
             self._add_words(word)
-        self._add_code(document.get("function") or "")
+        self._add_all(code_files(document, workdir))
         for text in strings_in([document.get(key) for key in ("params", "tasks", "confirm")]):
             self._add_named(text, workdir, is_certain="." in text)
 
     def travelling(self) -> set[Path]:
         """With the study's `files`."""
-        others = (*code_files(self._document, self.workdir), *_data_files(self._document, self.workdir))
+        others = _data_files(self._document, self.workdir)
         return self.files | {Path(os.path.normpath(path)) for path in others}
 
     def mention(self, pattern: str) -> bool:
         return any(re.search(pattern, text, re.MULTILINE) for text in self.texts.values())
 
     def _add_code(self, *references: str) -> None:
-        for path in code_files({"code": list(references)}, self.workdir):
-            self._add(path)
+        self._add_all(code_files({"code": list(references)}, self.workdir))
+
+    def _add_all(self, modules: set[Path]) -> None:
+        """They already include all that they import."""
+        new = modules - self.files
+        self.files |= new
+        for path in sorted(new):
+            self._add_mentioned(path, self._read(path) or "")
 
     def _add_words(self, text: str, folder: Path | None = None) -> None:
-        for word in set(re.findall(r"[\w./-]+", text)):
+        for word in sorted(set(re.findall(r"[\w./-]+", re.sub(r"(?m)(^|\s)#.*|>\s*\S+", "", text)))):
             self._add_named(word, self.workdir)
             if folder:  # as in "$(dirname "$0")/train.py"
                 self._add_named(word.lstrip("/"), folder)
@@ -80,23 +89,29 @@ class Sources:
                 self._add(found)
 
     def _add(self, path: Path) -> None:
-        if path in self.files or not path.is_relative_to(self.workdir.anchor):
+        if path in self.files:
             return
-        self.files.add(path)
-        if (text := self._read(path)) is None:
-            return
-        if path.suffix != ".py" and not re.match(r"#!.*python", text):
-            return self._add_words(text, path.parent)
         if path.suffix == ".py":
             self._add_code(f"{os.path.relpath(path, self.workdir)}:main")
-        for node in _nodes(text):
-            if isinstance(node, ast.Import | ast.ImportFrom) and path.suffix != ".py":
-                self._add_code(*(f"{getattr(node, 'module', None) or each.name}:main" for each in node.names))
-            elif isinstance(node, ast.keyword) and node.arg == "config_name":  # Hydra adds the suffix.
-                self._add_named(f"{getattr(node.value, 'value', '')}.yaml", path.parent)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                for folder in {self.workdir, path.parent}:
-                    self._add_named(node.value, folder)
+        if path in self.files:
+            return
+        self.files.add(path)
+        text = self._read(path) or ""
+        if re.match(r"#!.*python", text):
+            modules = re.findall(r"^\s*(?:import|from) ([\w.]+)", text, re.MULTILINE)
+            self._add_code(*(f"{module}:main" for module in modules))
+            self._add_mentioned(path, text)
+        else:
+            self._add_words(text, path.parent)
+
+    def _add_mentioned(self, path: Path, code: str) -> None:
+        """The files in Python's quoted text, up to any wildcard."""
+        names = {
+            name for line in code.splitlines() if not _WRITES.search(line) for name in _QUOTED.findall(line)
+        }
+        names |= {f"{name}.yaml" for name in re.findall(r"config_name\s*=\s*.([\w-]+)", code)}  # for Hydra
+        for name, folder in itertools.product(sorted(names), {self.workdir, path.parent}):
+            self._add_named(name, folder)
 
     def _read(self, path: Path) -> str | None:
         with contextlib.suppress(OSError), path.open("rb") as file:
@@ -123,7 +138,7 @@ class Sources:
     def _declared(self) -> dict[str, tuple[list[str], list[str]] | None]:
         """For each flag of argparse's or click's, the words for false and those for true."""
         declared: dict[str, tuple[list[str], list[str]] | None] = {}
-        for node in (node for text in self.texts.values() for node in _nodes(text)):
+        for node in (node for text in self.texts.values() if "--" in text for node in _nodes(text)):
             if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("add_argument", "option"):
                 options = {each.arg: ast.unparse(each.value) for each in node.keywords}
                 for written in (str(each.value) for each in node.args if isinstance(each, ast.Constant)):

@@ -14,6 +14,7 @@ from tune.core.trainer import Document, Trainer, TryOut
 from tune.study.distributions import Choice, Verbatim, distributions_in, draw_tree
 from tune.study.merging import merge_values
 from tune.study.space import SearchSpace
+from tune.study.sweeps import refuse_sweep_values
 from tune.study.tasks import TaskName
 from tune.trainers.script import checking, command, keeping
 from tune.trainers.script.config import (
@@ -57,6 +58,7 @@ class ScriptTrainer(Trainer[SearchSpace]):
         self._params = params = parsed.get("params", {})
         if not isinstance(params, dict):
             raise SpecError(("params",), "must map each parameter's name to a value or a distribution.")
+        refuse_sweep_values(self.space.document.get("params"), ("params",))
         require_clear_goal(self.space.objective.metric, ("evaluation", "metric"))
         self._names = set(_names_in(params))
         searched = {found.name for found in distributions_in(params)}
