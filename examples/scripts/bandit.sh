@@ -14,7 +14,7 @@ awk -v seed="$seed" -v epsilon="$epsilon" -v step_size="$step_size" 'BEGIN {
     srand(seed)
     for (arm = 0; arm < 10; arm++) worth[arm] = arm / 9
     for (step = 1; step <= 20000; step++) {
-        if (step % 1000 == 0) {
+        if (step % 100 == 0) {
             one = int(rand() * 10); other = int(rand() * 10)
             held = worth[one]; worth[one] = worth[other]; worth[other] = held
         }

@@ -40,7 +40,9 @@ def _ready_for(env: Any, over: Any) -> Any:
     """An env's `normalize: true` is spelt out when some of its options are laid over it."""
     if isinstance(env, dict) and isinstance(over, dict) and isinstance(over.get("normalize"), dict):
         switch = env.get("normalize")
-        return env | {"normalize": {"obs": switch, "reward": switch}} if isinstance(switch, bool | str) else env
+        return (
+            env | {"normalize": {"obs": switch, "reward": switch}} if isinstance(switch, bool | str) else env
+        )
     return env
 
 
