@@ -23,6 +23,8 @@ from tests.support.studies import tiny, toy_env
 from tune import InputError, TuneError, load_agent
 from tune.storage.folders.folder_plan import planned_run
 from tune.storage.folders.run_folder import pack
+from tune.storage.folders.writing import write_document
+from tune.study.bundling import collect_bundle
 from tune.study.loading import load_study
 
 
@@ -173,6 +175,22 @@ def test_a_folder_in_use_is_refused():
         with pytest.raises(TuneError, match="Another `tune train` is writing to run"):
             command("train", "config.yaml", "--out=run", "--resume")
         assert Path("run").is_dir()
+
+
+def test_the_dashboards_zip_of_a_config_and_its_code_trains(capfd):
+    Path("project").mkdir()
+    shutil.copy(AGENT_ENVS, "project/my_env.py")
+    study = load_study(write_config(path="project/study.yaml", env={"id": "my_env.py:Drift"}))
+    document = study.space.fixed_config().to_document()
+    write_document(Path("download/best.yaml"), document, [], collect_bundle(document, study.workdir))
+    shutil.make_archive("best", "zip", "download")
+    rewards = command_json(capfd, "train", "project/study.yaml")["rewards"]
+    assert command_json(capfd, "train", "best.zip", "--out=run")["rewards"] == rewards
+    assert command_json(capfd, "evaluate", "run")["mean_reward"] == pytest.approx(max(rewards))
+    with pytest.raises(InputError, match=r"best\.zip holds a config and no agent"):
+        command("evaluate", "best.zip")
+    with pytest.raises(InputError, match=r"model\.zip holds no config to train"):
+        command("train", "run/model.zip")
 
 
 def test_a_fault_names_its_place_and_keeps_what_was_learnt():

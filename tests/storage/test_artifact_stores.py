@@ -1,5 +1,6 @@
 """Agents, checkpoints and studies' files in the database, a shared folder and a real S3 server."""
 
+import contextlib
 import multiprocessing
 import os
 import pickle
@@ -7,6 +8,7 @@ import random
 import secrets
 import shutil
 import signal
+import sqlite3
 import subprocess
 import threading
 import tracemalloc
@@ -304,3 +306,138 @@ def test_s3s_credentials_are_not_stored_and_wrong_ones_submit_nothing(
     with pytest.raises(TuneError, match=r"Cannot use the artifact store s3://agents/other.*Signature"):
         search.submit(paying(1), "second")
     assert studies.find_study(search.db, "second") is None
+
+
+def restored_copy(postgres, url):
+    copy = postgres.new_database()
+    dump = subprocess.check_output([postgres.binaries / "pg_dump", url])
+    subprocess.run([postgres.binaries / "psql", "-q", copy], input=dump, check=True, capture_output=True)
+    return copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+@pytest.mark.parametrize("store", ["folder", "prefix"])
+def test_a_copy_of_a_database_removes_only_what_it_wrote_itself(kind, store, request, scripted_on, caplog):
+    place, url = request.getfixturevalue(store), request.getfixturevalue(f"{kind}_url")
+
+    def held():
+        return set(place.iterdir()) if store == "folder" else request.getfixturevalue("s3").objects(place)
+
+    original = scripted_on(url)(paying(1, 2, keep={"agents": 1}))
+    before = held()
+    if kind == "postgres":
+        copy = scripted_on(restored_copy(request.getfixturevalue("postgres"), url))
+    else:
+        with contextlib.closing(sqlite3.connect("tune.db")) as connection:
+            connection.execute("VACUUM INTO 'copy.db'")
+        copy = scripted_on("sqlite:///copy.db")
+    copy.launcher.script = lambda config, evaluation: 9  # so that its next agent displaces the original's
+    study = copy(paying(1, 2, keep={"agents": 1}), overrides=["budget.trials=3"])
+    assert len(held() - before) == 1
+    study.delete()
+    assert held() == before
+    assert "It stays, since another database wrote it" in caplog.text
+    original.export_model("agent")
+    original.delete()
+    assert held() == set()
+
+
+def test_a_user_with_no_special_rights_removes_its_own_files(postgres, scripted_on, folder):
+    postgres.sql("CREATE ROLE plain_owner LOGIN PASSWORD 'plain'")
+    url = postgres.new_database("OWNER plain_owner")
+    scripted_on(f"postgresql://plain_owner:plain@{url.rpartition('@')[2]}")(paying(1)).delete()
+    assert list(folder.iterdir()) == []
+
+
+def test_files_of_an_earlier_release_are_read_and_never_removed(search, folder, caplog):
+    study = search(paying(1))
+    with search.db.transaction() as connection:
+        connection.execute(tables.contents.update().values(writer=None, digests=None))
+    before = set(folder.iterdir())
+    study.export_model("agent")
+    (agent,) = ids_in(search.db, tables.artifacts.c.id)
+    (folder / agent).write_bytes(bytes((folder / agent).stat().st_size))
+    with pytest.raises(TuneError, match=r"agent of trial 0.* is damaged"):
+        study.export_model("damaged")
+    study.delete()
+    assert set(folder.iterdir()) == before
+    assert f"{folder}/{agent} is no longer needed" in caplog.text
+
+
+def test_a_moved_folder_serves_as_before(search, folder, monkeypatch):
+    source = paying(1, 2, files=[noise("data.bin", 100).name], keep={"agents": 1})
+    study = search(source)
+    moved = folder.rename(folder.with_name("moved"))
+    with pytest.raises(TuneError, match="set TUNE_ARTIFACTS to its new place"):
+        study.export("best.yaml")
+    monkeypatch.setenv("TUNE_ARTIFACTS", "moved")
+    study.export("best.yaml")
+    study.export_model("before")
+    search.launcher.script = lambda config, evaluation: 9
+    search(source, overrides=["budget.trials=3"]).export_model("after")
+    assert Path("before/model.zip").read_text() != Path("after/model.zip").read_text()
+    assert {path.name for path in moved.iterdir()} == in_use(search.db)
+    study.delete()
+    assert (list(moved.iterdir()), folder.exists()) == ([], False)
+
+
+@pytest.mark.parametrize("damage", ["flipped", "cut", "cut at a chunk"])
+def test_no_damaged_byte_is_handed_out(search, folder, damage, caplog):
+    search.submit(paying(1))
+    claimed, whole = take(search), noise("checkpoint", 9 * MB + 7).read_bytes()
+    transfers_of(search, claimed).upload("checkpoint", Path("checkpoint"))
+    (stored,) = (folder / name for name in ids_in(search.db, tables.artifacts.c.id))
+    cut = whole[: 9 * MB + (0 if damage == "cut at a chunk" else 6)]
+    stored.write_bytes(cut + bytes([whole[-1] ^ 1] * (damage == "flipped")))
+    reader = kept.open_of_run(search.db, claimed.run.id, "checkpoint")
+    assert reader.read(10) == whole[:10]
+    with pytest.raises(TuneError, match=r"is damaged|is missing"):
+        list(reader.pieces(9 * MB + 1, 2))
+    assert transfers_of(search, claimed).download_checkpoint(Path("fetched")) is None
+    assert "starts again, without its checkpoint" in caplog.text
+
+
+def test_a_damaged_agent_in_the_database_is_not_exported(search):
+    study = search(paying(1))
+    with search.db.transaction() as connection:
+        connection.execute(tables.chunks.update().values(data=tables.chunks.c.data.concat(b"x")))
+    with pytest.raises(TuneError, match="is damaged"):
+        study.export_model("agent")
+    assert not Path("agent").exists()
+
+
+@pytest.fixture
+def plain_s3(tmp_path, monkeypatch):
+    with s3_support.plain_s3_over_https(tmp_path) as server:
+        for name, value in (
+            server.environment | {"TUNE_ARTIFACTS": f"s3://agents/{secrets.token_hex(4)}"}
+        ).items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def test_a_store_that_knows_no_trailing_checksums_holds_the_bytes_as_they_were_sent(search, plain_s3):
+    search.submit(paying(1))
+    assert transfers_of(search, take(search)).upload("checkpoint", noise("checkpoint", MB + 1))
+    assert Path("checkpoint").read_bytes() in plain_s3.objects.values()
+
+
+def test_a_removal_that_fails_stops_no_other(search, plain_s3, caplog):
+    study = search(paying(1, 2, 3, 4, keep={"agents": 4}))
+    missing, *protected = list(plain_s3.objects)[:3]
+    del plain_s3.objects[missing]
+    plain_s3.protected = set(protected)
+    study.delete()
+    assert list(plain_s3.objects) == protected
+    assert caplog.text.count("AccessDenied") == 1
+    plain_s3.protected = set()
+    search(paying(1), "next").delete()
+    assert (plain_s3.objects, ids_in(search.db, tables.contents.c.id)) == ({}, set())
+
+
+def test_cleaning_goes_on_without_the_right_to_list_uploads(search, plain_s3, caplog):
+    plain_s3.may_list = False
+    search(paying(1, 2, 3)).delete()
+    assert (plain_s3.objects, ids_in(search.db, tables.contents.c.id)) == ({}, set())
+    assert caplog.text.count("cannot list and abort multipart uploads (AccessDenied)") == 1

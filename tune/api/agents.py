@@ -16,12 +16,12 @@ from tune.core.errors import InputError, TuneError, missing_extra
 from tune.core.messages import Notice
 from tune.core.records import RunResult
 from tune.runtime.process.launcher import ForkServer, stop_and_wait
-from tune.storage.folders import tasks_folder
-from tune.storage.folders.finding_runs import runs_in, unpacked
+from tune.storage.folders import outputs, tasks_folder
+from tune.storage.folders.finding_runs import is_export, runs_in, unpacked
 from tune.storage.folders.folder_plan import folder_of
 from tune.storage.folders.run_folder import BEST_MODEL, CONFIG, require_run_folder
 from tune.study.loading import load_study
-from tune.trainers.sb3.config import of_an_env
+from tune.trainers.sb3.config import SB3Config, of_an_env
 from tune.trainers.sb3.jobs import AgentJob, AgentUse
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def evaluate(
             found += [(task, source, path / source.relative_to(root)) for task, source in runs_in(root)]
         if trajectories is not None and len(found) > 1:
             raise InputError("--trajectories takes one run folder at a time.")
-        output = None if trajectories is None else _output_path(trajectories, ".npz")
+        output = None if trajectories is None else stack.enter_context(_output(trajectories, ".npz"))
         jobs = [
             _job("evaluate", _source(source, name), output, episodes, seed, overrides)
             for _, source, name in found
@@ -88,8 +88,10 @@ def record(
         raise missing_extra("tune record", "video")
     with unpacked(Path(folder)) as root:
         source = _source(root, folder)
-        path = _output_path(output or _beside_model(Path(folder), ".mp4"), ".mp4", ".gif")
-        return _results([_job("record", source, path, episodes, seed, overrides)])[0]
+        path = Path(output or _beside_model(Path(folder), ".mp4"))
+        with _output(path, ".mp4", ".gif") as partial:
+            (video,) = _results([_job("record", source, partial, episodes, seed, overrides)])
+    return dataclasses.replace(video, output=str(path))
 
 
 def onnx(folder: PathLike, output: PathLike | None = None) -> OnnxModel:
@@ -98,8 +100,10 @@ def onnx(folder: PathLike, output: PathLike | None = None) -> OnnxModel:
         raise missing_extra("tune onnx", "onnx")
     with unpacked(Path(folder)) as root:
         source = _source(root, folder)
-        path = _output_path(output or _beside_model(Path(folder), ".onnx"), ".onnx")
-        return _results([_job("onnx", source, path)])[0]
+        path = Path(output or _beside_model(Path(folder), ".onnx"))
+        with _output(path, ".onnx") as partial:
+            (model,) = _results([_job("onnx", source, partial)])
+    return dataclasses.replace(model, output=str(path))
 
 
 def _job(
@@ -112,8 +116,14 @@ def _job(
 ) -> AgentJob:
     episodes = None if episodes is None else whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
-    config = of_an_env(load_study(folder_of(source) / CONFIG).space.fixed_config())
-    return AgentJob(config, Path.cwd(), use, source, as_list(overrides)[0], output, episodes, seed)
+    return AgentJob(
+        _config_of(source), Path.cwd(), use, source, as_list(overrides)[0], output, episodes, seed
+    )
+
+
+def _config_of(source: Path) -> SB3Config:
+    """It refuses a script's run."""
+    return of_an_env(load_study(folder_of(source) / CONFIG).space.fixed_config())
 
 
 def _results(jobs: list[AgentJob]) -> list[Any]:
@@ -142,6 +152,8 @@ def _source(source: Path, name: PathLike) -> Path:
     """`name` is what the caller knows it as."""
     if not source.exists():
         raise InputError(f"{name} does not exist.")
+    if source != Path(name) and is_export(source):
+        raise InputError(f"{name} holds a config and no agent. `tune train` on it gives one.")
     if tasks_folder.is_tasks_folder(source):
         first = Path(name) / runs_in(source)[0][1].name
         how = (
@@ -149,6 +161,7 @@ def _source(source: Path, name: PathLike) -> Path:
         )
         raise InputError(f"{name} holds an agent for each task. {how}.")
     require_run_folder(folder_of(source))
+    _config_of(source)
     return source
 
 
@@ -156,11 +169,8 @@ def _beside_model(source: Path, suffix: str) -> Path:
     return (source / BEST_MODEL if source.is_dir() else source).with_suffix(suffix)
 
 
-def _output_path(output: PathLike, *suffixes: str) -> Path:
-    """The suffix also keeps a slip of the hand from replacing a model or a config."""
+def _output(output: PathLike, *suffixes: str) -> contextlib.AbstractContextManager[Path]:
     path = Path(output)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give a file's name.")
-    return path
+    return outputs.writing(path, outputs.BY_SUFFIX[path.suffix.lower()])

@@ -1,23 +1,26 @@
 """Take a study's results out of the database: configs, agents and the report."""
 
+import functools
 import logging
 import tempfile
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from tune.api import PathLike, outputs
+from tune.api import PathLike
 from tune.api.agents import load_agent
-from tune.api.arguments import whole_number
+from tune.api.arguments import one_of, whole_number
 from tune.core.errors import InputError
-from tune.results import export
+from tune.core.privacy import make_private_folder
+from tune.results import earlier_exports, export
 from tune.results.export import Choice, Export
 from tune.storage import studies
 from tune.storage.database import Database
-from tune.storage.folders.run_folder import write_atomically
-from tune.storage.folders.writing import document_yaml, write_document
+from tune.storage.folders import outputs, run_folder, tasks_folder
+from tune.storage.folders.writing import document_yaml, files_beside
 from tune.storage.url import DEFAULT_SQLITE
 from tune.study.space import read_config
+from tune.study.yaml_io import parse_yaml
 from tune.trainers.sb3.config import of_an_env
 
 if TYPE_CHECKING:
@@ -56,39 +59,54 @@ class Exports:
     ) -> str:
         """Write that config as YAML, and return which trial it is."""
         chosen, file = self._export(trial, task), Path(path)
-        outputs.require_room_for_export(file)
-        if format == "tune":
-            write_document(
-                file, chosen.document, chosen.comments, studies.stored_bundle(self._db, self._stored())
-            )
-        else:
-            write_atomically(file, self._as_yaml(chosen, format, file).encode())
+        is_known = functools.cache(functools.partial(self._is_earlier_export, file))
+        outputs.require_room(file, outputs.EXPORT, is_known)  # before its files are put beside it
+        outputs.write(file, outputs.EXPORT, self._as_text(chosen, format, file).encode(), is_known)
         return chosen.description
+
+    def _is_earlier_export(self, file: Path, content: bytes) -> bool:
+        def as_zoo(document: dict[str, Any]) -> dict[str, Any]:
+            entry: dict[str, Any] = parse_yaml(self._as_zoo(Export(document, "", [], False), None), "").data
+            return entry
+
+        in_run_folder = file.name == tasks_folder.CONFIG or file.with_name(run_folder.SUMMARY).exists()
+        is_part_of_run = in_run_folder and file.name in (run_folder.CONFIG, tasks_folder.CONFIG)
+        return not is_part_of_run and earlier_exports.is_unedited(self._db, content, as_zoo)
 
     def export_text(self, trial: int | None = None, format: Format = "tune", task: str | None = None) -> str:
         """That YAML itself. The study's own code and data, if it has any, are unpacked under .tune/."""
         chosen = self._export(trial, task)
-        text = self._as_yaml(chosen, format, None)
+        text = outputs.EXPORT.with_checksum(self._as_text(chosen, format, None).encode()).decode()
         log.info("This is %s.", chosen.description)
         return text
 
-    def _as_yaml(self, chosen: Export, format: Format, file: Path | None) -> str:
-        if format not in ("tune", "zoo"):
-            raise InputError(f"format must be 'tune' or 'zoo', not {format!r}.")
-        if format == "zoo" and "tasks" in chosen.document:
+    def _as_text(self, chosen: Export, format: Format, file: Path | None) -> str:
+        if one_of("format", format, get_args(Format)) == "zoo":
+            return self._as_zoo(chosen, file)
+        bundle = studies.stored_bundle(self._db, self._stored())
+        workdir = (
+            files_beside(file, bundle) if file else self._unpacked(". With -o they go beside the export")
+        )
+        return document_yaml(chosen.document, chosen.comments, str(workdir) if workdir else None)
+
+    def _as_zoo(self, chosen: Export, file: Path | None) -> str:
+        from tune.trainers.sb3.zoo.to_zoo import zoo_yaml
+
+        if "tasks" in chosen.document:
             raise InputError(
                 "An entry of RL Zoo's is for one env. Choose one of the study's tasks with --task."
             )
-        bundle, workdir = studies.stored_bundle(self._db, self._stored()), None
-        if bundle.manifest.hashes:
-            workdir = bundle.unpack(DEFAULT_SQLITE.parent.resolve() / "files" / bundle.manifest.digest[:16])
-            use = ", where Zoo has to run" if format == "zoo" else ". With -o they go beside the export"
-            log.info("The study's files are in %s%s.", workdir, use)
-        if format == "tune":
-            return document_yaml(chosen.document, chosen.comments, str(workdir) if workdir else None)
-        from tune.trainers.sb3.zoo.to_zoo import zoo_yaml
+        config = of_an_env(read_config(chosen.document))
+        return zoo_yaml(config, chosen.facts, file, self._unpacked(", where Zoo has to run"))
 
-        return zoo_yaml(of_an_env(read_config(chosen.document)), chosen.facts, file, workdir)
+    def _unpacked(self, use: str) -> Path | None:
+        bundle, own = studies.stored_bundle(self._db, self._stored()), DEFAULT_SQLITE.parent.resolve()
+        if not bundle.manifest.hashes:
+            return None
+        make_private_folder(own)
+        workdir = bundle.unpack(own / "files" / bundle.manifest.digest[:16])
+        log.info("The study's files are in %s%s.", workdir, use)
+        return workdir
 
     def export_model(self, folder: PathLike, trial: int | None = None, task: str | None = None) -> str:
         """Write that config's stored agent as a run folder, or one for each task. Returns which run trained it."""
@@ -108,8 +126,7 @@ class Exports:
 
     def report(self, path: PathLike = "report.html") -> Path:
         """Write one self-contained web page on the result."""
-        from tune.web.report import write_report  # imports plotly
+        from tune.web.report.page import study_page  # imports plotly
 
-        outputs.require_room_for_report(Path(path))
-        write_report(self._db, self._stored(), Path(path))
+        outputs.write(Path(path), outputs.PAGE, study_page(self._db, self._stored()))
         return Path(path)

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from tune.api import PathLike
 from tune.api.arguments import as_list, one_of
-from tune.api.outputs import require_room_for_report, require_room_for_table
 from tune.core.errors import InputError
 from tune.core.objective import SCORE_MEANINGS
 from tune.results.paper import tables
 from tune.results.paper.comparison import Comparison, Range, compare
 from tune.results.paper.reading import read_runs
-from tune.storage.folders.run_folder import write_atomically
+from tune.storage.folders import outputs
 
 _FORMATS_BY_SUFFIX = {".md": "markdown", ".csv": "csv", ".tex": "latex"}
 _FIGURE_FORMATS = ("svg", "pdf")
+_FIGURES = ("curves", "scores", "improvement")
 
 
 class Report(Comparison):
@@ -35,21 +35,34 @@ class Report(Comparison):
                 f"Give --figures FOLDER --figure-format {path.suffix[1:].lower()}."
             )
         if format := format or _FORMATS_BY_SUFFIX.get(path.suffix.lower()):
-            require_room_for_table(path, tables.OPENINGS)
-            write_atomically(path, self.table(format).encode())
+            outputs.write(path, outputs.TABLE, self.table(format).encode())
         else:
-            require_room_for_report(path)
-            write_atomically(path, runs_page(self))
+            outputs.write(path, outputs.PAGE, runs_page(self))
         return path
 
     def write_figures(self, folder: PathLike, format: str = "svg") -> list[Path]:
+        """Earlier figures in the other format are drawn again, so that none in the folder is stale."""
         from tune.results.paper.figures import draw
 
-        drawn = draw(self, one_of("format", format, _FIGURE_FORMATS))
-        files = {Path(folder, f"{name}.{format}"): content for name, content in drawn.items()}
+        def kind_of(path: Path) -> outputs.Kind:
+            return outputs.BY_SUFFIX[path.suffix]
+
+        asked = f".{one_of('format', format, _FIGURE_FORMATS)}"
+        known = [Path(folder, f"{name}.{suffix}") for name in _FIGURES for suffix in _FIGURE_FORMATS]
+        ours = [path for path in known if outputs.is_ours(path, kind_of(path))]
+        files = {
+            path: content
+            for suffix in {asked, *(path.suffix for path in ours)}
+            for name, content in draw(self, suffix[1:]).items()
+            if (path := Path(folder, name + suffix)) in ours or suffix == asked
+        }
         for path, content in files.items():
-            write_atomically(path, content)
-        return list(files)
+            outputs.require_room(path, kind_of(path), content.__eq__)
+        for path, content in files.items():
+            outputs.write(path, kind_of(path), content)
+        for path in set(known) - set(files):
+            outputs.remove_stale(path, kind_of(path))
+        return [path for path in files if path.suffix == asked]
 
     def _repr_markdown_(self) -> str:
         """For a notebook."""

@@ -160,7 +160,10 @@ def write_agent(db: Database, study: StoredStudy, run: Run, folder: Path, choice
     export = _export_of_run(db, study, run, choice if run.phase == "search" else None)
     if (agent := kept.open_of_run(db, run.id, "agent")) is None:
         raise _not_stored(study, choice)
-    run_folder.unpack_into(folder, agent)
+    try:
+        run_folder.unpack_into(folder, agent)
+    except run_folder.DamagedArchive as error:
+        raise TuneError(f"The stored agent of {export.description} is damaged: {error}.") from error
     write_document(folder / run_folder.CONFIG, export.document, export.comments, stored_bundle(db, study))
     return export
 

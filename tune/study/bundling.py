@@ -3,23 +3,29 @@
 import ast
 import contextlib
 import functools
-import glob
 import hashlib
 import io
+import itertools
 import json
+import logging
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 from tune.core.errors import SpecError, TuneError
+from tune.core.text import counted, printable
 from tune.core.trainer import trainer_for
+from tune.study.data_files import data_files, is_hidden
 from tune.study.references import FILE_REFERENCE, MODULE_REFERENCE, strings_in
 
+log = logging.getLogger("tune")
 MAX_BYTES = 32 * 2**30
 MAX_FILES = 10_000
+_LISTED = 30
 _UNPACKED = "study"
 _PIECE_BYTES = 2**20
 
@@ -29,10 +35,18 @@ class Manifest:
     hashes: dict[str, str] = field(default_factory=dict)  # SHA-256 by path below the bundle's root
     origin: str = "."  # the author's workdir, where a study with no files runs if that folder exists
     workdir: str = "."  # below the root when the study reaches up, as in ../data
+    executable: list[str] = field(default_factory=list)
+    left_behind: list[str] = field(
+        default_factory=list
+    )  # Files and folders that `files` covers, named as above.
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.hashes, self.workdir], sort_keys=True).encode()).hexdigest()
+        parts = [self.hashes, self.workdir, *filter(None, [self.executable])]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def leaves_behind(self, name: str) -> bool:
+        return name not in self.hashes and any(map(PurePosixPath(name).is_relative_to, self.left_behind))
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,16 @@ class Bundle:
                 else f"The stored copy of {name} does not match its hash."
             )
 
+    def describe(self) -> list[str]:
+        """What travels and what does not, for the user to see before anything is stored."""
+        names, left = list(self.manifest.hashes), self.manifest.left_behind
+        size = sum(self.sizes.values()) / 2**20
+        travel = f"Files that travel with the study ({len(names):,}, {size:,.1f} MB): {_listed(names)}"
+        stay = (
+            f"Ignored files, secrets and environments stay behind, unless `files` names them: {_listed(left)}"
+        )
+        return [travel] * bool(names) + [stay] * bool(left)
+
     def workdir_under(self, scratch: Path) -> Path:
         """Where the study's code runs on this machine."""
         if self.manifest.hashes:
@@ -65,10 +89,31 @@ class Bundle:
         return all((scratch / _UNPACKED / name).exists() for name in self.manifest.hashes)
 
     def unpack(self, folder: Path) -> Path:
-        """Fill `folder`, whole or not at all, and return the workdir inside it."""
-        workdir = _inside(folder, self.manifest.workdir)
-        if folder.exists():
-            return workdir
+        """Fill `folder`, or a numbered one beside it if someone has changed that. Returns the workdir inside."""
+        numbered = (folder.with_name(f"{folder.name}_{number}") for number in itertools.count(2))
+        chosen = next(
+            each for each in itertools.chain([folder], numbered) if not each.exists() or self._is_in(each)
+        )
+        if chosen != folder:
+            log.warning(
+                "%s has been changed, and stays as it is. The study's own files are in %s.", folder, chosen
+            )
+        if not chosen.exists():
+            self._fill(chosen)
+        return _inside(chosen, self.manifest.workdir)
+
+    def _is_in(self, folder: Path) -> bool:
+        hashes = self.manifest.hashes
+        found = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+        return (
+            found >= hashes.keys()
+            and all(any(map(is_hidden, name.split("/"))) for name in found - hashes.keys())
+            and all(_hash_of(folder / name) == sha256 for name, sha256 in hashes.items())
+            and all(_is_executable(folder / name) for name in self.manifest.executable)
+        )
+
+    def _fill(self, folder: Path) -> None:
+        """Whole or not at all."""
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
             staging = Path(scratch) / "files"
@@ -78,12 +123,39 @@ class Bundle:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with target.open("wb") as file:
                     file.writelines(self.verified(name))
+            for name in self.manifest.executable:
+                make_executable(_inside(staging, name))
             try:
                 staging.rename(folder)
             except OSError:
                 if not folder.is_dir():  # otherwise another process has just unpacked the same files
                     raise
-        return workdir
+
+
+def make_executable(path: Path) -> None:
+    """For those who may read it."""
+    mode = path.stat().st_mode
+    path.chmod(mode | (mode & 0o444) >> 2)
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)
+
+
+def _hash_of(path: Path) -> str:
+    with _opened(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _listed(names: list[str]) -> str:
+    """A long list names each folder once, so that a large one cannot hide the rest."""
+    if len(names) > _LISTED:
+        tops = Counter("".join(name.partition("/")[:2]) for name in names)
+        names = [
+            f"{top} ({counted(count, 'file')})" if top.endswith("/") else top for top, count in tops.items()
+        ]
+    more = f", and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return printable(", ".join(names[:_LISTED])) + more
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -93,15 +165,28 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / path
 
 
-def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX_BYTES) -> Bundle:
-    paths: set[Path] = set()
+def travelling_files(
+    document: dict[str, Any], workdir: Path, left_behind: set[Path] | None = None
+) -> set[Path]:
     trainer = trainer_for(document)
-    for found in (*code_files(document, workdir), *(trainer.files(document, workdir) if trainer else ())):
-        paths.add(_normalised(found))
-    for found in _data_files(document, workdir):
-        paths.add(_normalised(found))
+    code = (*code_files(document, workdir), *(trainer.files(document, workdir) if trainer else ()))
+    paths = set(map(_normalised, code))
+    for found in data_files(
+        document.get("files", []), workdir, set() if left_behind is None else left_behind
+    ):
+        paths.add(found)
         if len(paths) > MAX_FILES:
             break
+    return paths
+
+
+def _data_files(document: dict[str, Any], workdir: Path) -> Iterator[Path]:
+    return data_files(document.get("files", []), workdir, set())
+
+
+def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX_BYTES) -> Bundle:
+    left: set[Path] = set()
+    paths = travelling_files(document, workdir, left)
     size = sum(path.stat().st_size for path in paths)
     if size > max_bytes or len(paths) > MAX_FILES:
         larger = ", or set TUNE_ARTIFACTS, which allows more" if max_bytes < size <= MAX_BYTES else ""
@@ -111,20 +196,19 @@ def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX
             f"{MAX_FILES:,} files. Mount the data on every worker and give the env its absolute path{larger}.",
         )
     root = Path(os.path.commonpath([workdir, *(path.parent for path in paths)]))
-    hashes, sizes = {}, {}
-    for path in sorted(paths):
-        with _opened(path) as file:
-            sha256 = hashes[path.relative_to(root).as_posix()] = hashlib.file_digest(
-                file, "sha256"
-            ).hexdigest()
-            sizes[sha256] = file.tell()
+    by_name = {path.relative_to(root).as_posix(): path for path in sorted(paths)}
+    hashes = {name: _hash_of(path) for name, path in by_name.items()}
+    sizes = {hashes[name]: path.stat().st_size for name, path in by_name.items()}
     names = {sha256: name for name, sha256 in hashes.items()}
 
     def read(sha256: str) -> Iterator[bytes]:
         with _opened(root / names[sha256]) as file:
             yield from pieces_of(file)
 
-    return Bundle(Manifest(hashes, str(workdir), workdir.relative_to(root).as_posix()), read, sizes)
+    executable = [name for name, path in by_name.items() if _is_executable(path)]
+    left_behind = sorted(os.path.relpath(path, root) for path in left - paths)
+    manifest = Manifest(hashes, str(workdir), workdir.relative_to(root).as_posix(), executable, left_behind)
+    return Bundle(manifest, read, sizes)
 
 
 def pieces_of(file: BinaryIO) -> Iterator[bytes]:
@@ -145,19 +229,6 @@ def _normalised(path: Path) -> Path:
     return Path(os.path.normpath(path))
 
 
-def _data_files(document: dict[str, Any], workdir: Path) -> Iterator[Path]:
-    for index, pattern in enumerate(document.get("files", [])):
-        exact = [pattern] if (workdir / pattern).exists() else []
-        matches = exact or glob.glob(pattern, root_dir=workdir, recursive=True)  # noqa: PTH207 (allows ..)
-        if not matches:
-            raise SpecError(("files", index), f"{pattern} does not exist in {workdir}.")
-        for match in (workdir / name for name in matches):
-            for path in match.rglob("*") if match.is_dir() else [match]:
-                below = path.relative_to(match).parts
-                if path.is_file() and not any(part.startswith((".", "__pycache__")) for part in below):
-                    yield path
-
-
 def code_files(document: dict[str, Any], workdir: Path) -> set[Path]:
     """The files that the study names, and the local modules that they import in turn."""
     pending: list[tuple[Path, Path]] = []
@@ -166,7 +237,17 @@ def code_files(document: dict[str, Any], workdir: Path) -> set[Path]:
             path = workdir / match["file"]
             pending += [(path, path.parent)] if os.path.isfile(path) else []  # noqa: PTH113 (any length)
         elif match := MODULE_REFERENCE.fullmatch(text):
-            pending += [(path, workdir) for path in _module_files(match["module"], workdir)]
+            pending += [(path, workdir) for path in module_files(match["module"], workdir)]
+    return _with_imports(pending, workdir)
+
+
+def imported_files(paths: Iterable[Path], workdir: Path) -> set[Path]:
+    """These Python files, and the local modules that they import in turn."""
+    return _with_imports([(path, path.parent) for path in paths], workdir)
+
+
+def _with_imports(pending: list[tuple[Path, Path]], workdir: Path) -> set[Path]:
+    """Each file comes with the folder from which it imports."""
     found: set[Path] = set()
     while pending:
         path, root = pending.pop()
@@ -175,11 +256,11 @@ def code_files(document: dict[str, Any], workdir: Path) -> set[Path]:
         found.add(_normalised(path))
         for module, level in _modules_used(path):
             for folder in [path.parents[level - 1]] if level else [root, workdir]:
-                pending += [(imported, root) for imported in _module_files(module, folder)]
+                pending += [(imported, root) for imported in module_files(module, folder)]
     return found
 
 
-def _module_files(module: str, folder: Path) -> Iterator[Path]:
+def module_files(module: str, folder: Path) -> Iterator[Path]:
     parts = module.split(".")
     if parts[0] == "tune":  # a checkout of this package may be the workdir
         return

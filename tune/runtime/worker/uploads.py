@@ -7,15 +7,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+
+import tenacity
 
 from tune.core.errors import TuneError
 from tune.core.text import as_file_name
 from tune.runtime.lifecycle.claim import Claim
-from tune.storage.artifacts import contents, kept
+from tune.storage.artifacts import contents, files, kept
 from tune.storage.artifacts.stores import StoreFailed
 from tune.storage.database import Database
-from tune.storage.outages import DatabaseFull, patiently
+from tune.storage.outages import DatabaseFull, retry_on_outage
 from tune.study.bundling import pieces_of
 
 log = logging.getLogger("tune")
@@ -43,11 +45,12 @@ class Transfers:
             return False
         run = self.claim.run
         stem = "agent" if run.task is None else f"agent_{as_file_name(run.task)}"
-        location, attempt = self.claim.study.artifact_store, self.claim.attempt
+        study, attempt = self.claim.study, self.claim.attempt
 
         def send(file: BinaryIO) -> None:
             size, pieces = file.seek(0, 2), self._while_wanted(pieces_of(file), kind)
             file.seek(0)
+            location = _insist(lambda: files.store_here(self.db, study.id, study.artifact_store))
             with contents.uploaded(self.db, location, pieces, size, _insist, attempt.id) as content:
                 _insist(lambda: kept.adopt(self.db, attempt, kind, content, stem))
 
@@ -72,7 +75,7 @@ class Transfers:
                     file.writelines(self._while_wanted(pieces_of(reader), "checkpoint"))
 
         try:
-            self._retrying(lambda: patiently(fetch))
+            self._retrying(lambda: retry_on_outage(fetch))
         except TuneError as error:
             log.warning("%s starts again, without its checkpoint: %s", self.claim.label, error)
             return None
@@ -83,12 +86,17 @@ class Transfers:
             contents.remove_orphans(self.db, self.claim.study.artifact_store)
 
     def _retrying(self, action: Callable[[], None]) -> None:
-        for pause in RETRY_SECONDS:
-            with contextlib.suppress(StoreFailed):
-                return action()
-            if self.shutdown.wait(pause) or self.called_off.is_set():
+        def pause(seconds: float) -> None:
+            if self.shutdown.wait(seconds) or self.called_off.is_set():
                 raise CutShort
-        action()
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(StoreFailed),
+            wait=tenacity.wait_chain(*map(tenacity.wait_fixed, RETRY_SECONDS)),
+            stop=tenacity.stop_after_attempt(len(RETRY_SECONDS) + 1),
+            sleep=pause,
+            reraise=True,
+        )(action)
 
     def _while_wanted(self, pieces: Iterator[bytes], kind: kept.Kind) -> Iterator[bytes]:
         """A study that is stopped still wants the agent of a run that has completed."""
@@ -100,13 +108,13 @@ class Transfers:
             yield piece
 
 
-def _insist(action: Callable[[], object]) -> None:
+def _insist(action: Callable[[], Any]) -> Any:
     """Through an outage, but not a full disk, where the result needs what room there is."""
 
-    def unless_full() -> None:
+    def unless_full() -> Any:
         try:
-            action()
+            return action()
         except DatabaseFull as error:
             raise TuneError(str(error)) from error
 
-    patiently(unless_full)
+    return retry_on_outage(unless_full)

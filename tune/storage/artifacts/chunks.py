@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from sqlalchemy import func, select
 
@@ -13,7 +13,7 @@ from tune.storage.database import Database
 CHUNK_BYTES = 2**20
 _REMOVED_AT_ONCE = 16
 column = tables.chunks.c
-Insist = Callable[[Callable[[], object]], object]  # calls its argument until the database has answered
+Insist = Callable[[Callable[[], Any]], Any]  # calls its argument until the database has answered
 
 
 class ChunkStore:

@@ -12,7 +12,7 @@ from tune.core.errors import InputError
 from tune.storage import tables
 from tune.storage.artifacts import contents
 from tune.storage.artifacts.contents import Content, ContentGone
-from tune.storage.artifacts.stores import Location, StoreFailed
+from tune.storage.artifacts.stores import Location, StoreFailed, locate
 from tune.storage.database import Database
 from tune.study.bundling import Bundle, Manifest
 
@@ -78,13 +78,21 @@ def stored_bundle(db: Database, study_id: int, manifest: Manifest) -> Bundle:
     return Bundle(manifest, read)
 
 
+def store_here(db: Database, study_id: int, location: Location) -> Location:
+    """Where this machine finds the store that the study began with."""
+    if location is None:
+        return None
+    with db.reading() as connection:
+        content_id = connection.scalar(select(column.content_id).where(column.study_id == study_id).limit(1))
+    return locate(content_id, location) if content_id else location
+
+
 def require_store(db: Database, study_id: int, location: str) -> None:
     """That this machine reads what the study wrote there, and may write there too."""
     try:
         next(iter(stored_bundle(db, study_id, Manifest()).read(_MARK)), None)
     except ContentGone as error:
-        raise StoreFailed(
-            f"{error} Every machine needs the same artifact store, under the same name."
-        ) from error
-    with contents.uploaded(db, location, [_MARK_TEXT], len(_MARK_TEXT), lambda action: action()):
+        raise StoreFailed(f"{error} Every machine needs the same artifact store.") from error
+    here = store_here(db, study_id, location)
+    with contents.uploaded(db, here, [_MARK_TEXT], len(_MARK_TEXT), lambda action: action()):
         pass

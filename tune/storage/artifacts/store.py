@@ -2,8 +2,6 @@
 
 from typing import BinaryIO
 
-from optuna.artifacts.exceptions import ArtifactNotFound
-
 from tune.core.errors import TuneError
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
@@ -16,6 +14,8 @@ class ArtifactStore:
     def open_reader(self, artifact_id: str) -> BinaryIO:
         reader = kept.open_shown(self.db, artifact_id)
         if reader is None:
+            from optuna.artifacts.exceptions import ArtifactNotFound  # imports boto3
+
             raise ArtifactNotFound(artifact_id)
         return reader
 

@@ -3,7 +3,6 @@
 import contextlib
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tune.core.errors import InputError
 from tune.storage.folders import run_folder, tasks_folder
 from tune.study.tasks import TaskName
 
+EXPORT = "best.yaml"  # in the .zip of a config and its files
 MAX_DEPTH = 4  # so that a slip such as `/` is refused quickly
 
 
@@ -29,20 +29,24 @@ def _below(path: Path, depth: int) -> Iterator[tuple[TaskName, Path]]:
             yield from _below(child, depth - 1)
 
 
+def is_export(unpacked_folder: Path) -> bool:
+    return (unpacked_folder / EXPORT).is_file() and not (unpacked_folder / run_folder.CONFIG).exists()
+
+
 @contextlib.contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
-    """A temporary copy of a run folder that is packed, as the dashboard gives it. Any other path as it is."""
+    """A temporary copy of a run folder or an export that the dashboard has packed. Any other path as it is."""
     if not (path.is_file() and zipfile.is_zipfile(path)):
         yield path
         return
     with contextlib.ExitStack() as stack:
         try:
-            archive = stack.enter_context(zipfile.ZipFile(path))
-            if {run_folder.CONFIG, tasks_folder.CONFIG} & set(archive.namelist()):
-                archive.extractall(
-                    folder := stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-agent-"))
-                )
-                path = Path(folder)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            with zipfile.ZipFile(path) as archive:
+                is_ours = {run_folder.CONFIG, tasks_folder.CONFIG, EXPORT} & set(archive.namelist())
+            if is_ours:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-agent-")))
+                with path.open("rb") as file:
+                    run_folder.unpack_into(folder, file)
+        except (zipfile.BadZipFile, run_folder.DamagedArchive) as error:
             raise InputError(f"{path} is damaged: {error}.") from error
-        yield path
+        yield folder if is_ours else path

@@ -1,11 +1,9 @@
 """Choose the folder that `tune train` fills, and refuse one that holds other work. It imports no torch."""
 
 import contextlib
-import fcntl
 import hashlib
 import itertools
 import json
-import os
 import re
 import shlex
 import shutil
@@ -14,11 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from tune.core.config import Config
 from tune.core.errors import InputError, TuneError
 from tune.core.messages import GoingOn
 from tune.core.text import as_file_name
 from tune.storage.folders import run_folder, tasks_folder
+from tune.storage.folders.finding_runs import EXPORT, is_export, unpacked
 from tune.storage.folders.writing import write_document
 from tune.study.bundling import collect_bundle
 from tune.study.loading import StudyFile, load_study
@@ -66,17 +67,13 @@ def planned_runs(
     """One for each seed and task."""
     if len(set(seeds)) < len(seeds):
         raise InputError("--seed gives the same seed twice, which would train the same agent twice.")
-    if isinstance(source, Path) and tasks_folder.is_tasks_folder(source):
-        out = out or (source if resume and len(seeds) < 2 else None)
-        source = source / tasks_folder.CONFIG
-    elif isinstance(source, Path) and source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):
-        run_folder.require_run_folder(source)
-        out = out or (source if resume and len(seeds) < 2 else None)
-        source = source / run_folder.CONFIG
-    if resume and out is None:
-        raise InputError("--resume needs the run folder: `tune train DIR --resume`, or add --out DIR.")
     each: list[int | None] = [*seeds] or [None]
     with contextlib.ExitStack() as held:
+        if isinstance(source, Path):
+            out = out or (source if resume and len(seeds) < 2 and source.is_dir() else None)
+            source = _config_in(held.enter_context(unpacked(source)), source, resume)
+        if resume and out is None:
+            raise InputError("--resume needs the run folder: `tune train DIR --resume`, or add --out DIR.")
         plans = []
         for seed in each:
             study = load_study(source, overrides if seed is None else [*overrides, f"seed={seed}"])
@@ -88,6 +85,22 @@ def planned_runs(
                     held.enter_context(planned_run(study, study.space.fixed_config(), folder, resume))
                 )
         yield plans
+
+
+def _config_in(source: Path, given: Path, resume: bool) -> Path:
+    """`source` is the path that was given, or its unpacked copy."""
+    if source != given and is_export(source):
+        return source / EXPORT
+    if tasks_folder.is_tasks_folder(source):
+        return source / tasks_folder.CONFIG
+    if source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):
+        run_folder.require_run_folder(source)
+        return source / run_folder.CONFIG
+    if source.suffix == ".zip" and source.is_file():
+        raise InputError(
+            f"{given} holds no config to train. Give an export, a run folder, or a .zip from the dashboard."
+        )
+    return source
 
 
 @contextlib.contextmanager
@@ -129,20 +142,21 @@ def planned_run(study: StudyFile, config: Config, out: Path | None, resume: bool
     is_new = out is None or not out.exists()
     folder = _make_folder(config, out)
     checkpoint_seconds = study.space.settings.budget.checkpoint_seconds
-    with _locked(folder) as lock:
-        try:
+    try:
+        with _locked(folder) as lock:
             if resume and run_folder.read_summary(folder):
                 own = _study_to_resume(folder, config)
                 yield PlannedRun(
                     own, own.space.fixed_config(), folder, checkpoint_seconds, lock, resuming=True
                 )
-            elif resume and any(folder.iterdir()):
+            elif resume and not run_folder.is_unused(folder):
                 raise InputError(f"{folder} holds no run to resume: it has no {run_folder.SUMMARY}.")
             else:
                 _require_unused(folder)
                 yield PlannedRun(study, config, folder, checkpoint_seconds, lock)
-        finally:
-            if is_new and not any(folder.iterdir()):
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):  # It is not empty.
                 folder.rmdir()
 
 
@@ -173,16 +187,22 @@ def _make_numbered_folder(stem: str) -> Path:
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[int]:
-    """The run's supervisor is handed the lock, so it holds even if the command itself is killed."""
-    handle = os.open(folder, os.O_RDONLY)
+    """The run's supervisor is handed the lock, so it holds even if the command itself is killed.
+
+    It is on a file, since NFS does not pass a folder's lock on to other machines.
+    """
+    path, handles = folder.absolute() / run_folder.LOCK, list[int]()
     try:
+        held = filelock.FileLock(path, on_acquired=handles.append).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise TuneError(f"Another `tune train` is writing to {folder}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from error
+    with held:
         try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise TuneError(f"Another `tune train` is writing to {folder}.") from error
-        yield handle
-    finally:
-        os.close(handle)
+            yield handles[0]
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def _require_unused(folder: Path) -> None:

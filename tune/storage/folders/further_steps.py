@@ -9,12 +9,19 @@ from tune.core.config import RunBudget
 from tune.core.errors import InputError
 from tune.core.messages import GoingOn
 from tune.storage.folders import run_folder, tasks_folder
+from tune.storage.folders.finding_runs import unpacked
 from tune.storage.folders.folder_plan import PlannedRun, planned_run, resume_command
 from tune.study.loading import load_study
 
 
 @contextlib.contextmanager
 def planned_further_steps(source: Path, more: int, out: Path | None) -> Iterator[list[PlannedRun]]:
+    with unpacked(source) as folder, _planned(folder, more, out) as plans:
+        yield plans
+
+
+@contextlib.contextmanager
+def _planned(source: Path, more: int, out: Path | None) -> Iterator[list[PlannedRun]]:
     if tasks_folder.is_tasks_folder(source):
         first = next(iter(tasks_folder.run_folders_in(source).values()))
         raise InputError(f"{source} has a run for each task, and --more takes one of them, such as {first}.")

@@ -2,14 +2,16 @@
 
 import contextlib
 import json
-import os
+import secrets
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from tune.core.errors import InputError, TuneError
+from tune.study.bundling import make_executable
 
 FORMAT_VERSION = 1
 CONFIG = "config.yaml"
@@ -18,7 +20,13 @@ EVALUATIONS = "evaluations.csv"
 BEST_MODEL, BEST_STATISTICS = "model.zip", "vecnormalize.pkl"
 FINAL_MODEL, FINAL_STATISTICS = "final.zip", "final_vecnormalize.pkl"
 
+LOCK = ".tune-lock"
+
 Files = dict[str, bytes]
+
+
+class DamagedArchive(TuneError):
+    pass
 
 
 def agent_paths(source: Path) -> tuple[Path, Path]:
@@ -42,20 +50,29 @@ def pack(path: Path, files: Files) -> Path:
 
 
 def unpack_into(folder: Path, packed: IO[bytes]) -> None:
-    with zipfile.ZipFile(packed) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as member, writing_atomically(folder / Path(name).name) as file:
-                shutil.copyfileobj(member, file)
+    """The files appear only once all of them have been read and found sound."""
+    try:
+        with zipfile.ZipFile(packed) as archive, contextlib.ExitStack() as written:
+            for member in (each for each in archive.infolist() if not each.is_dir()):
+                parts = [part for part in Path(member.filename).parts if part not in ("/", "..")]
+                partial = written.enter_context(replacing(folder.joinpath(*parts)))
+                with archive.open(member) as source, partial.open("wb") as file:
+                    shutil.copyfileobj(source, file)
+                if member.external_attr >> 16 & 0o100:
+                    make_executable(partial)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise DamagedArchive(str(error)) from error
 
 
 @contextlib.contextmanager
-def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields an empty file that takes the place of `path` if the block ends well. For a user's path, see outputs.py."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial{path.suffix}")  # Machines share process ids.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
         try:
-            with partial.open("wb") as file:
-                yield file
+            yield partial
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -63,16 +80,23 @@ def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
         raise TuneError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+@contextlib.contextmanager
+def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
+    with replacing(path) as partial, partial.open("wb") as file:
+        yield file
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
-        path.write_bytes(content)
-        return
     with writing_atomically(path) as file:
         file.write(content)
 
 
+def is_unused(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and all(path.name == LOCK for path in folder.iterdir()))
+
+
 def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if not is_unused(folder):
         raise InputError(f"{folder} already exists and is not empty. Choose another folder, or remove it.")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tune.core.config import Config
 from tune.core.errors import TuneError
+from tune.storage.folders import outputs
 from tune.storage.folders.run_folder import CONFIG, write_atomically
 from tune.study.bundling import Bundle
 from tune.study.yaml_io import dump_yaml
@@ -20,17 +21,27 @@ def write_config(path: Path, config: Config, comments: list[str], bundle: Bundle
 
 
 def write_document(path: Path, document: dict[str, Any], comments: list[str], bundle: Bundle) -> None:
-    """The study's own code and data, if it has any, go into a folder beside the file."""
-    workdir = None
-    if bundle.manifest.hashes:
-        # Named by content, so that a second export never writes over files that someone has edited.
-        name = "files" if path.name == CONFIG else f"{path.stem}_files"
-        folder = path.parent / f"{name}-{bundle.manifest.digest[:8]}"
-        try:
-            workdir = Path(os.path.relpath(bundle.unpack(folder), path.parent)).as_posix()
-        except OSError as error:
-            raise TuneError(f"Cannot write {folder}: {error.strerror}.") from error
-    write_atomically(path, document_yaml(document, comments, workdir).encode())
+    """Into a new run folder."""
+    write_atomically(path, document_yaml(document, comments, files_beside(path, bundle)).encode())
+
+
+def write_export(path: Path, document: dict[str, Any], comments: list[str], bundle: Bundle) -> None:
+    """Into a new folder, with the checksum by which a later export knows it."""
+    outputs.write(
+        path, outputs.EXPORT, document_yaml(document, comments, files_beside(path, bundle)).encode()
+    )
+
+
+def files_beside(path: Path, bundle: Bundle) -> str | None:
+    """Put the study's own code and data, if it has any, beside the file. Returns the workdir, relative to it."""
+    if not bundle.manifest.hashes:
+        return None
+    name = "files" if path.name == CONFIG else f"{path.stem}_files"
+    folder = path.parent / f"{name}-{bundle.manifest.digest[:8]}"
+    try:
+        return Path(os.path.relpath(bundle.unpack(folder), path.parent)).as_posix()
+    except OSError as error:
+        raise TuneError(f"Cannot write {folder}: {error.strerror}.") from error
 
 
 def versions_comment(versions: dict[str, str]) -> str:
