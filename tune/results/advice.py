@@ -19,7 +19,7 @@ COINCIDENCE = 0.005  # for each edge, of which a study has dozens
 FAILING = 0.2  # of the trials
 RISE = 0.05  # of a curve's span
 _REMEDIES = {
-    "diverged": "diverged. Lower the top of the learning rate's range, and try env.normalize.",
+    "diverged": "diverged. Narrow the range of {sensitive}.",
     "timed_out": "timed out. Raise budget.trial_seconds, or take the slowest settings out of the space.",
     "infeasible": "never kept within the constraints. Loosen them, or make the reward pay for keeping them.",
     "crashed": "crashed. Mend the cause that their reasons name before you search on.",
@@ -61,8 +61,10 @@ def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence
     """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
     ended = count_settled(outcomes)
     many_failed = sum(outcomes[outcome] for outcome in _REMEDIES) >= max(FAILING * ended, 2)
+    sensitive = " or ".join(name for name, hint in space.trainer.hints().items() if hint.matters)
     advice = [
-        f"{outcomes[outcome]} of {ended} trials {remedy}"
+        f"{outcomes[outcome]} of {ended} trials "
+        + remedy.format(sensitive=sensitive or "what they have in common")
         for outcome, remedy in _REMEDIES.items()
         if many_failed and outcomes[outcome]
     ]
@@ -77,7 +79,7 @@ def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence
     if rising >= max(3, 2 * len(leaders) / 3):
         advice.append(
             f"{rising} of the {len(leaders)} best trials were still improving when training ended. "
-            "Raise budget.timesteps: longer training may favour other settings."
+            "Raise budget.timesteps, or a script's own length: longer training may favour other settings."
         )
     return advice
 

@@ -146,4 +146,3 @@ def _latex_text(text: str) -> str:
 
 
 FORMATS = {"markdown": as_markdown, "csv": as_csv, "latex": as_latex}
-OPENINGS = (b"| Config ", b"config,task,", b"% Needs ")  # of a file in each
