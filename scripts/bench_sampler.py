@@ -24,11 +24,10 @@ import numpy as np
 import optuna
 from bench_replay import BUDGETS, TableError, confirm, load_tables, reveal
 from curve_worlds import WORLDS, Table, World, read_table
-from optuna.trial import FrozenTrial, TrialState
 
+from tune.core.ledger import Trial
 from tune.search import curve_pruner, finalists
 from tune.search.samplers import StudySampler
-from tune.storage.optuna.history import bare_trial
 from tune.study.region import Params
 
 SAMPLERS = ("auto", "random", "tpe")
@@ -40,7 +39,7 @@ Cell = tuple[str, str, int]  # a world, a sampler and a budget
 
 def search(world: World, sampler: StudySampler, count: int) -> dict[int, float]:
     """The winner's regret for each budget, in runs. A short search is the beginning of a longer one."""
-    trials: list[FrozenTrial] = []
+    trials: list[Trial] = []
     curves: list[list[float]] = []
     regrets = {}
     for budget in sorted(BUDGETS):
@@ -57,12 +56,10 @@ def search(world: World, sampler: StudySampler, count: int) -> dict[int, float]:
     return regrets
 
 
-def ended_trial(number: int, params: Params, curve: list[float], count: int) -> FrozenTrial:
-    state = TrialState.COMPLETE if len(curve) == count else TrialState.PRUNED
-    trial = bare_trial(number, number, state.name)
-    trial.params, trial.intermediate_values = params, {step: -reward for step, reward in enumerate(curve, 1)}
-    trial.value = -max(curve) if state == TrialState.COMPLETE else None
-    return trial
+def ended_trial(number: int, params: Params, curve: list[float], count: int) -> Trial:
+    if len(curve) < count:
+        return Trial(number, params, "pruned", curve)
+    return Trial(number, params, "completed", curve, -max(curve))
 
 
 def measure(table: Table, samplers: Sequence[str], repeats: int, seed: int) -> dict[Cell, float]:

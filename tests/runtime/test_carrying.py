@@ -8,6 +8,11 @@ from rl_zoo3.hyperparams_opt import sample_ppo_params
 
 import tune
 from tests.support.scripted import paying
+from tune.runtime.lifecycle.old_study import DRAWS_TO_FIT, read_old_study
+from tune.storage.studies import require_study
+from tune.study.bundling import Manifest
+from tune.study.loading import load_study
+from tune.study.space import SearchSpace
 
 PAY = "env.kwargs.pay"
 CONFIRMED = {"runs": 1, "holdout": 2}
@@ -137,6 +142,29 @@ def test_an_optuna_study_that_cannot_be_read_is_refused_with_the_cause(scripted,
     plain.optimize(lambda trial: [trial.suggest_float("x", 0, 1)] * len(directions), 1)
     with pytest.raises(tune.InputError, match=cause):
         going_on(scripted, paying())
+
+
+@pytest.mark.parametrize("keep_trials", [False, True])
+def test_a_study_with_the_other_goal_starts_from_the_trials_that_were_worst(scripted, keep_trials):
+    old = scripted(paying(9, 8, 1, 2, 10, pruner="auto", evaluation={"count": 5}, confirm=CONFIRMED), "old")
+    assert old.status().outcomes["pruned"] == 2
+    source = paying(evaluation={"count": 5, "metric": {"goal": "minimize"}})
+    study = scripted(source, "new", from_study="old", keep_trials=keep_trials)
+    assert [trial.params[PAY] for trial in study.trials()[-3:]] == [1, 2, 8]
+
+
+def test_old_trials_that_break_a_new_rule_cost_few_draws_and_are_left_behind(scripted, monkeypatch):
+    scripted(paying(900, 800, 5), "old")
+    source = paying(
+        params={"own": {"uniform": [0.9, 1]}}, algo="own:Algorithm", require=[f"{PAY} * own < 100"]
+    )
+    draws, draw = [], SearchSpace.draw
+    monkeypatch.setattr(SearchSpace, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
+    old = read_old_study(
+        scripted.db, "old", load_study(source).space, Manifest(**require_study(scripted.db, "old").manifest)
+    )
+    assert [trial.params[PAY] for trial in old.fitting] == [5]
+    assert len(draws) <= 3 * DRAWS_TO_FIT
 
 
 def test_keep_trials_needs_a_study_to_keep_them_from():

@@ -257,6 +257,14 @@ def test_the_winners_only_agent_stays_until_another_winner_has_one(scripted):
     assert "agent" not in [run.phase for run in study.runs()]
 
 
+@pytest.mark.parametrize(("score", "winner"), [("last", 0), ("tail", 1), ("mean", 2)])
+def test_the_winner_is_chosen_by_the_studys_own_score(scripted, score, winner):
+    curves = {1: [0, 0, 0, 0, 6], 2: [0, 0, 5, 5, 5], 3: [9, 9, 1, 1, 1], 4: [0, 6, 5, 4, 4]}
+    scripted.launcher.script = lambda config, at: curves[config.env.kwargs["pay"]][at - 1]
+    study = scripted(scripts.paying(*curves, evaluation={"count": 5, "score": score}, confirm={"runs": 2}))
+    assert study.status().confirmed.trial == winner
+
+
 def test_a_winner_with_no_holdout_run_gets_its_trials_agent(scripted):
     scripted.launcher.script = lucky
     study = scripted(scripts.paying(1, 2, 8, confirm={"runs": 0, "holdout": 0}, **LUCKY))
@@ -374,27 +382,6 @@ def test_a_name_may_hold_what_its_script_needs(scripted, sqlite_url, name):
 def test_a_name_with_control_characters_is_refused(scripted, name):
     with pytest.raises(InputError, match="printable characters"):
         scripted.submit(scripts.paying(1), name)
-
-
-def test_a_report_or_an_export_replaces_only_its_own_kind(scripted):
-    study = scripted(scripts.paying(1))
-    mine = {
-        "study.yaml": dump_yaml(tiny()),
-        "env.py": "import gymnasium\n",
-        "short.yaml": "algo: ppo\nenv: X\n",
-    }
-    for name, text in mine.items():
-        Path(name).write_text(text)
-        for write in (study.report, study.export):
-            with pytest.raises(InputError, match=f"{name} exists and is"):
-                write(name)
-        assert Path(name).read_text() == text
-    Path("plain.yaml").write_text("algo: ppo\nenv: X\nparams: {}\n")
-    for _ in range(2):
-        study.report("page")
-        study.export("plain.yaml")
-        study.export("zoo.yml", format="zoo")
-    assert "Study: study" in Path("plain.yaml").read_text()
 
 
 def test_the_api_names_a_wrong_argument(scripted):

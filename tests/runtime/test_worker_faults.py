@@ -16,9 +16,9 @@ from tests.support.commands import wait_for
 from tests.support.scripted import paying
 from tune.runtime.worker import local_pool
 from tune.runtime.worker.loop import Worker
-from tune.runtime.worker.pruning import RunPruner
 from tune.runtime.worker.served_study import ServedStudy
 from tune.search import plan
+from tune.search.optuna_adapter import OptunaPruner
 from tune.search.samplers import StudySampler
 from tune.storage import attempts
 
@@ -51,7 +51,7 @@ def test_the_largest_float_is_a_score_like_any_other(scripted, goal, score):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(StudySampler, "draw"), (RunPruner, "should_prune"), (plan, "_search")]
+    ("owner", "name"), [(StudySampler, "draw"), (OptunaPruner, "should_prune"), (plan, "_search")]
 )
 def test_an_error_in_one_study_halts_it_and_the_worker_serves_the_next(scripted, monkeypatch, owner, name):
     broken, healthy = scripted.submit(paying(1, 2, seed=13), "broken"), scripted.submit(paying(1, 2))

@@ -2,18 +2,15 @@ import math
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 
-import optuna
 import pytest
 
 from tune.core.errors import InputError
-from tune.search.auto_sampler import AutoSampler
+from tune.core.ledger import Trial
 from tune.search.merits import merits
 from tune.search.rehearsal import rehearse
 from tune.search.samplers import StudySampler
-from tune.storage.optuna.history import bare_trial
-from tune.storage.optuna.trials import GUIDE_NOTE, VIOLATION_NOTE
-from tune.storage.outcomes import OPTUNA_STATES
 from tune.study.loading import load_study
 from tune.study.space import SearchSpace
 
@@ -24,21 +21,16 @@ def space_of(params, **keys):
     return SearchSpace({"algo": "own:Algorithm", "env": {"id": "X"}, "params": params} | keys)
 
 
-def ended(outcome, rewards=(), number=0, params=None, cpu_seconds=None, **notes):
-    trial = bare_trial(number, number, OPTUNA_STATES[outcome].name if outcome else "RUNNING")
-    trial.params, trial.system_attrs = params or {"x": 0.5}, notes
-    trial.intermediate_values = {step: -reward for step, reward in enumerate(rewards, 1)}
-    trial.value = -max(rewards) if outcome == "completed" else None
-    trial.user_attrs = {"outcome": outcome, "cpu_seconds": cpu_seconds}
-    return trial
+def ended(outcome, rewards=(), number=0, params=None, **values):
+    cost = -max(rewards) if outcome == "completed" else None
+    return Trial(number, params or {"x": 0.5}, outcome, list(rewards), cost, **values)
 
 
 def search(space, count, play):
     sampler, trials = StudySampler(space), []
     for slot in range(count):
         params = sampler.draw(trials, slot, {})
-        trials.append(play(params))
-        trials[-1].number, trials[-1].params = slot, params
+        trials.append(replace(play(params), number=slot, params=params))
     return [trial.params for trial in trials]
 
 
@@ -60,14 +52,14 @@ def test_merit_orders_every_way_to_end():
         ended("pruned", [8] * 4),
         *(ended("pruned", [1, 1]) for _ in range(3)),
         ended("pruned"),  # by racing
-        ended("infeasible", [99] * 10, **{VIOLATION_NOTE: 0.1}),
-        ended("infeasible", [99] * 10, **{VIOLATION_NOTE: 2.0}),
+        ended("infeasible", [99] * 10, violation=0.1),
+        ended("infeasible", [99] * 10, violation=2.0),
         ended("diverged", [99, 99]),
     ]
     trials = [*best_first, ended("lost", [5]), ended(None, [5])]
-    for number, trial in enumerate(trials):
-        trial.number = number
-    found = merits(trials, 10)
+    found = merits(
+        [replace(trial, number=number) for number, trial in enumerate(trials)], space_of({}).objective
+    )
     ordered = [found[number] for number in range(len(best_first))]
     assert len(found) == len(best_first)
     assert ordered == sorted(ordered, reverse=True) and len(set(ordered)) == len(ordered) - 2
@@ -134,7 +126,7 @@ def test_its_first_learning_rates_are_near_the_algorithms_usual_one(algo, usual)
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
 def test_trials_that_only_guide_are_learnt_from(sampler):
     guides = [
-        ended("pruned", number=step, params={"x": step / 40}, **{GUIDE_NOTE: (step - 20) / 12})
+        ended("pruned", number=step, params={"x": step / 40}, guide_merit=(step - 20) / 12)
         for step in range(40)
     ]
     drawing = StudySampler(space_of({"x": UNIT}, sampler=sampler))
@@ -147,12 +139,6 @@ def test_it_keeps_to_require_and_to_fixed_values():
     assert StudySampler(space).draw([], 0, {"x": 0.25})["x"] == 0.25
 
 
-def test_it_serves_a_plain_optuna_study():
-    study = optuna.create_study(sampler=AutoSampler(space_of({"x": UNIT}), seed=0))
-    study.optimize(lambda trial: (trial.suggest_float("x", 0, 1) - 0.3) ** 2, n_trials=40)
-    assert statistics.median(abs(trial.params["x"] - 0.3) for trial in study.trials[20:]) < 0.12
-
-
 def test_it_needs_no_torch():
-    code = "import sys, tune.search.auto_sampler; sys.exit('torch' in sys.modules)"
+    code = "import sys, tune.search.samplers.auto; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -7,12 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from tune.core.ledger import LifeCycle, Run, Timing, Trial
 from tune.search.plan import Move, Start, next_step, on_resume
 from tune.search.snapshot import Snapshot
-from tune.search.timing import LEADERS, Timing
-from tune.storage.runs import Run
-from tune.storage.studies import LifeCycle
-from tune.storage.trials import Trial
+from tune.storage.timing import LEADERS
 from tune.study.space import SearchSpace
 
 HOUR = 3600
@@ -48,7 +46,7 @@ class Simulation:
         )
         outcomes = {run.trial: run.outcome or (None if run.running else "interrupted") for run in searched}
         unfinished = [
-            Trial(number, 1, number - 1, 0, number, {}, outcome)
+            Trial(number, {}, outcome, id=number, slot=number - 1)
             for number, outcome in outcomes.items()
             if outcome in (None, "interrupted")
         ]

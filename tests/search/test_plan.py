@@ -6,11 +6,9 @@ from dataclasses import replace
 import pytest
 
 from tune import InputError
+from tune.core.ledger import LifeCycle, Run, Trial
 from tune.search.plan import Move, Start, Wait, next_step, on_confirm, on_resume, on_stop
 from tune.search.snapshot import Snapshot
-from tune.storage.runs import Run
-from tune.storage.studies import LifeCycle
-from tune.storage.trials import Trial
 from tune.study.space import SearchSpace
 
 CONFIRMING = LifeCycle("confirm", confirm_rounds=2)
@@ -25,7 +23,7 @@ def snapshot(life=None, outcomes=(), study=(), **known):
 
 
 def trial(slot, outcome=None, **values):
-    return Trial(100 + slot, 1, slot, slot, slot, {}, outcome, **values)
+    return Trial(slot, {}, outcome, id=100 + slot, slot=slot, **values)
 
 
 def run(phase, slot, of_trial, outcome="completed", reward=1.0, **values):

@@ -1,12 +1,12 @@
-import math
-
-import optuna
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from optuna.trial import TrialState, create_trial
 
-from tune.search.curve_pruner import CurvePruner, should_prune
+from tune.core.ledger import Run
+from tune.search.curve_pruner import should_prune
+from tune.search.pruners import make_pruner
+from tune.search.rehearsal import MemoryHistory
+from tune.study.space import SearchSpace
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
@@ -84,41 +84,29 @@ def test_reward_units_and_peer_order_do_not_matter(curve, others, scale, shift):
     assert should_prune(moved[0], moved[1:], 10) == should_prune(curve, others, 10)
 
 
-def study_with(peers):
-    study = optuna.create_study(direction="minimize", pruner=CurvePruner(10))
-    for state, rewards in peers:
-        costs = {step: -reward for step, reward in enumerate(rewards, 1)}
-        value = 0.0 if state == TrialState.COMPLETE else None
-        study.add_trial(create_trial(state=state, value=value, intermediate_values=costs))
-    return study
+def verdicts(peers, rewards, fixed_length=True, goal="maximize"):
+    """The evaluations after which the default pruner would stop a run."""
+    space = SearchSpace({"algo": "ppo", "env": {"id": "X"}, "evaluation": {"metric": {"goal": goal}}})
+    space.trainer.fixed_length, history = fixed_length, MemoryHistory()
+    for number, peer in enumerate(peers):
+        history.add({}, Run(number, number, number, "search", number, **peer))
+    so_far = (Run(99, 99, 99, "search", 99, rewards=rewards[:step]) for step in range(1, len(rewards) + 1))
+    return [len(run.rewards) for run in so_far if make_pruner(space).should_prune(run, history)]
 
 
-def verdicts(study, rewards):
-    trial = study.ask()
-    answers = [trial.should_prune()]
-    for step, reward in enumerate(rewards, 1):
-        trial.report(-reward, step)
-        answers.append(trial.should_prune())
-    return [step for step, pruned in enumerate(answers) if pruned]
+@pytest.mark.parametrize("state", [{"outcome": "completed"}, {"outcome": "pruned"}, {"running": True}])
+def test_the_default_pruner_stops_runs_that_trail_by_the_studys_goal(state):
+    peers = [state | {"rewards": curve} for curve in flat(5, 6)]
+    assert verdicts(peers, [1.0] * 10) == verdicts(peers, [9.0] * 10, goal="minimize") == [2, 4, 6, 8]
+    assert verdicts(peers, [9.0] * 10) == verdicts(peers, [1.0] * 10, goal="minimize") == []
 
 
-@pytest.mark.parametrize("state", [TrialState.COMPLETE, TrialState.PRUNED, TrialState.RUNNING])
-def test_the_optuna_pruner_stops_low_rewards_and_keeps_high_ones(state):
-    peers = [(state, curve) for curve in flat(5, 6)]
-    assert verdicts(study_with(peers), [1.0] * 10) == [2, 4, 6, 8]
-    assert verdicts(study_with(peers), [9.0] * 10) == []
+@pytest.mark.parametrize("outcome", ["crashed", None])
+def test_a_run_that_crashed_or_waits_for_a_worker_is_no_peer(outcome):
+    assert verdicts([{"outcome": outcome, "rewards": curve} for curve in flat(5, 6, 7)], [1.0] * 10) == []
 
 
-def test_the_optuna_pruner_ignores_failed_trials():
-    assert verdicts(study_with([(TrialState.FAIL, curve) for curve in flat(5, 6, 7)]), [1.0] * 10) == []
-
-
-@pytest.mark.parametrize("bad", [math.nan, math.inf])
-def test_a_peer_counts_only_until_it_diverges(bad):
-    peers = [(TrialState.PRUNED, [5.0, 5.0, 5.0, bad])] * 2
-    assert verdicts(study_with(peers), [1.0] * 10) == [2]
-
-
-def test_a_count_below_one_is_refused():
-    with pytest.raises(ValueError, match="at least 1, but got 0"):
-        CurvePruner(0)
+@pytest.mark.parametrize(("outcome", "steps"), [("completed", [20, 40, 60, 80]), ("pruned", [])])
+def test_a_scripts_completed_runs_say_how_long_a_curve_is(outcome, steps):
+    peers = [{"outcome": outcome, "rewards": curve} for curve in flat(5, 6, count=100)]
+    assert verdicts(peers, [1.0] * 100, fixed_length=False) == steps

@@ -2,11 +2,10 @@ import math
 import statistics
 
 import pytest
-from optuna.trial import create_trial
 
 from tune.core.config import EvaluationSettings
+from tune.core.ledger import Trial
 from tune.search.samplers import StudySampler
-from tune.search.scales import stored_distribution
 from tune.study.seeds import evaluation_episodes, holdout_episodes, training_seed
 from tune.study.space import SearchSpace
 
@@ -26,9 +25,7 @@ def run_search(sampler, count, cost=lambda params: 0.0):
         params = drawing.draw(trials, slot, {})
         assert space.config_of(params, None, seed=slot).params == params
         assert all(space.distributions[name].holds(value) for name, value in params.items())
-        distributions = {name: stored_distribution(space.distributions[name]) for name in params}
-        trials.append(create_trial(params=params, distributions=distributions, value=cost(params)))
-        trials[-1].number = slot
+        trials.append(Trial(slot, params, "completed", cost=cost(params)))
     return [trial.params for trial in trials]
 
 

@@ -5,11 +5,13 @@ import math
 import optuna
 import optuna_dashboard
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
 
-from tune.storage.optuna import dashboard, session
+from tests.support.by_hand import end, run_next, take
+from tests.support.scripted import paying
+from tune.storage import optuna_session
+from tune.storage.history import StoredHistory
+from tune.storage.optuna import dashboard
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.optuna.history import TrialHistory
 
 PARAMS = {
     "rate": (FloatDistribution(1e-5, 1.0, log=True), 0.00123456789012345),
@@ -18,44 +20,33 @@ PARAMS = {
 }
 
 
-def seen(trials):
-    """As text, so that NaN equals NaN."""
-    return [
-        (
-            (trial._trial_id, trial.number, trial.state, trial.value),
-            (trial.params, trial.distributions, trial.system_attrs),
-            repr(sorted(trial.intermediate_values.items())),
-        )
-        for trial in trials
-    ]
-
-
 def test_the_schema_version_that_we_expect_is_optunas(db):
-    assert db.optuna.get_head_version() == session.SCHEMA_VERSION
+    assert db.optuna.get_head_version() == optuna_session.SCHEMA_VERSION
 
 
-def test_the_history_follows_a_study_as_optuna_reads_it(db):
-    other, study = (optuna.create_study(storage=db.optuna) for _ in range(2))
-    history = TrialHistory(db, study._study_id)
-    space = {name: distribution for name, (distribution, _) in PARAMS.items()}
-    trials = []
+def test_the_history_follows_the_ledger_and_what_other_clients_add(scripted_on, any_url):
+    search = scripted_on(any_url)
+    stored = search.submit(paying(7, budget={"trials": 3}))._stored()
+    theirs = optuna.load_study(study_name="study", storage=search.db.optuna)
+    history, asked = StoredHistory(search.db, stored), []
     changes = [
-        lambda: None,
-        lambda: trials.extend(study.ask(space) for _ in range(4)),
-        lambda: other.ask(space),
-        lambda: [trials[0].report(value, step) for step, value in enumerate([1.5, math.nan, -math.inf])],
-        lambda: study.tell(trials[3], math.inf),
-        lambda: study.enqueue_trial({"steps": 32}),
-        lambda: trials[1].suggest_float("late", 0, 1),
-        lambda: study.tell(trials[0], state=TrialState.PRUNED),
-        lambda: study.tell(trials[2], state=TrialState.FAIL),
-        lambda: study.tell(study.ask(space), -0.1),
-        lambda: study.tell(trials[1], 3.0),
+        lambda: asked.append(theirs.ask({"env.kwargs.pay": FloatDistribution(-1000, 1000)})),
+        lambda: theirs.enqueue_trial({"env.kwargs.pay": 3.0}),
+        lambda: end(search, take(search), "lost"),
+        lambda: [asked[0].report(cost, step) for step, cost in enumerate([-1.5, math.nan, -2.0])],
+        lambda: run_next(search, 2),
+        lambda: theirs.tell(asked[0], -2.0),
     ]
     for change in changes:
         change()
-        assert seen(history.trials()) == seen(db.optuna.get_all_trials(study._study_id))
-    assert [trial.value for trial in history.trials()] == [-math.inf, 3.0, None, math.inf, -0.1]
+        fresh = StoredHistory(search.db, stored)
+        assert (history.trials(), history.runs()) == (fresh.trials(), fresh.runs())
+    assert [(trial.number, trial.rewards, trial.cost, trial.cpu_seconds) for trial in history.trials()] == [
+        (0, [1.5, 2], -2, None),
+        (1, [3, 3], -3, 2),
+        (3, [7, 7], -7, 2),
+    ]
+    assert [run.trial for run in history.runs()] == [3, 1, 0]
 
 
 def test_optuna_reads_what_we_write_and_a_repeated_write_replaces_it(db):

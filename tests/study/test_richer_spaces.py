@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 import pytest
-from optuna.trial import create_trial
 
 from tune import InputError
+from tune.core.ledger import Trial
 from tune.search.samplers import StudySampler
-from tune.search.scales import stored_distribution
 from tune.study.loading import load_study
 from tune.study.rules import read_rules
 from tune.study.yaml_io import dump_yaml
@@ -25,9 +24,7 @@ def draws(space, count, fixed=()):
     sampler, trials = StudySampler(space), []
     for slot in range(count):
         params = sampler.draw(trials, slot, dict(fixed))
-        distributions = {name: stored_distribution(space.distributions[name]) for name in params}
-        trials.append(create_trial(params=params, distributions=distributions, value=slot % 7))
-        trials[-1].number = slot
+        trials.append(Trial(slot, params, "completed", cost=slot % 7))
     return [trial.params for trial in trials]
 
 

@@ -6,7 +6,7 @@ import threading
 from tune.runtime.lifecycle.claim import claim
 from tune.runtime.lifecycle.endings import Ending, end_attempt
 from tune.runtime.worker.attempt import RunningAttempt
-from tune.runtime.worker.heartbeat import InHand
+from tune.runtime.worker.heartbeat import CurrentAttempt
 from tune.runtime.worker.served_study import ServedStudy
 from tune.storage.studies import require_study
 
@@ -17,7 +17,9 @@ def take(search, worker="worker", name="study"):
 
 def carry_out(search, claimed):
     with contextlib.closing(ServedStudy(search.db, claimed.study)) as served:
-        RunningAttempt(claimed, served, InHand(claimed.attempt), threading.Event()).carry_out(search.launcher)
+        RunningAttempt(claimed, served, CurrentAttempt(claimed.attempt), threading.Event()).carry_out(
+            search.launcher
+        )
 
 
 def end(search, claimed, outcome, reason="it went"):

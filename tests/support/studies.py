@@ -17,6 +17,7 @@ TINY = {
     "evaluation": {"count": 2, "episodes": 2},
     "pruner": "none",
     "confirm": False,
+    "silence": ["nothing-learnt"],  # It is too short to learn anything.
 }
 
 

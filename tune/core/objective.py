@@ -12,6 +12,7 @@ from tune.core.validation import Number, Section
 
 ScoreRule = Literal["best", "last", "tail", "mean"]
 TAIL_LENGTH = 3
+PARTS = 5  # A curve is cut into this many parts, and a run that is under way is judged at the end of each.
 SCORE_MEANINGS = {
     "best": "its best evaluation",
     "last": "its last evaluation",
@@ -103,9 +104,28 @@ def feasible(scores: Sequence[float], violations: Sequence[float] | None) -> lis
     return [score for index, score in enumerate(scores) if not violations or not violations[index]]
 
 
+def ends_of_parts(count: int) -> list[int]:
+    """The evaluations, of `count` in all, that end each part of a curve."""
+    return [math.ceil(count * part / PARTS) for part in range(1, PARTS + 1)]
+
+
+def recent_best(gains: Sequence[float], step: int, count: int) -> float:
+    """The best in the part that ends at `step`. It forgives one bad evaluation, but not a lasting collapse."""
+    step = min(step, len(gains))  # A curve that ends sooner stays where it ended.
+    return max(gains[max(step - math.ceil(count / PARTS), 0) : step])
+
+
+def late_mean(gains: Sequence[float]) -> float:
+    """The mean with weight k on value k. The end matters most, and the rest averages out its noise."""
+    return statistics.fmean(map(bounded, gains), range(1, len(gains) + 1))
+
+
 @dataclass(frozen=True)
 class Objective:
-    """Everything that ranks runs asks this. Scores are in the metric's units, and a lower cost is better."""
+    """Everything that ranks runs asks this.
+
+    A score is in the metric's units. A gain is a score of which more is better, and a cost is minus a gain.
+    """
 
     metric: Metric
     rule: ScoreRule = "best"
@@ -126,6 +146,35 @@ class Objective:
 
     def score_of(self, curve: Sequence[float]) -> float:
         return self.as_score(self.cost_of(curve))
+
+    def gains(self, curve: Sequence[float], violations: Sequence[float] | None = None) -> list[float]:
+        """An evaluation outside the constraints gains minus infinity."""
+        sign = self.metric.sign
+        return [
+            -math.inf if violations and violations[at] else sign * score for at, score in enumerate(curve)
+        ]
+
+    def for_sampling(self, curve: Sequence[float], cost: float | None, count: int) -> float | None:
+        """One gain for a trial, whole or not. A pruned one stays where it stopped, and none beats its own cost."""
+        gains, limit = self.gains(curve), math.inf if cost is None else -cost
+        if not gains:
+            return None if cost is None else bounded(limit)
+        return late_mean([min(recent_best(gains, end, count), limit) for end in ends_of_parts(count)])
+
+    def for_confirmation(self, curve: Sequence[float], violations: Sequence[float] | None) -> list[float]:
+        """The gains whose `late_mean` ranks a completed run among the finalists.
+
+        A best evaluation is mostly luck, so under that rule the whole curve counts. An infeasible evaluation
+        then counts for no more than the last feasible one, or the run's lowest.
+        """
+        if self.rule != "best":
+            return [-self.cost_of(feasible(curve, violations))]
+        gains = self.gains(curve)
+        credited, standing = [], min(gains)
+        for gain, violation in zip(gains, violations or [0] * len(gains), strict=True):
+            standing = standing if violation else gain
+            credited.append(min(gain, standing))
+        return credited
 
     def violation(self, score: float, metrics: Mapping[str, float | None]) -> float:
         """It is 0 for an evaluation that keeps within every constraint."""

@@ -42,6 +42,7 @@ class Trainer(abc.ABC, Generic[Space]):
     libraries: ClassVar[tuple[str, ...]] = ()
     # Whether each whole curve has `evaluation.count` points over `budget.timesteps`.
     fixed_length: ClassVar[bool] = True
+    machine_keys: ClassVar[tuple[str, ...]] = ()  # These say how to compute a run, and not what it is.
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -71,6 +72,10 @@ class Trainer(abc.ABC, Generic[Space]):
     def default_params(self, config: Config) -> Document:
         """The values that a run has for the parameters that it is not given, where they are known."""
         return {}
+
+    def from_other_tool(self, name: str, value: Any) -> tuple[str, Any]:
+        """A parameter of a plain Optuna study, as this trainer names it."""
+        return name, value
 
     def hints(self) -> dict[str, Hint]:
         """For the sampler, by the name of the searched value."""

@@ -135,7 +135,9 @@ class _Evidence:
             return None, None
         tasks = self.space.tasks
         if of_all_tasks:
-            noise = finalists.seed_noise((each.trial, each.curve(tasks)) for each in self._earlier)
+            noise = finalists.seed_noise(
+                (each.trial, each.curve(tasks, self.space.objective)) for each in self._earlier
+            )
             by_task = {name: self._limits(name) for name in tasks.names}
             low, high = (
                 tasks.combined({name: ends[side] for name, ends in by_task.items()}) for side in (0, 1)

@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from tune.core.ledger import Phase, Run, count_settled
 from tune.search.plan import planned_rounds
 from tune.search.rounds import rounds_of
 from tune.search.schedule import Schedule, holdout_rounds
-from tune.search.timing import read_timing
 from tune.storage import lengths
 from tune.storage.database import Database
-from tune.storage.outcomes import count_settled
-from tune.storage.runs import Phase, Run
 from tune.storage.studies import StoredStudy
+from tune.storage.timing import read_timing
 
 Counts = Counter[str | None]  # of the study's own trials, by outcome
 _ROUNDS_IN_WORDS = {"confirm": "confirmation", "holdout": "holdout", "baseline": "baseline"}

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from tune.core.errors import TuneError
 from tune.core.findings import unsilenced
+from tune.core.ledger import Stage, State
 from tune.results import progress
 from tune.results.confirmed import Confirmed, read_confirmation
 from tune.results.references import References, references_of
-from tune.storage import attempts, runs, studies, trials
+from tune.storage import attempts, runs, trials
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, count_settled
@@ -26,8 +27,8 @@ class Best:
 class Status:
     name: str
     finished: bool
-    state: studies.State
-    stage: studies.Stage
+    state: State
+    stage: Stage
     reason: str | None
     metric: str
     measure: str  # what a trial's score is: the metric, or its aggregate over the tasks

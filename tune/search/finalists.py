@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tune.core.objective import bounded
+from tune.core.objective import bounded, late_mean
 
 Curve = Sequence[float]
 
@@ -86,7 +86,7 @@ def seed_noise(runs: Iterable[tuple[int | None, Curve]]) -> float:
     by_trial: dict[int | None, list[float]] = {}
     for trial, curve in runs:
         if _is_usable(curve):
-            by_trial.setdefault(trial, []).append(score(curve))
+            by_trial.setdefault(trial, []).append(late_mean(curve))
     repeated = [scores for scores in by_trial.values() if len(scores) > 1]
     return _noise(repeated) or _noise([scores[:1] for scores in by_trial.values()]) / 2
 
@@ -94,7 +94,7 @@ def seed_noise(runs: Iterable[tuple[int | None, Curve]]) -> float:
 def _weigh(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Curve]]) -> _Evidence:
     curves = {trial: [curve, *reruns.get(trial, ())] for trial, curve in search.items()}
     finished = {trial: [curve for curve in runs if _is_usable(curve)] for trial, runs in curves.items()}
-    scores = {trial: [score(curve) for curve in runs] for trial, runs in finished.items()}
+    scores = {trial: [late_mean(curve) for curve in runs] for trial, runs in finished.items()}
     failure = _failure_score([reward for runs in finished.values() for curve in runs for reward in curve])
     return _Evidence(
         means={
@@ -108,15 +108,6 @@ def _weigh(search: Mapping[int, Curve], reruns: Mapping[int, Sequence[Curve]]) -
 
 def _is_usable(curve: Curve) -> bool:
     return len(curve) > 0 and all(map(math.isfinite, curve))
-
-
-def score(curve: Curve) -> float:
-    """Return the mean of a curve with weight k on evaluation k.
-
-    The end matters most, but the rest averages out its noise and ranks runs that all reach the ceiling.
-    """
-    steps = range(1, len(curve) + 1)
-    return math.fsum(step * bounded(reward) for step, reward in zip(steps, curve, strict=True)) / sum(steps)
 
 
 def _failure_score(rewards: Sequence[float]) -> float:

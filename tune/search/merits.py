@@ -5,27 +5,31 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
-from optuna.trial import FrozenTrial, TrialState
 
-from tune.core.objective import bounded
-from tune.search.curve_pruner import STAGES
-from tune.storage.optuna.trials import GUIDE_NOTE, VIOLATION_NOTE
+from tune.core.ledger import COUNTED, FAILURES, Trial
+from tune.core.objective import Objective
 
 FLOOR_QUANTILE = 0.4  # how badly a bad trial did says little of where the good ones are
-FAILURES = ("diverged", "timed_out", "infeasible", "crashed")
 FAILURE_GAP = 0.5  # in deviations, below every trial that did not fail
 
 
-def merits(trials: Sequence[FrozenTrial], count: int) -> dict[int, float]:
-    """By number. Higher is better, in standard deviations. A whole curve has `count` evaluations."""
-    guides = {
-        each.number: each.system_attrs[GUIDE_NOTE] for each in trials if GUIDE_NOTE in each.system_attrs
+def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
+    """They are by number, in standard deviations, and higher is better."""
+    guides = {trial.number: trial.guide_merit for trial in trials if trial.guide_merit is not None}
+    own = [trial for trial in trials if trial.number not in guides and trial.outcome in COUNTED]
+    failed = {trial.number: trial.violation or math.inf for trial in own if trial.outcome in FAILURES}
+    # Until a trial has completed, the longest curve stands for a whole one.
+    lengths = [len(trial.rewards or []) for trial in own if trial.outcome == "completed"]
+    count = (
+        statistics.median_low(lengths)
+        if lengths
+        else max((len(trial.rewards or []) for trial in own), default=0)
+    )
+    levels = {
+        trial.number: objective.for_sampling(trial.rewards or [], trial.cost, count or 1)
+        for trial in own
+        if trial.number not in failed
     }
-    own = [trial for trial in trials if trial.number not in guides and _has_told(trial)]
-    failed = {
-        trial.number: trial.system_attrs.get(VIOLATION_NOTE, math.inf) for trial in own if _failed(trial)
-    }
-    levels = {trial.number: _level(trial, count) for trial in own if trial.number not in failed}
     known = {number: level for number, level in levels.items() if level is not None}
     found = dict(zip(known, _evened(list(known.values())), strict=True))
     lowest = min(found.values(), default=0.0)
@@ -37,29 +41,6 @@ def merits(trials: Sequence[FrozenTrial], count: int) -> dict[int, float]:
         number: lowest - FAILURE_GAP * (1 + 2 * share) for number, share in zip(failed, shares, strict=True)
     }
     return dict(zip(found, standardised(np.array(list(found.values()))).tolist(), strict=True)) | guides
-
-
-def _failed(trial: FrozenTrial) -> bool:
-    return trial.user_attrs.get("outcome") in FAILURES
-
-
-def _has_told(trial: FrozenTrial) -> bool:
-    """A trial that was lost or interrupted says nothing of its config."""
-    return _failed(trial) or trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
-
-
-def _level(trial: FrozenTrial, count: int) -> float | None:
-    """The mean of each stage's best reward, with weight k on stage k. A pruned trial stays where it stopped."""
-    rewards = [-cost for _, cost in sorted(trial.intermediate_values.items()) if math.isfinite(cost)]
-    # The score knows of constraints, and of a study that asks for the last reward.
-    has_score = trial.state == TrialState.COMPLETE and trial.value is not None
-    score = -(trial.value or 0.0) if has_score else math.inf
-    if not rewards:
-        return bounded(score) if has_score else None
-    width = math.ceil(count / STAGES)
-    ends = (min(math.ceil(count * stage / STAGES), len(rewards)) for stage in range(1, STAGES + 1))
-    stages = [bounded(min(max(rewards[max(end - width, 0) : end]), score)) for end in ends]
-    return statistics.fmean(stages, range(1, STAGES + 1))
 
 
 def _evened(levels: Sequence[float]) -> list[float]:

@@ -17,7 +17,7 @@ def with_options(
     build: Callable[..., Built], defaults: dict[str, Any], section: BaseModel, key: str
 ) -> Built:
     parameters = inspect.signature(build).parameters
-    valid = parameters.keys() - {"seed", "count", "space"}  # one seed for every draw would give equal trials
+    valid = parameters.keys() - {"seed", "space"}  # One seed for every draw would give equal trials.
     options = dict(section.model_extra or {})
     for name, value in options.items():
         if name not in valid:

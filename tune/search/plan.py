@@ -9,14 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tune.core.errors import InputError
+from tune.core.ledger import COUNTED, LATER_PHASES, LifeCycle, Phase, Run, Trial
 from tune.search import finalists, racing
 from tune.search.rounds import Round, evidence, rounds_of
 from tune.search.schedule import BASELINE_TRIAL_SHARE, holdout_order
 from tune.search.snapshot import Snapshot
-from tune.storage.outcomes import COUNTED
-from tune.storage.runs import LATER_PHASES, Phase, Run
-from tune.storage.studies import LifeCycle
-from tune.storage.trials import Trial
 from tune.study.schema import Settings
 from tune.study.tasks import TaskName
 
@@ -191,7 +188,7 @@ def _confirm(study: Snapshot) -> Step:
     if study.settings.confirm is None:
         return _end(study)
     rounds, schedule = rounds_of(study.runs, "confirm"), study.schedule
-    first, further = evidence(study.completed_runs, rounds, study.tasks)
+    first, further = evidence(study.completed_runs, rounds, study.tasks, study.settings.evaluation.objective)
     winner = finalists.choose_winner(first, further)
 
     def seconds_for(trial: int | None) -> float:

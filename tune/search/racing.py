@@ -3,12 +3,10 @@
 docs/selection.md gives the reasons for the rule.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
-from tune.core.objective import bounded, feasible
-from tune.search.curve_pruner import STAGES, is_checkpoint
-from tune.storage.runs import Run
+from tune.core.ledger import Run
+from tune.core.objective import bounded, recent_best
 from tune.study.schema import Settings
 from tune.study.space import SearchSpace
 from tune.study.tasks import TaskName, Tasks
@@ -34,23 +32,24 @@ def is_behind(done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpa
     return _trails(done, leaders_runs, space, lambda run: _score(run, space))
 
 
-def is_judged_now(current: Run, space: SearchSpace) -> bool:
+def is_judged_now(current: Run, space: SearchSpace, count: int) -> bool:
     """Runs after the first are judged only in their second half. A trial that has kept up has earned a slow start."""
-    count, step = space.settings.evaluation.count, len(current.rewards or [])
+    step = len(current.rewards or [])
     is_first = (current.task, current.repeat) == order(space.tasks, current.slot)[0]
-    return is_checkpoint(step, count) and (is_first or step > count / 2)
+    return is_first or step > count / 2
 
 
-def falls_behind(current: Run, done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace) -> bool:
+def falls_behind(
+    current: Run, done: Sequence[Run], leaders_runs: Sequence[Run], space: SearchSpace, count: int
+) -> bool:
     """Whether a trial trails every leader with its current run so far, and its completed runs."""
-    count, sign, step = space.settings.evaluation.count, space.tasks.sign, len(current.rewards or [])
+    objective, step = space.objective, len(current.rewards or [])
     place = current.task, current.repeat
 
     def level(run: Run) -> float:
-        """Its best reward in the last stage. What a leader gained outside the constraints sets no bar."""
-        start, rewards = step - math.ceil(count / STAGES), [sign * reward for reward in run.rewards or []]
-        violations = None if run is current else (run.violations or [])[start:step]
-        return sign * max(feasible(rewards[start:step], violations), default=-math.inf)
+        """What a leader gained outside the constraints sets no bar."""
+        gains = objective.gains(run.rewards or [], None if run is current else run.violations)
+        return objective.as_score(-recent_best(gains, step, count))
 
     def measure(run: Run) -> float:
         return level(run) if (run.task, run.repeat) == place else _score(run, space)
@@ -78,9 +77,8 @@ def _trails(
         return mine[place] - bounded(measure(run)) if place in mine else 0.0
 
     def aggregate(runs: Sequence[Run], moved: bool) -> float:
-        return tasks.sign * tasks.combined(
-            (run.task, bounded(_score(run, space)) + moved * gap(run)) for run in runs
-        )
+        scores = ((run.task, bounded(_score(run, space)) + moved * gap(run)) for run in runs)
+        return -space.objective.as_cost(tasks.combined(scores))
 
     real = [aggregate(runs, moved=False) for runs in by_leader.values()]
     margin = MARGIN * (max(real) - min(real))

@@ -3,36 +3,49 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
-
-import optuna
-from optuna.trial import TrialState, create_trial
+from dataclasses import replace
 
 from tune.core.errors import SpecError
+from tune.core.ledger import Run, Trial
 from tune.search.pruners import make_pruner
 from tune.search.samplers import StudySampler
-from tune.search.scales import stored_distribution
+from tune.study.region import Params
 from tune.study.space import SearchSpace
 
 MADE_UP_TRIALS = 12  # past the samplers' and pruners' usual start-up
 
 
+class MemoryHistory:
+    """The history of a search that has no database, and one run to a trial."""
+
+    def __init__(self) -> None:
+        self._trials: list[Trial] = []
+        self._runs: list[Run] = []
+
+    def add(self, params: Params, run: Run) -> None:
+        self._trials.append(Trial(len(self._trials), params, run.outcome, run.rewards, run.cost))
+        self._runs.append(run)
+
+    def trials(self) -> list[Trial]:
+        return self._trials
+
+    def runs(self) -> list[Run]:
+        return self._runs
+
+
 def rehearse(space: SearchSpace) -> None:
-    settings, sampler = space.settings, StudySampler(space)
+    settings, history = space.settings, MemoryHistory()
     if not (settings.sampler.model_extra or settings.pruner.model_extra):
         return
-    study, steps = optuna.create_study(), range(1, settings.evaluation.count + 1)
-    pruner = make_pruner(settings)
+    sampler, pruner = StudySampler(space), make_pruner(space)
     for slot in range(MADE_UP_TRIALS):
+        curve = [space.objective.as_score(slot)] * settings.evaluation.count
+        run = Run(slot, slot, slot, "search", slot, rewards=curve)
         with _blaming("sampler"):
-            params = sampler.draw(study.get_trials(deepcopy=False), slot, {})
-        distributions = {name: stored_distribution(space.distributions[name]) for name in params}
-        curve = dict.fromkeys(steps, float(slot))
-        study.add_trial(
-            create_trial(params=params, distributions=distributions, value=slot, intermediate_values=curve)
-        )
-    study.add_trial(create_trial(state=TrialState.RUNNING, intermediate_values=curve))
-    with _blaming("pruner"), warnings.catch_warnings(action="ignore"):
-        pruner.prune(study, study.trials[-1])
+            params = sampler.draw(history.trials(), slot, {})
+        with _blaming("pruner"), warnings.catch_warnings(action="ignore"):
+            pruner.should_prune(run, history)
+        history.add(params, replace(run, outcome="completed", cost=slot))
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.search import finalists
+from tune.core.ledger import Phase, Run
+from tune.core.objective import Objective, late_mean
 from tune.search.finalists import Curve
-from tune.storage.runs import Phase, Run
 from tune.study.space import SearchSpace
 from tune.study.tasks import Tasks
 
@@ -24,25 +24,17 @@ class Round:
     def is_completed(self, tasks: Tasks) -> bool:
         return sum(run.outcome == "completed" for run in self.runs) == len(tasks.names)
 
-    def curve(self, tasks: Tasks) -> Curve:
-        """As finalists.py takes it: higher is better, and empty if a run failed."""
+    def curve(self, tasks: Tasks, objective: Objective) -> Curve:
+        """Its gains, by which finalists are ranked. There are none if a run failed."""
         if not self.is_completed(tasks):
             return []
-        curves = {run.task: _credited(run, tasks.sign) for run in self.runs}
+        curves = {
+            run.task: objective.for_confirmation(run.rewards or [], run.violations) for run in self.runs
+        }
         if not tasks.named:
             return curves[None]
-        scores = {task: tasks.sign * finalists.score(curve) for task, curve in curves.items()}
-        return [tasks.sign * tasks.combined(scores)]
-
-
-def _credited(run: Run, sign: int) -> list[float]:
-    """Higher is better. An infeasible evaluation counts for no more than the last feasible one, or the run's lowest."""
-    rewards = [sign * reward for reward in run.rewards or []]
-    credited, standing = [], min(rewards)
-    for reward, violation in zip(rewards, run.violations or [0] * len(rewards), strict=True):
-        standing = standing if violation else reward
-        credited.append(min(reward, standing))
-    return credited
+        scores = {task: objective.as_score(-late_mean(curve)) for task, curve in curves.items()}
+        return objective.gains([tasks.combined(scores)])
 
 
 def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
@@ -58,15 +50,14 @@ def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
 
 def task_scores(own_runs: Iterable[Run], space: SearchSpace) -> dict[str, float]:
     """Each task's mean score over a trial's completed runs, in its own units."""
-    evaluation = space.settings.evaluation
     means = space.tasks.means(
-        (run.task, evaluation.objective.as_score(run.cost)) for run in own_runs if run.cost is not None
+        (run.task, space.objective.as_score(run.cost)) for run in own_runs if run.cost is not None
     )
     return {name: score for name, score in means.items() if name is not None}
 
 
 def evidence(
-    completed_runs: Iterable[Run], confirmation: Sequence[Round], tasks: Tasks
+    completed_runs: Iterable[Run], confirmation: Sequence[Round], tasks: Tasks, objective: Objective
 ) -> tuple[dict[int, Curve], dict[int, list[Curve]]]:
     """Each completed trial's first curve, and its further ones, by its number."""
     first: dict[int, Curve] = {}
@@ -74,7 +65,7 @@ def evidence(
     for round_ in [*rounds_of(completed_runs, "search"), *confirmation]:
         number = round_.trial or 0
         if number not in first:
-            first[number] = round_.curve(tasks)
+            first[number] = round_.curve(tasks, objective)
         elif round_.is_over(tasks):
-            further.setdefault(number, []).append(round_.curve(tasks))
+            further.setdefault(number, []).append(round_.curve(tasks, objective))
     return first, further

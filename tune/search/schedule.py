@@ -6,8 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tune.search.timing import RoundLengths, Timing
-from tune.storage.runs import Phase, Run
+from tune.core.ledger import Phase, RoundLengths, Run, Timing
 from tune.study.schema import Settings
 from tune.study.tasks import TaskName, Tasks
 

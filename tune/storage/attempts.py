@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
+from tune.core.ledger import RETRIED
 from tune.storage import tables
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import HANDED_BACK
 
 column, _run = tables.attempts.c, tables.runs.c
 _is_open = column.outcome.is_(None)
@@ -84,9 +84,7 @@ def count_trials_running(db: Database, study_id: int) -> int:
 
 def count_handed_back(db: Database, study_id: int) -> Counter[str]:
     """In the search, by outcome."""
-    query = select(column.outcome).where(
-        column.study_id == study_id, column.outcome.in_(HANDED_BACK), _in_search
-    )
+    query = select(column.outcome).where(column.study_id == study_id, column.outcome.in_(RETRIED), _in_search)
     with db.reading() as connection:
         return Counter(connection.scalars(query))
 

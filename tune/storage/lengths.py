@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, case, func, select
 
+from tune.core.ledger import COUNTED
 from tune.storage import tables
 from tune.storage.database import MISSED_BEATS, Database, heartbeat_seconds
-from tune.storage.outcomes import COUNTED
 
 # Of a pause between attempts, as much counts as a worker needs to start.
 COUNTED_PAUSE_SECONDS = 15.0

@@ -2,50 +2,16 @@
 
 import dataclasses
 from collections.abc import Collection
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, select, union
 
+from tune.core.ledger import LATER_PHASES, Phase, Run
+from tune.core.ledger import PHASES_WITH_AGENTS as PHASES_WITH_AGENTS
 from tune.storage import tables
 from tune.storage.database import Database
 
-# An agent run trains the winner's trial again, when no other run of it has kept an agent.
-Phase = Literal["search", "confirm", "holdout", "baseline", "agent"]
-LATER_PHASES: tuple[Phase, ...] = ("confirm", "holdout", "baseline", "agent")
-PHASES_WITH_AGENTS: tuple[Phase, ...] = ("search", "holdout", "agent")
 column, _attempt, _trial = tables.runs.c, tables.attempts.c, tables.trials.c
-
-
-@dataclasses.dataclass(frozen=True)
-class Run:
-    """What plans and results need of a run. Its outcome is None until an attempt settles it."""
-
-    id: int
-    trial_id: int | None
-    trial: int | None  # that trial's number
-    phase: Phase
-    slot: int
-    task: str | None = None
-    repeat: int = 0
-    running: bool = False
-    outcome: str | None = None
-    reason: str | None = None
-    rewards: list[float] | None = None
-    violations: list[float] | None = None
-    cost: float | None = None
-    mean_cost: float | None = None
-    holdout_score: float | None = None
-    holdout_metrics: dict[str, float | None] | None = None
-    agent_failed: bool = False
-    references: dict[str, float] | None = None
-
-    def label(self, number: int) -> str:
-        """`number` is that of the Optuna trial which shows it."""
-        place = [*filter(None, [self.task]), *([f"seed {self.repeat + 1}"] if self.repeat else [])]
-        if self.phase not in ("search", "baseline"):
-            place.insert(0, f"trial {self.trial}")
-        name = f"trial {number}" if self.phase == "search" else f"{self.phase} run {number}"
-        return f"{name} ({', '.join(place)})" if place else name
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,12 +86,10 @@ def in_play(db: Database, study_id: int, trial_ids: Collection[int]) -> list[Run
     return _find(db, column.id.in_(union(running, own, later)))
 
 
-def of_task(db: Database, study_id: int, task: str | None) -> list[tuple[Run, dict[str, Any]]]:
-    """The search's runs, each with the pruner's notes on it."""
-    chosen = (column.study_id == study_id, column.phase == "search", column.task == task)
-    with db.reading() as connection:
-        rows = connection.execute(_RUNS.add_columns(column.pruner_notes).where(*chosen))
-        return [(Run(*row), notes or {}) for *row, notes in rows]
+def searched_since(db: Database, study_id: int, run_id: int, also: Collection[int]) -> list[Run]:
+    """The search's runs that were added after that one, and those with the ids in `also`."""
+    is_wanted = (column.id > run_id) | column.id.in_(also)
+    return _find(db, column.study_id == study_id, column.phase == "search", is_wanted)
 
 
 def details(db: Database, run_id: int) -> Details:

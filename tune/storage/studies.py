@@ -1,13 +1,15 @@
 """Stored studies: our row, the Optuna studies that mirror it, and its files."""
 
 import dataclasses
+import json
 import uuid
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, lru_cache
+from typing import Any
 
 from sqlalchemy import select
 
 from tune.core.errors import InputError, nearest
+from tune.core.ledger import LifeCycle
 from tune.core.text import printable
 from tune.storage import attempts, tables
 from tune.storage.artifacts import contents, files
@@ -17,9 +19,6 @@ from tune.study.bundling import Bundle, Manifest
 from tune.study.merging import merge_documents
 from tune.study.space import SearchSpace
 
-Stage = Literal["search", "confirm", "holdout", "ended"]
-Pause = Literal["stopped", "halted"]
-State = Literal["running", "finished", "stopped", "halted"]
 MAX_NAME_LENGTH = 200
 column = tables.studies.c
 # Any Optuna client can delete a study, which leaves our row behind.
@@ -28,22 +27,6 @@ _is_alive = optuna_studies.is_marked(column.optuna_id, column.token)
 
 class StudyNotFound(InputError):
     pass
-
-
-@dataclasses.dataclass(frozen=True)
-class LifeCycle:
-    """Where a study stands. A pause leaves its stage as it is."""
-
-    stage: Stage = "search"
-    pause: Pause | None = None
-    reason: str | None = None  # why it halted, or ended without a result
-    confirm_rounds: int = 0
-    winner: int | None = None  # a trial's number
-    crashes_since: float = 0.0
-
-    @property
-    def state(self) -> State:
-        return self.pause or ("finished" if self.stage == "ended" else "running")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +53,7 @@ class StoredStudy:
     claimed_at: float
     life: LifeCycle
     references: list[dict[str, Any]] | None = None
+    memory: dict[str, int] | None = None
 
     @cached_property
     def space(self) -> SearchSpace:
@@ -80,7 +64,13 @@ class StoredStudy:
 
     def space_of(self, document: dict[str, Any]) -> SearchSpace:
         """What a document means for this study: a default that has moved since its submission does not apply."""
-        return SearchSpace(merge_documents(self.defaults, document))
+        return _space(json.dumps(merge_documents(self.defaults, document)))
+
+
+@lru_cache(maxsize=32)
+def _space(document: str) -> SearchSpace:
+    """A study's row is read again for each claim and each status, and seldom changes."""
+    return SearchSpace(json.loads(document))
 
 
 def _from_row(row: Any) -> StoredStudy:

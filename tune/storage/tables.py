@@ -55,6 +55,9 @@ studies = Table(
     Column("queue", JSON, nullable=False),  # parameters for the first trials
     Column("warnings", JSON, nullable=False, server_default="[]"),
     _json("references"),  # what agents that learnt nothing score on each task's test episodes
+    _json(
+        "memory"
+    ),  # in MB: what the check expects a "run" to need, and the most that a "machine" has offered
     Column("confirm_every", Integer, nullable=False, server_default="5"),  # trials to a run, by default
     Column("setup_seconds", Double, nullable=False, server_default="0"),  # of the check before its creation
     Column("created_at", Double, nullable=False),
@@ -164,6 +167,7 @@ workers = Table(
     Column("timesteps", BigInteger),
     Column("steps_per_second", Double),
     Column("reward", Double),
+    Column("memory_mb", Integer),  # the most that one run can have there
     Column("refusals", JSON, nullable=False),  # why it cannot run a study, by the study's name
 )
 

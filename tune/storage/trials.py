@@ -3,40 +3,17 @@
 import dataclasses
 import sys
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import ColumnElement, func, select
 
+from tune.core.ledger import COUNTED, RETRIED, Trial
 from tune.storage import tables
 from tune.storage.database import Database
-from tune.storage.outcomes import COUNTED, HANDED_BACK
 
 column = tables.trials.c
-_is_unfinished = column.outcome.is_(None) | column.outcome.in_(HANDED_BACK)
-
-
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    """Its outcome is None while it is open, and one of HANDED_BACK while it waits to be opened again."""
-
-    id: int
-    study_id: int
-    slot: int
-    optuna_id: int
-    number: int
-    params: dict[str, Any] | None = None
-    outcome: str | None = None
-    reason: str | None = None
-    rewards: list[float] | None = None
-    cost: float | None = None
-    mean_cost: float | None = None
-    violation: float | None = None
-    was_winner: bool = False
-    ended_at: float | None = None
-
-    @property
-    def label(self) -> str:
-        return f"trial {self.number}"
+_is_unfinished = column.outcome.is_(None) | column.outcome.in_(RETRIED)
 
 
 def _find(
@@ -62,8 +39,20 @@ def all_of(db: Database, study_id: int) -> list[Trial]:
     return found
 
 
+def since(db: Database, study_id: int, trial_id: int, also: Collection[int]) -> list[Trial]:
+    """The trials that were added after that one, and those with the ids in `also`, with their CPU time."""
+    runs, attempts = tables.runs.c, tables.attempts.c
+    own = runs.id == attempts.run_id, runs.phase == "search", runs.trial_id == column.id
+    cpu_seconds = select(func.sum(attempts.cpu_seconds)).where(*own).scalar_subquery().label("cpu_seconds")
+    query = select(tables.trials, cpu_seconds).where(
+        column.study_id == study_id, (column.id > trial_id) | column.id.in_(also)
+    )
+    with db.reading() as connection:
+        return [Trial(**row) for row in connection.execute(query).mappings()]
+
+
 def numbered(db: Database, study_id: int, number: int) -> Trial | None:
-    """Also by a number that it had before it was handed back."""
+    """A trial is also found by a number that it had before it was tried again."""
     runs, attempts = tables.runs.c, tables.attempts.c
     holders = select(runs.trial_id).where(
         runs.id == attempts.run_id,

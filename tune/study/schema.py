@@ -1,5 +1,7 @@
 """The keys of a study file, with their types and defaults."""
 
+import pkgutil
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -9,6 +11,10 @@ from tune.core.findings import Code
 from tune.core.validation import Count, NotBool, OneOrMore, Positive, Section, Seed, short_for
 
 Aggregate = Literal["mean", "min", "iqm"]
+# The samplers are listed and not imported, since every run reads this schema and none needs Optuna.
+SAMPLERS = tuple(
+    each.name for each in pkgutil.iter_modules([str(Path(__file__).parents[1] / "search/samplers")])
+)
 
 
 class Budget(RunBudget):
@@ -27,7 +33,7 @@ class Budget(RunBudget):
 
 class Sampler(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")  # further keys go to the sampler's class
-    name: Literal["auto", "tpe", "random", "qmc", "gp"] = "auto"
+    name: Literal[SAMPLERS] = "auto"  # type: ignore[valid-type]
 
 
 class Pruner(BaseModel):

@@ -1,16 +1,16 @@
 """Hand a worker its next attempt, or move the study on, in one transaction under the study's lock."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from tune.core.ledger import Run, Trial
 from tune.runtime.lifecycle import transitions
-from tune.search.snapshot import read_snapshot
+from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
-from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
-from tune.storage.trials import Trial
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,17 @@ class Claim:
     trial: Trial
     run: Run
     attempt: Attempt
-    earlier: Attempt | None  # the run's last attempt, which was handed back
-    seconds: float = math.inf  # after which it is stopped, for the sake of `total_hours`
+    earlier: Attempt | None  # This is the run's last attempt, which was lost or interrupted.
+    seconds: float = math.inf  # After so long it is stopped, for the sake of `total_hours`.
 
     @property
     def label(self) -> str:
         return self.run.label(self.attempt.number)
 
-    @property
-    def is_whole_trial(self) -> bool:
-        """Whether its Optuna trial shows this run alone."""
-        return self.run.phase != "search" or self.study.space.tasks.is_plain
 
-
-def claim(db: Database, study: StoredStudy, worker_id: str) -> Claim | None:
+def claim(
+    db: Database, study: StoredStudy, worker_id: str, passed_over: Collection[int] = ()
+) -> Claim | None:
     with db.transaction():
         locked = studies.find_study(db, study.id, lock=True)
         if locked is None or locked.token != study.token:
@@ -40,7 +37,7 @@ def claim(db: Database, study: StoredStudy, worker_id: str) -> Claim | None:
         # An earlier claim may have been committed although its reply never arrived.
         attempt = next((held for held in attempts.held_by(db, worker_id) if held.study_id == study.id), None)
         if attempt is None:
-            locked, step = transitions.advance(db, locked)
+            locked, step = transitions.advance(db, locked, passed_over)
             if step is None:
                 return None
             attempt, seconds = transitions.start(db, locked, step, worker_id), step.seconds

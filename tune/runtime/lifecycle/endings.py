@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tune.core.ledger import RETRIED, Run, Trial
 from tune.core.objective import feasible, mean
-from tune.runtime.lifecycle import retention
+from tune.runtime.lifecycle import mirror, retention
 from tune.search import racing
 from tune.search.rounds import task_scores
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import MISSED_BEATS, Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES
-from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
-from tune.storage.trials import Trial
 from tune.study.space import SearchSpace
 
 MAX_LOSSES = 3
@@ -61,7 +59,7 @@ def sweep(db: Database, connected_seconds: float) -> list[Attempt]:
     ]
 
 
-def hand_back_open_trials(db: Database, study: StoredStudy) -> None:
+def interrupt_open_trials(db: Database, study: StoredStudy) -> None:
     """When the search is cut short. More trials would open them again."""
     ending = Ending("interrupted", "the search was ended before it")
     attempts.lock_all_open(db, study.id)
@@ -71,7 +69,7 @@ def hand_back_open_trials(db: Database, study: StoredStudy) -> None:
             if attempt.outcome is None:
                 _close(db, study, attempt, own[attempt.run_id], ending)
         if (trial := trials.get(db, trial.id)).outcome is None:
-            _end_trial(db, trial, ending.outcome, ending.reason, db.read_clock())
+            _end_trial(db, study, trial, ending.outcome, ending.reason, db.read_clock())
 
 
 def _close(db: Database, study: StoredStudy, attempt: Attempt, run: Run, ending: Ending) -> str:
@@ -79,24 +77,25 @@ def _close(db: Database, study: StoredStudy, attempt: Attempt, run: Run, ending:
     shown = optuna_trials.lock_if_running(db, attempt.optuna_id)
     ending = _as_it_counts(db, study.space, attempt, run, ending, shown, trial)
     outcome, reason = ending.outcome, db.storable(ending.reason)
-    left_off = (
-        {"rewards": run.rewards, "metrics": runs.details(db, run.id).metrics}
-        if outcome in HANDED_BACK
-        else None
-    )
+    details = runs.details(db, run.id)
+    left_off = {"rewards": run.rewards, "metrics": details.metrics} if outcome in RETRIED else None
     now = attempts.close(db, attempt, outcome, reason, left_off=left_off, **ending.usage)
-    if outcome not in HANDED_BACK:
-        costs = _costs(run, study.space) if outcome == "completed" else {}
-        runs.update(db, run.id, outcome=outcome, reason=reason, **costs, **ending.results)
-        run = dataclasses.replace(run, outcome=outcome, reason=reason, **costs)
-        if run.phase == "agent" and outcome != "completed":
-            runs.update(db, run.id, agent_failed=True)
+    results = ending.results | (_costs(run, study.space) if outcome == "completed" else {})
+    if run.phase == "agent" and outcome != "completed":
+        results["agent_failed"] = True
+    if outcome not in RETRIED:
+        runs.update(db, run.id, outcome=outcome, reason=reason, **results)
+    run = dataclasses.replace(run, outcome=outcome, reason=reason, **results)
     if shown:
-        optuna_trials.set_attributes(db, attempt.optuna_id, ending.attributes)
+        facts = {name: ending.usage.get(name) for name in ("timesteps", "cpu_seconds")}
+        facts |= {"metrics": details.metrics or None, "holdout_score": run.holdout_score}
+        facts["versions"] = details.versions if outcome == "completed" else None
+        mirror.show_run(db, study.space, attempt.optuna_id, run, facts)
+        mirror.show(db, attempt.optuna_id, ending.attributes)
     if trial is None:
-        _finish_mirror(db, attempt.optuna_id, outcome, reason, run.cost, run.rewards, study.space)
+        mirror.finish(db, study.space, attempt.optuna_id, run)
     elif trial.outcome is None:
-        _settle_trial(db, study, trial, run, outcome, reason, now)
+        _settle_trial(db, study, trial, run, now)
     return outcome
 
 
@@ -142,88 +141,59 @@ def _nearest_miss(run: Run, details: runs.Details, space: SearchSpace) -> str:
 
 
 def _costs(run: Run, space: SearchSpace) -> dict[str, Any]:
-    evaluation, rewards = space.settings.evaluation, feasible(run.rewards or [], run.violations)
-    return {
-        "cost": evaluation.objective.cost_of(rewards),
-        "mean_cost": evaluation.objective.as_cost(mean(rewards)),
-    }
+    rewards = feasible(run.rewards or [], run.violations)
+    return {"cost": space.objective.cost_of(rewards), "mean_cost": space.objective.as_cost(mean(rewards))}
 
 
-def _settle_trial(
-    db: Database, study: StoredStudy, trial: Trial, run: Run, outcome: str, reason: str | None, now: float
-) -> None:
+def _settle_trial(db: Database, study: StoredStudy, trial: Trial, run: Run, now: float) -> None:
     """The first run that does not complete ends its trial, and so does the last that does."""
-    space, tasks = study.space, study.space.tasks
-    alone = tasks.is_plain
-    if outcome in HANDED_BACK and not alone:
+    space, total = study.space, study.space.tasks.runs_per_trial
+    if run.outcome != "completed":
+        # No Optuna client should see a trial that runs on no worker, so a trial's only run takes it along.
+        if run.outcome not in RETRIED or total == 1:
+            reason = f"on {run.task}, {run.reason}" if run.task else run.reason
+            violation = min(run.violations or [0]) if run.outcome == "infeasible" else None
+            curves = _curves([run], space) if total == 1 and not violation else {}
+            _end_trial(db, study, trial, run.outcome, reason, now, violation=violation, **curves)
         return
-    if outcome != "completed":
-        violation = min(run.violations) if outcome == "infeasible" and run.violations else None
-        reason = f"on {run.task}, {reason}" if tasks.named else reason
-        _end_trial(
-            db,
-            trial,
-            outcome,
-            reason,
-            now,
-            space,
-            rewards=run.rewards if alone else None,
-            violation=violation,
-        )
-        return
-    own = [run] if alone else runs.of_trials(db, [trial.id])
+    own = runs.of_trials(db, [trial.id])
     done = [other for other in own if other.outcome == "completed"]
-    optuna_trials.set_attributes(db, trial.optuna_id, {"tasks": task_scores(done, space) or None})
-    if len(done) == tasks.runs_per_trial:
-        _end_trial(db, trial, outcome, None, now, space, **_aggregated(done, space))
-    elif len(own) < tasks.runs_per_trial and racing.is_behind(done, leaders_runs(db, study), space):
-        reason = f"behind the leading trials after {len(done)} of its {tasks.runs_per_trial} runs"
-        _end_trial(db, trial, "pruned", reason, now)
-
-
-def leaders_runs(db: Database, study: StoredStudy) -> list[Run]:
-    return runs.of_trials(db, [trial.id for trial in trials.best(db, study.id, racing.LEADERS)])
+    mirror.show(db, trial.optuna_id, {"tasks": task_scores(done, space) or None})
+    if len(done) == total:
+        _end_trial(
+            db, study, trial, "completed", None, now, **_curves(done, space), **_aggregated(done, space)
+        )
+    elif len(own) < total:
+        leaders = runs.of_trials(db, [each.id for each in trials.best(db, study.id, racing.LEADERS)])
+        if racing.is_behind(done, leaders, space):
+            reason = f"behind the leading trials after {len(done)} of its {total} runs"
+            _end_trial(db, study, trial, "pruned", reason, now)
 
 
 def _aggregated(done: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
-    tasks, evaluation = space.tasks, space.settings.evaluation
-
     def cost(name: str) -> float:
-        rewards = ((run.task, evaluation.objective.as_score(getattr(run, name))) for run in done)
-        return evaluation.objective.as_cost(tasks.combined(rewards))
+        scores = ((run.task, space.objective.as_score(getattr(run, name))) for run in done)
+        return space.objective.as_cost(space.tasks.combined(scores))
 
-    at_each_evaluation = zip(*(run.rewards or [] for run in done), strict=True)
-    names = [run.task for run in done]
-    rewards = [tasks.combined(zip(names, values, strict=True)) for values in at_each_evaluation]
-    return {"cost": cost("cost"), "mean_cost": cost("mean_cost"), "rewards": rewards}
+    return {"cost": cost("cost"), "mean_cost": cost("mean_cost")}
+
+
+def _curves(own: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
+    """A trial's curve is the aggregate of its runs at each evaluation. One that ends sooner stays where it ended."""
+    curves = [(run.task, run.rewards) for run in own if run.rewards]
+    steps = range(max((len(curve) for _, curve in curves), default=0))
+    at_each = ([(task, curve[min(step, len(curve) - 1)]) for task, curve in curves] for step in steps)
+    return {"rewards": list(map(space.tasks.combined, at_each)) or None}
 
 
 def _end_trial(
     db: Database,
+    study: StoredStudy,
     trial: Trial,
-    outcome: str,
+    outcome: str | None,
     reason: str | None,
     now: float,
-    space: SearchSpace | None = None,
     **results: Any,
 ) -> None:
     trial = trials.update(db, trial, outcome=outcome, reason=reason, ended_at=now, **results)
-    if trial.violation is not None:
-        optuna_trials.set_violation(db, trial.optuna_id, trial.violation)
-    _finish_mirror(db, trial.optuna_id, outcome, reason, trial.cost, trial.rewards, space)
-
-
-def _finish_mirror(
-    db: Database,
-    optuna_id: int,
-    outcome: str,
-    reason: str | None,
-    cost: float | None,
-    rewards: list[float] | None,
-    space: SearchSpace | None,
-) -> None:
-    if optuna_trials.lock_if_running(db, optuna_id):
-        if rewards and space:
-            optuna_trials.set_curve(db, optuna_id, [space.objective.as_cost(reward) for reward in rewards])
-        optuna_trials.set_attributes(db, optuna_id, {"outcome": outcome, "reason": reason})
-        optuna_trials.finish(db, optuna_id, OPTUNA_STATES[outcome], cost)
+    mirror.finish(db, study.space, trial.optuna_id, trial, trial.violation)

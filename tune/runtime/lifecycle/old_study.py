@@ -1,25 +1,25 @@
 """Read the study that `--from` names, one of tune's or a plain Optuna one, in a new study's terms."""
 
 import contextlib
-import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
 
 from tune.core.config import Config
 from tune.core.errors import InputError
+from tune.core.ledger import Trial
+from tune.core.objective import Metric, Objective
 from tune.search.merits import merits
 from tune.search.scales import typed
-from tune.storage import studies, trials
+from tune.storage import studies
 from tune.storage.database import Database
+from tune.storage.history import StoredHistory, from_optuna
 from tune.storage.optuna import studies as optuna_studies
-from tune.storage.optuna.history import TrialHistory
 from tune.storage.studies import StoredStudy
 from tune.study.bundling import Manifest
-from tune.study.distributions import Choice, Distribution, is_number
+from tune.study.distributions import Choice, Distribution
 from tune.study.places import leaves
 from tune.study.region import Params
 from tune.study.space import SearchSpace
@@ -32,8 +32,8 @@ class OldTrial:
     number: int
     params: Params  # those that the new study searches, as far as they are known
     merit: float
-    completed: bool
-    comparable: trials.Trial | None = None  # set if the new study would have run the very same trial
+    is_scored: bool  # Its score is known well enough for it to run first.
+    comparable: Trial | None = None  # It is set if the new study would have run the very same trial.
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def require_exists(db: Database, name: str) -> int:
 
 def read_old_study(db: Database, name: str, space: SearchSpace, manifest: Manifest) -> OldStudy:
     optuna_id = require_exists(db, name)
-    history, old = TrialHistory(db, optuna_id).trials(), studies.find_study(db, name)
-    found = (
-        _of_tune(db, old, history, space, manifest)
-        if old
-        else _of_optuna(db, name, optuna_id, history, space)
-    )
-    return OldStudy(name, len(history), [trial for trial in found if _fits(trial.params, space)])
+    if old := studies.find_study(db, name):
+        history = StoredHistory(db, old).trials()
+        size, found = history[-1].number + 1 if history else 0, _of_tune(old, history, space, manifest)
+    else:
+        history, objective = _read_plain_study(db, name, optuna_id)
+        size, found = len(history), _of_optuna(name, history, objective, space)
+    return OldStudy(name, size, [trial for trial in found if _fits(trial.params, space)])
 
 
 def _fits(params: Params, space: SearchSpace) -> bool:
@@ -66,34 +66,45 @@ def _fits(params: Params, space: SearchSpace) -> bool:
     return bool(inside and next(space.region.draws(0, params, DRAWS_TO_FIT), None))
 
 
-def _best_first(history: list[FrozenTrial], count: int) -> list[tuple[FrozenTrial, float]]:
-    merit = merits(history, count)
-    told = [
-        trial for trial in history if trial.number in merit and trial.user_attrs.get("outcome") != "crashed"
-    ]
-    told.sort(key=lambda trial: (trial.state != TrialState.COMPLETE, trial.value or 0, -merit[trial.number]))
+def _best_first(history: Sequence[Trial], objective: Objective) -> list[tuple[Trial, float]]:
+    merit = merits(history, objective)
+    told = [trial for trial in history if trial.number in merit and trial.outcome != "crashed"]
+    told.sort(key=lambda trial: (trial.cost is None, trial.cost or 0, -merit[trial.number]))
     return [(trial, merit[trial.number]) for trial in told]
 
 
 def _of_tune(
-    db: Database, old: StoredStudy, history: list[FrozenTrial], space: SearchSpace, manifest: Manifest
+    old: StoredStudy, history: list[Trial], space: SearchSpace, manifest: Manifest
 ) -> Iterator[OldTrial]:
-    ledger = {trial.number: trial for trial in trials.all_of(db, old.id)}
+    objective, winner = old.space.objective, old.life.winner
+    if (
+        objective.metric.name == space.objective.metric.name
+        and objective.metric.goal != space.objective.metric.goal
+    ):
+        objective, winner = space.objective, None
+        history = [_for_other_goal(trial, objective) for trial in history]
     same_files = old.manifest["hashes"] == manifest.hashes
-    ordered = _best_first(history, old.space.settings.evaluation.count)
-    for shown, merit in sorted(ordered, key=lambda pair: pair[0].number != old.life.winner):
-        trial = ledger.get(shown.number)
-        before = trial.params if trial and trial.params else shown.params
+    ordered = _best_first(history, objective)
+    for trial, merit in sorted(ordered, key=lambda pair: pair[0].number != winner):
+        before = trial.params or {}
         params = {name: value for name, value in before.items() if name in space.distributions}
         comparable = False
-        if trial and trial.params is not None:
+        if trial.id and trial.params is not None:
             with contextlib.suppress(_Unknown, InputError):
                 params = _as_drawn(before, old.space, space)
                 if _has_other_choice(before, old.space, params, space):
                     continue
                 comparable = same_files and _what_runs(before, old.space) == _what_runs(params, space)
-        completed = shown.state == TrialState.COMPLETE
-        yield OldTrial(shown.number, params, merit, completed, trial if comparable else None)
+        yield OldTrial(trial.number, params, merit, trial.cost is not None, trial if comparable else None)
+
+
+def _for_other_goal(trial: Trial, objective: Objective) -> Trial:
+    """The trials that the old study pruned may be the best for the new one, so they are scored too."""
+    if trial.guide_merit is not None:
+        return replace(trial, guide_merit=-trial.guide_merit)
+    if trial.outcome in ("completed", "pruned") and trial.rewards:
+        return replace(trial, cost=objective.cost_of(trial.rewards))
+    return replace(trial, cost=trial.cost and -trial.cost)
 
 
 class _Unknown(Exception):
@@ -122,10 +133,12 @@ def _as_drawn(before: Params, old: SearchSpace, space: SearchSpace) -> Params:
     return space.draw(pick)
 
 
-def _whole_values(params: dict[str, Any]) -> dict[str, Any]:
-    """Such as a list of layers, which a choice offers whole."""
-    inner = params.get("policy_kwargs") or {}
-    return params | {f"policy_kwargs.{name}": value for name, value in inner.items()}
+def _whole_values(params: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every value at every depth, such as a list of layers, which a choice offers whole."""
+    found = {f"{prefix}{name}": value for name, value in params.items()}
+    for name, value in params.items():
+        found |= _whole_values(value, f"{prefix}{name}.") if isinstance(value, dict) else {}
+    return found
 
 
 def _has_other_choice(before: Params, old: SearchSpace, params: Params, space: SearchSpace) -> bool:
@@ -140,7 +153,7 @@ def _what_runs(params: Params, space: SearchSpace) -> list[Any]:
 
     def described(config: Config) -> list[Any]:
         values = dict(leaves(space.trainer.default_params(config), "")) | dict(leaves(config.params, ""))
-        return [values, config.model_dump(exclude={"params", "seed", "engine", "device"})]
+        return [values, config.model_dump(exclude={"params", "seed", *space.trainer.machine_keys})]
 
     tasks = space.tasks
     own = {
@@ -149,42 +162,36 @@ def _what_runs(params: Params, space: SearchSpace) -> list[Any]:
     return [own, tasks.aggregate, tasks.seeds]
 
 
-def _of_optuna(
-    db: Database, name: str, optuna_id: int, history: list[FrozenTrial], space: SearchSpace
-) -> Iterator[OldTrial]:
+def _read_plain_study(db: Database, name: str, optuna_id: int) -> tuple[list[Trial], Objective]:
     with db.reading():
-        directions = db.optuna.get_study_directions(optuna_id)
+        directions, stored = db.optuna.get_study_directions(optuna_id), db.optuna.get_all_trials(optuna_id)
     if len(directions) > 1:
         raise InputError(f"{name!r} has {len(directions)} objectives, and --from reads a study that has one.")
-    if directions[0] == StudyDirection.MAXIMIZE:
-        history = list(map(_negated, history))
-    theirs = {key for trial in history for key in trial.params}
-    if theirs and not any(_renamed(trial.params, space) for trial in history):
+    objective = Objective(Metric(goal="maximize" if directions[0] == StudyDirection.MAXIMIZE else "minimize"))
+    # Its values are scores in its own direction, as costs are to an objective that minimises.
+    history = [from_optuna(trial, Objective(Metric(goal="minimize"))) for trial in stored]
+    return [replace(trial, cost=trial.cost and objective.as_cost(trial.cost)) for trial in history], objective
+
+
+def _of_optuna(
+    name: str, history: list[Trial], objective: Objective, space: SearchSpace
+) -> Iterator[OldTrial]:
+    theirs = {key for trial in history for key in trial.params or {}}
+    if theirs and not any(_renamed(trial, space) for trial in history):
         raise InputError(
             f"{name!r} searches {', '.join(sorted(theirs))}, and this study none of them: "
             f"it searches {', '.join(space.distributions) or 'nothing'}."
         )
-    count = max((len(trial.intermediate_values) for trial in history), default=0)
-    for trial, merit in _best_first(history, max(count, 1)):
-        yield OldTrial(trial.number, _renamed(trial.params, space), merit, trial.state == TrialState.COMPLETE)
+    for trial, merit in _best_first(history, objective):
+        yield OldTrial(trial.number, _renamed(trial, space), merit, trial.cost is not None)
 
 
-def _negated(trial: FrozenTrial) -> FrozenTrial:
-    negated = copy.copy(trial)
-    negated.value = trial.value and -trial.value
-    negated.intermediate_values = {step: -value for step, value in trial.intermediate_values.items()}
-    return negated
-
-
-def _renamed(params: Params, space: SearchSpace) -> Params:
-    """RL Zoo samples one_minus_gamma and n_steps_pow, and calls policy_kwargs.net_arch by its last part."""
+def _renamed(trial: Trial, space: SearchSpace) -> Params:
+    """A name also matches by its last part."""
     renamed = {}
-    for name, value in params.items():
-        if name not in space.distributions and is_number(value):
-            if name.startswith("one_minus_"):
-                name, value = name.removeprefix("one_minus_"), 1 - value
-            elif name.endswith("_pow") and value in range(64):
-                name, value = name.removesuffix("_pow"), 2**value
+    for name, value in (trial.params or {}).items():
+        if name not in space.distributions:
+            name, value = space.trainer.from_other_tool(name, value)
         matches = (
             [name]
             if name in space.distributions

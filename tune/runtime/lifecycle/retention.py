@@ -19,8 +19,9 @@ def cost_to_keep(db: Database, study: StoredStudy, run: Run) -> float | None:
         others = runs.of_trials(db, [run.trial_id or 0], ("holdout", "agent"))
         return None if any(other.task == run.task and other.id in holders for other in others) else math.inf
     best = trials.best(db, study.id, count)
-    # One run of several says too little about where its trial will end.
-    return best[-1].cost if len(best) == count and study.space.tasks.is_plain else math.inf
+    if len(best) < count or study.space.tasks.runs_per_trial > 1:
+        return math.inf  # One run of several says too little about where its trial will end.
+    return runs.of_trials(db, [best[-1].id])[0].cost
 
 
 def tidy(db: Database, study: StoredStudy) -> None:

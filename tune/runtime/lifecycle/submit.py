@@ -14,10 +14,10 @@ from tune.core.machine import library_versions
 from tune.core.versions import version_conflicts
 from tune.runtime.lifecycle import carrying, changes, old_study, transitions
 from tune.runtime.lifecycle.check import CheckResult, bundle_of, check_study
+from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.runtime.process.launcher import Launcher
 from tune.search import plan
 from tune.search.finalists import TRIALS_PER_RUN
-from tune.search.snapshot import read_snapshot
 from tune.storage import runs, studies
 from tune.storage.artifacts import contents, files
 from tune.storage.artifacts.stores import configured_location

@@ -1,23 +1,27 @@
 """Apply the planner's steps. Nothing else writes a study's stage. The caller holds the study's lock."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
+from tune.core.ledger import Trial
 from tune.results.note import write_note
-from tune.runtime.lifecycle import endings, retention
+from tune.runtime.lifecycle import endings, mirror, retention
+from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.search import plan
 from tune.search.plan import Move, Start
-from tune.search.snapshot import read_snapshot
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
 from tune.storage.database import Database
-from tune.storage.optuna import trials as optuna_trials
+from tune.storage.optuna.trials import Started
 from tune.storage.studies import StoredStudy
 
 
-def advance(db: Database, study: StoredStudy) -> tuple[StoredStudy, Start | None]:
+def advance(
+    db: Database, study: StoredStudy, passed_over: Collection[int] = ()
+) -> tuple[StoredStudy, Start | None]:
     """Move the study on as far as it goes without training. Returns it, and the run that it needs next."""
     while study.life.state == "running":
-        step = plan.next_step(read_snapshot(db, study))
+        step = plan.next_step(read_snapshot(db, study).without(passed_over))
         if not isinstance(step, Move):
             return study, step if isinstance(step, Start) else None
         study = move(db, study, step)
@@ -29,7 +33,7 @@ def move(db: Database, study: StoredStudy, step: Move) -> StoredStudy:
     if after == before:
         return study
     if before.stage == "search" and after.stage != "search":
-        endings.hand_back_open_trials(db, study)
+        endings.interrupt_open_trials(db, study)
     study = studies.write_life_cycle(db, study, after)
     if after.winner is not None and (winner := trials.numbered(db, study.id, after.winner)):
         trials.update(db, winner, was_winner=True)
@@ -40,14 +44,19 @@ def move(db: Database, study: StoredStudy, step: Move) -> StoredStudy:
     return study
 
 
-def _pass_on_early_baseline(db: Database, study: StoredStudy, winner: trials.Trial) -> None:
-    """The round that ran during the search counts, unless the winner's algorithm calls for another baseline."""
-    confirm = study.space.settings.confirm
-    is_named = confirm and confirm.baseline and confirm.baseline.algo
+def _pass_on_early_baseline(db: Database, study: StoredStudy, winner: Trial) -> None:
+    """The round that ran during the search counts, unless the winner's method calls for another baseline."""
+    space = study.space
+
+    def method(trial: Trial) -> str | None:
+        baseline = space.baseline_for(space.config_of(trial.params or {}, space.tasks.names[0]))
+        return baseline.method if baseline else None
+
     for trial_id in {run.trial_id for run in runs.after_search(db, study.id) if run.phase == "baseline"}:
         if trial_id and not (trial := trials.get(db, trial_id)).was_winner:
-            is_same = is_named or (trial.params or {}).get("algo") == (winner.params or {}).get("algo")
-            runs.pass_on_baseline(db, study.id, trial_id, winner.id if is_same else None)
+            runs.pass_on_baseline(
+                db, study.id, trial_id, winner.id if method(trial) == method(winner) else None
+            )
 
 
 def halt(db: Database, study: StoredStudy, reason: str) -> None:
@@ -62,26 +71,24 @@ def halt(db: Database, study: StoredStudy, reason: str) -> None:
 def start(db: Database, study: StoredStudy, step: Start, worker_id: str) -> Attempt:
     if step.phase == "search":
         trial = _open_trial(db, study, step)
-        trial_id, mirror = trial.id, optuna_trials.Started(trial.optuna_id, trial.number)
+        trial_id, shown = trial.id, Started(trial.optuna_id, trial.number)
     else:
         assert step.trial_id is not None
-        trial_id, mirror = step.trial_id, optuna_trials.start(db, studies.ensure_confirmation_id(db, study))
+        trial_id, shown = step.trial_id, mirror.start(db, studies.ensure_confirmation_id(db, study))
     run_id = step.run_id or runs.add(db, study.id, trial_id, step.phase, step.slot, step.task, step.repeat)
     if step.run_id:
         runs.update(db, run_id, rewards=None, steps=None, metrics=None, violations=None, pruner_notes=None)
     studies.note_claim(db, study)
-    return attempts.add(db, study.id, run_id, worker_id, *mirror)
+    return attempts.add(db, study.id, run_id, worker_id, *shown)
 
 
-def _open_trial(db: Database, study: StoredStudy, step: Start) -> trials.Trial:
+def _open_trial(db: Database, study: StoredStudy, step: Start) -> Trial:
     if step.trial_id is None:
-        mirror = optuna_trials.start(db, study.optuna_id, take_enqueued=step.slot >= len(study.queue))
-        return trials.add(db, study.id, step.slot, *mirror)
+        shown = mirror.start(db, study.optuna_id, take_enqueued=step.slot >= len(study.queue))
+        return trials.add(db, study.id, step.slot, *shown)
     trial = trials.get(db, step.trial_id)
     if trial.outcome is None:
         return trial
-    # Optuna cannot open a failed trial again, so one that was handed back goes on under a new number.
-    mirror = optuna_trials.start(db, study.optuna_id)
-    return trials.update(
-        db, trial, **mirror._asdict(), outcome=None, reason=None, rewards=None, ended_at=None
-    )
+    # Optuna cannot open a failed trial again, so one that is tried again goes on under a new number.
+    shown = mirror.start(db, study.optuna_id)
+    return trials.update(db, trial, **shown._asdict(), outcome=None, reason=None, rewards=None, ended_at=None)

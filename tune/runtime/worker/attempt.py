@@ -13,20 +13,21 @@ from typing import Any, TypeVar
 from tune.core.config import Config
 from tune.core.errors import SpecError
 from tune.core.findings import Finding
-from tune.core.machine import library_versions
-from tune.core.messages import Checkpoint, Message, Notice, Overhead, Progress, Resolved
+from tune.core.ledger import Run
+from tune.core.messages import Checkpoint, Message, Notice, Output, Overhead, Progress, Resolved
 from tune.core.objective import feasible
 from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.core.text import as_file_name
-from tune.runtime.lifecycle import retention
+from tune.core.versions import installed_versions
+from tune.runtime.lifecycle import mirror, retention
 from tune.runtime.lifecycle.claim import Claim
 from tune.runtime.lifecycle.endings import Ending, end_attempt
 from tune.runtime.process.launcher import Child, Launcher, stop_and_wait
 from tune.runtime.worker import drawing
-from tune.runtime.worker.heartbeat import InHand
+from tune.runtime.worker.heartbeat import CurrentAttempt
 from tune.runtime.worker.served_study import ServedStudy
 from tune.runtime.worker.uploads import CutShort, Transfers
-from tune.search.scales import stored_distribution
+from tune.search.curve_pruner import is_judged_at, whole_length
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.outages import retry_on_outage
@@ -42,24 +43,34 @@ class _CalledOff(Exception):
 
 
 class RunningAttempt:
-    def __init__(self, claim: Claim, served: ServedStudy, in_hand: InHand, shutdown: threading.Event) -> None:
+    def __init__(
+        self, claim: Claim, served: ServedStudy, current: CurrentAttempt, shutdown: threading.Event
+    ) -> None:
         self.db = served.db
         self.claim = claim
         self.settings = claim.study.space.settings
         self.served = served
-        self.in_hand = in_hand
+        self.current = current
         self.shutdown = shutdown
-        self.transfers = Transfers(self.db, claim, shutdown, in_hand.called_off)
+        self.transfers = Transfers(self.db, claim, shutdown, current.called_off)
         self.evaluations: list[Evaluation] = []
         self.usage: dict[str, Any] = {}
         self.attributes: dict[str, Any] = {}  # for Optuna's trial
         self.job: RunSpec
         self.config: Config
+        self._pruner_notes: dict[str, Any] = {}
+        self._is_fixed_length = claim.study.space.trainer.fixed_length
+        self._whole_length: int | None = None
+        self._stored_at = -math.inf
+        self._is_stored = True
         self._first_progress: tuple[float, int] | None = None
 
-    def carry_out(self, launcher: Launcher) -> RunResult:
+    def carry_out(
+        self, launcher: Launcher, judge: Callable[[RunResult], RunResult] = lambda ended: ended
+    ) -> RunResult:
+        """`judge` may find that the run failed for its worker's own trouble, and is to be tried again."""
         with self.served.new_outbox() as outbox:
-            ended = self._train(launcher, Path(outbox))
+            ended = judge(self._train(launcher, Path(outbox)))
             self._close(ended)
         self.transfers.remove_orphans()
         return ended
@@ -89,10 +100,10 @@ class RunningAttempt:
 
         return retry_on_outage(write)
 
-    def _show(self, attributes: dict[str, Any]) -> None:
-        """In Optuna, unless other runs share the trial there. Inside `_write`."""
-        if self.claim.is_whole_trial:
-            optuna_trials.set_attributes(self.db, self.claim.attempt.optuna_id, attributes)
+    def _show(self, attributes: dict[str, Any], run: Run | None = None) -> None:
+        """Call it inside `_write`."""
+        claim = self.claim
+        mirror.show_run(self.db, claim.study.space, claim.attempt.optuna_id, run or claim.run, attributes)
 
     def _prepare(self, outbox: Path) -> RunSpec:
         db, claim, run, keep = self.db, self.claim, self.claim.run, self.settings.keep
@@ -111,22 +122,27 @@ class RunningAttempt:
             self.settings.budget.checkpoint_seconds,
             keep_below_cost=cost_to_keep,
             video=keep.video,
+            references=claim.study.references_on(run.task) if run.phase == "holdout" else None,
             holdout=run.phase in ("holdout", "baseline"),
             untuned=claim.study.space.trainer.untuned(run.task) if run.phase == "baseline" else {},
             tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
         )
 
     def _store_params(self, params: dict[str, Any]) -> None:
-        claim, known = self.claim, self.claim.study.space.distributions
+        claim = self.claim
         if claim.trial.params is None:
             trials.update(self.db, claim.trial, params=params)
         if claim.run.phase != "baseline":
-            described = {name: (stored_distribution(known[name]), value) for name, value in params.items()}
-            optuna_trials.set_params(self.db, claim.attempt.optuna_id, described)
+            mirror.show_params(self.db, claim.study.space, claim.attempt.optuna_id, params)
 
     def _begin(self, resumed: bool) -> float | None:
         claim, run = self.claim, self.claim.run
-        runs.update(self.db, run.id, config=self.config.to_document(), versions=library_versions())
+        runs.update(
+            self.db,
+            run.id,
+            config=self.config.to_document(),
+            versions=installed_versions(claim.study.versions),
+        )
         if resumed:
             attempts.update(self.db, claim.attempt, resumed=True)
         later = {} if run.phase == "search" else {"phase": run.phase, "of_trial": run.trial, "task": run.task}
@@ -138,34 +154,39 @@ class RunningAttempt:
         """Relay the child's messages until it ends, or until there is a reason to end it."""
         decided = None
         while not isinstance(message := child.receive(POLL_SECONDS), RunResult):
+            if isinstance(message, Output):
+                self.attributes["output"] = message.text
             if decided:
                 continue
             try:
                 decided = self._handle(message)
             except _CalledOff:
-                self.in_hand.called_off.set()
+                self.current.called_off.set()
             except Exception:
                 stop_and_wait(child)
                 raise
             # With every evaluation in, the result is moments away and worth the wait.
-            if self.in_hand.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
+            if self.current.called_off.is_set() or (self.shutdown.is_set() and not self._has_result()):
                 decided = decided or self._interruption()
             if self._is_out_of_time():
                 decided = decided or RunResult("interrupted", "budget.total_hours left it no more time")
             if decided:
                 child.stop()
+        with contextlib.suppress(_CalledOff):
+            self._store_curve(prunable=False)
         self.usage["cpu_seconds"] = round(message.cpu_seconds, 3)
         return decided or self._as_it_counts(message)
 
     def _is_out_of_time(self) -> bool:
-        spent, allowed, hand = self.in_hand.clock.read(), self.claim.seconds, self.in_hand
+        spent, allowed, current = self.current.clock.read(), self.claim.seconds, self.current
         if (
             self.claim.run.phase == "baseline"
             and spent > allowed * PACE_KNOWN_SHARE
-            and hand.steps_per_second
+            and current.steps_per_second
+            and self._is_fixed_length
         ):
             # One far too slow for the study is not waited for.
-            spent += (self.config.budget.timesteps - hand.timesteps) / hand.steps_per_second / 2
+            spent += (self.config.budget.timesteps - current.timesteps) / current.steps_per_second / 2
         return spent > allowed and not self._has_result()
 
     def _as_it_counts(self, ended: RunResult) -> RunResult:
@@ -182,7 +203,7 @@ class RunningAttempt:
     def _has_result(self) -> bool:
         """A holdout run has yet to be scored after its last evaluation."""
         evaluated = len(self.evaluations) == self.settings.evaluation.count
-        return evaluated and self.claim.run.phase in ("search", "confirm")
+        return self._is_fixed_length and evaluated and self.claim.run.phase in ("search", "confirm")
 
     def _interruption(self) -> RunResult:
         return RunResult(
@@ -191,6 +212,8 @@ class RunningAttempt:
 
     def _handle(self, message: Message | None) -> RunResult | None:
         match message:
+            case None:
+                self._store_curve(prunable=False)
             case Resolved():
                 self._write(lambda: self._store_resolved(message))
             case Progress():
@@ -220,9 +243,9 @@ class RunningAttempt:
     def _note_progress(self, timesteps: int) -> None:
         now = time.monotonic()
         since, from_step = self._first_progress = self._first_progress or (now, timesteps)
-        self.in_hand.timesteps = timesteps
+        self.current.timesteps = timesteps
         if now > since:
-            self.in_hand.steps_per_second = (timesteps - from_step) / (now - since)
+            self.current.steps_per_second = (timesteps - from_step) / (now - since)
 
     def _curves(self) -> dict[str, Any]:
         """As the ledger holds them."""
@@ -232,42 +255,52 @@ class RunningAttempt:
             "rewards": [each.score for each in done],
             "steps": [each.timesteps for each in done],
             "metrics": {
-                name: [_finite(each.metrics[name]) for each in done]
-                for name in (done[0].metrics if done else ())
+                name: [_finite(each.metrics.get(name, math.nan)) for each in done]
+                for name in {name: None for each in done for name in each.metrics}
             },
             "violations": violations if evaluation.constraints else None,
         }
 
     def _report(self, evaluated: Evaluation) -> RunResult | None:
-        claim, evaluation = self.claim, self.settings.evaluation
-        self.evaluations.append(evaluated)
-        self.in_hand.reward = evaluated.score
-        self.in_hand.timesteps = max(self.in_hand.timesteps, evaluated.timesteps)
+        number, budget, objective = evaluated.number, self.config.budget, self.config.evaluation.objective
+        self.evaluations[number - 1 :], self._is_stored = [evaluated], False  # A run may revise its curve.
+        self.current.reward = evaluated.score
+        self.current.timesteps = max(self.current.timesteps, evaluated.timesteps)
         # Once training is over there is nothing to save, however many marks this evaluation stands for.
-        over = evaluated.number == evaluation.count or evaluated.timesteps >= self.config.budget.timesteps
-        over = over or self.config.evaluation.objective.reaches(
-            self.config.budget.stop_at_reward, evaluated.score, evaluated.metrics
-        )
-        prunable = claim.run.phase == "search" and not over and not evaluated.replayed
-        curves = self._curves()
-        so_far = dataclasses.replace(claim.run, rewards=curves["rewards"], violations=curves["violations"])
-
-        def report() -> bool:
-            runs.update(self.db, claim.run.id, **curves)
-            if claim.is_whole_trial:
-                cost = evaluation.objective.as_cost(evaluated.score)
-                optuna_trials.set_curve(self.db, claim.attempt.optuna_id, [cost], first_step=evaluated.number)
-            return prunable and self.served.pruner.should_prune(claim, so_far)
-
-        if self._write(report):
-            return RunResult(
-                "pruned", f"behind other trials at evaluation {evaluated.number} of {evaluation.count}"
-            )
+        is_last = number == self.settings.evaluation.count or evaluated.timesteps >= budget.timesteps
+        is_over = self._is_fixed_length and is_last
+        is_over |= objective.reaches(budget.stop_at_reward, evaluated.score, evaluated.metrics)
+        # A script may print hundreds of points at once, and few of them are worth a transaction.
+        is_due = self._is_fixed_length or time.monotonic() > self._stored_at + POLL_SECONDS
+        if (is_due or is_judged_at(number, self._whole_length)) and self._store_curve(
+            prunable=self.claim.run.phase == "search" and not is_over and not evaluated.replayed
+        ):
+            of_all = f" of {self._whole_length}" if self._whole_length else ""
+            return RunResult("pruned", f"behind other trials at evaluation {number}{of_all}")
         return None
+
+    def _store_curve(self, prunable: bool) -> bool:
+        """Returns whether the run is to be pruned."""
+        if self._is_stored:
+            return False
+        claim, history, curves = self.claim, self.served.history, self._curves()
+        known = {name: curves[name] for name in ("rewards", "violations")}
+        run = dataclasses.replace(claim.run, **known, pruner_notes=self._pruner_notes)
+
+        def store() -> bool:
+            self._whole_length = whole_length(claim.study.space, history, run.task)
+            prune = prunable and self.served.pruner.should_prune(run, history)
+            runs.update(self.db, run.id, **curves, pruner_notes=self._pruner_notes or None)
+            self._show({}, run)
+            return prune
+
+        prune = self._write(store)
+        self._is_stored, self._stored_at = True, time.monotonic()
+        return prune
 
     def _close(self, ended: RunResult) -> None:
         claim, curves = self.claim, self._curves()
-        usage, results = self.usage | {"timesteps": self.in_hand.timesteps}, {}
+        usage, results = self.usage | {"timesteps": self.current.timesteps}, {}
         if ended.outcome == "completed":
             failed = False
             with contextlib.suppress(CutShort):  # then it is trained again if its trial wins
@@ -282,11 +315,7 @@ class RunningAttempt:
                 "references": ended.references,
             }
         attributes = self.attributes | {"traceback": ended.traceback}
-        if claim.is_whole_trial:
-            attributes |= {name: usage.get(name) for name in ("timesteps", "cpu_seconds")}
-            attributes |= {"metrics": curves["metrics"] or None, "holdout_score": ended.holdout_score}
-            attributes["versions"] = library_versions() if ended.outcome == "completed" else None
-        usage["seconds"] = self.in_hand.clock.read()
+        usage["seconds"] = self.current.clock.read()
         ending = Ending(ended.outcome, ended.reason, usage, results, attributes)
         standing = retry_on_outage(lambda: end_attempt(self.db, claim.attempt, ending))
         if standing == ended.outcome or standing == "infeasible":

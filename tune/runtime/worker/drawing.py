@@ -5,12 +5,12 @@ from typing import Any
 
 from tune.core.config import Config
 from tune.core.errors import nearest
+from tune.core.ledger import Run
 from tune.runtime.lifecycle.claim import Claim
 from tune.runtime.worker.served_study import ServedStudy
 from tune.storage import runs, studies
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.runs import Run
 from tune.study.seeds import training_seed
 from tune.study.space import read_config
 
@@ -18,15 +18,12 @@ log = logging.getLogger("tune")
 
 
 def draw_params(claim: Claim, served: ServedStudy) -> dict[str, Any]:
-    slot, queue, history = claim.trial.slot, claim.study.queue, served.history.trials()
-    # Ours is missing if the study has just been deleted, which the next write finds out.
-    own = [trial for trial in history if trial.number == claim.trial.number]
-    enqueued = optuna_trials.enqueued_params(own[0]) if own else {}
+    slot, queue = claim.trial.slot, claim.study.queue
+    enqueued = optuna_trials.enqueued_params(served.db, claim.trial.optuna_id)
     _warn_of_unusable(served.db, claim, enqueued)
     fixed = claim.study.space.completed(queue[slot] if slot < len(queue) else enqueued)
     # The first draws would otherwise repeat those of the study whose trials it was given.
-    drawn_before = history[0].system_attrs.get(optuna_trials.CARRIED_NOTE, 0) if history else 0
-    return served.sampler.draw(history, drawn_before + slot, fixed)
+    return served.sampler.draw(served.history.trials(), served.history.drawn_before + slot, fixed)
 
 
 def _warn_of_unusable(db: Database, claim: Claim, enqueued: dict[str, Any]) -> None:

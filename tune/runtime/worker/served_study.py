@@ -4,14 +4,14 @@ import contextlib
 import tempfile
 
 from tune.core.errors import TuneError
-from tune.runtime.worker.pruning import RunPruner
 from tune.runtime.worker.scratch import scratch_folder
+from tune.search.pruners import make_pruner
 from tune.search.samplers import StudySampler
 from tune.search.snapshot import CRASHES_TO_HALT
 from tune.storage import attempts
 from tune.storage.artifacts import contents, files
 from tune.storage.database import Database
-from tune.storage.optuna.history import TrialHistory
+from tune.storage.history import StoredHistory
 from tune.storage.studies import StoredStudy, stored_bundle
 
 
@@ -23,8 +23,8 @@ class ServedStudy:
         self.crashes_in_a_row = 0
         self.last_attempt_id: str | None = None
         self.sampler = StudySampler(study.space)
-        self.history = TrialHistory(db, study.optuna_id)
-        self.pruner = RunPruner(db, study, self.history)
+        self.history = StoredHistory(db, study)
+        self.pruner = make_pruner(study.space)
         self._store = study.artifact_store
         if self._store:
             files.require_store(db, study.id, self._store)

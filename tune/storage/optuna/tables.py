@@ -11,7 +11,6 @@ studies = table("studies", column("study_id"), column("study_name"))
 study_notes = table("study_system_attributes", column("study_id"), column("key"), column("value_json"))
 trials = _of_trials("trials", "study_id", "number", "state")
 params = _of_trials("trial_params", "param_name", "param_value", "distribution_json")
-values = _of_trials("trial_values", "value", "value_type")
 intermediate_values = _of_trials(
     "trial_intermediate_values", "step", "intermediate_value", "intermediate_value_type"
 )

@@ -4,7 +4,7 @@ Optuna's own calls spend three queries on each value, which would be most of a w
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from optuna.distributions import BaseDistribution, distribution_to_json
@@ -15,11 +15,8 @@ from tune.storage.database import Database
 from tune.storage.optuna import tables
 
 _ARTIFACT_PREFIX = "artifacts:"
-VIOLATION_NOTE = "constraints:violation"
-CARRIED_NOTE = "tune:carried"  # the number of trials in the study that it came from
-GUIDE_NOTE = (
-    "tune:merit"  # of a carried trial whose score is not comparable, among the trials that it came with
-)
+CARRIED_NOTE = "tune:carried"  # It holds the number of trials in the study that this one came from.
+GUIDE_NOTE = "tune:merit"  # It says how a carried trial with no comparable score stood in its own study.
 column = tables.trials.c
 
 
@@ -97,9 +94,30 @@ def read_curve(connection: Connection, trial_id: int) -> list[float]:
     return list(connection.scalars(query))
 
 
-def enqueued_params(trial: FrozenTrial) -> dict[str, Any]:
-    params: dict[str, Any] = trial.system_attrs.get("fixed_params", {})
-    return params
+def unfailed_since(db: Database, optuna_study_id: int, trial_id: int, also: Collection[int]) -> set[int]:
+    """The ids after that one, and those in `also`, of the trials that have not failed."""
+    query = select(column.trial_id).where(
+        column.study_id == optuna_study_id,
+        column.state != TrialState.FAIL.name,
+        (column.trial_id > trial_id) | column.trial_id.in_(also),
+    )
+    with db.reading() as connection:
+        return set(connection.scalars(query))
+
+
+def _first_note(db: Database, key: str, *conditions: ColumnElement[bool]) -> Any:
+    notes = tables.system_attributes.c
+    query = select(notes.value_json).where(notes.trial_id == column.trial_id, notes.key == key, *conditions)
+    with db.reading() as connection:
+        return json.loads(connection.scalar(query.limit(1)) or "null")
+
+
+def enqueued_params(db: Database, trial_id: int) -> dict[str, Any]:
+    return _first_note(db, "fixed_params", column.trial_id == trial_id) or {}
+
+
+def size_of_old_study(db: Database, optuna_study_id: int) -> int:
+    return _first_note(db, CARRIED_NOTE, column.study_id == optuna_study_id) or 0
 
 
 def set_params(db: Database, trial_id: int, params: dict[str, tuple[BaseDistribution, Any]]) -> None:
@@ -124,11 +142,6 @@ def set_attributes(db: Database, trial_id: int, attributes: dict[str, Any]) -> N
 def set_note(db: Database, trial_id: int, key: str, value: Any) -> None:
     """What Optuna calls a system attribute."""
     _upsert(db, tables.system_attributes, trial_id, [(key, json.dumps(value))])
-
-
-def set_violation(db: Database, trial_id: int, violation: float) -> None:
-    """As `Trial.set_constraint` does. Optuna's samplers then rank the trial below every feasible one."""
-    set_note(db, trial_id, VIOLATION_NOTE, violation)
 
 
 def show_artifact(db: Database, trial_id: int, artifact_id: str, filename: str, mimetype: str) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from tune.core.config import Config
 from tune.core.errors import KeyPath, SpecError
@@ -13,7 +13,7 @@ from tune.core.messages import Emit
 from tune.core.records import Job, RunResult
 from tune.core.trainer import Document, Hint, Trainer, TryOut
 from tune.storage.folders.run_folder import agent_paths
-from tune.study.distributions import Choice
+from tune.study.distributions import Choice, is_number
 from tune.study.schema import Baseline
 from tune.study.space import SearchSpace
 from tune.study.tasks import TaskName
@@ -34,6 +34,7 @@ class SB3Trainer(Trainer[SearchSpace]):
     libraries = ("stable-baselines3", "sb3-contrib", "gymnasium", "torch", "numpy", "numba")
     further_keys = ("params_by_algo",)
     task_keys = ("env", "test_env", "holdout_env", "evaluation")
+    machine_keys = ("engine", "device")
 
     @classmethod
     def default_layer(cls, document: Document, layers: Sequence[Document]) -> Document:
@@ -66,6 +67,14 @@ class SB3Trainer(Trainer[SearchSpace]):
 
     def default_params(self, config: Config) -> Document:
         return library_defaults(config.method)
+
+    def from_other_tool(self, name: str, value: Any) -> tuple[str, Any]:
+        """RL Zoo samples one_minus_gamma and n_steps_pow."""
+        if name.startswith("one_minus_") and is_number(value):
+            return name.removeprefix("one_minus_"), 1 - value
+        if name.endswith("_pow") and value in range(64):
+            return name.removesuffix("_pow"), 2**value
+        return name, value
 
     def hints(self) -> dict[str, Hint]:
         return {name: hint_for(name, list(self._params)) for name in self.space.distributions}

@@ -10,18 +10,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from optuna.distributions import BaseDistribution
-from optuna.samplers import BaseSampler, RandomSampler
-from optuna.study import Study
-from optuna.trial import FrozenTrial, TrialState
 
+from tune.core.ledger import Trial
 from tune.core.trainer import Hint
 from tune.search import beliefs
 from tune.search.gaussian_process import LONG, SHORT, GaussianProcess, fitted_lengths
 from tune.search.merits import merits
-from tune.search.scales import stored_distribution, typed
+from tune.search.options import with_options
+from tune.search.samplers import Request
+from tune.search.scales import typed
 from tune.search.unit_cube import UnitCube
-from tune.storage.optuna.trials import enqueued_params
 from tune.study.distributions import Distribution
 from tune.study.region import Params
 from tune.study.space import SearchSpace
@@ -35,41 +33,23 @@ LATEST_MODELLED, BEST_MODELLED = 150, 70
 COST_RIDGE = 0.1
 
 
-class AutoSampler(BaseSampler):
+class AutoSampler:
     """`cost_weight` is the merit, in standard deviations, that a config must gain to be worth twice the CPU time."""
 
-    def __init__(
-        self, space: SearchSpace, seed: int, n_startup_trials: int = 10, cost_weight: float = 0.15
-    ) -> None:
+    def __init__(self, space: SearchSpace, n_startup_trials: int = 10, cost_weight: float = 0.15) -> None:
         if n_startup_trials < 0 or not 0 <= cost_weight < math.inf:
             raise ValueError("n_startup_trials and cost_weight must be finite numbers, 0 or more.")
         self._space = space
         self._startup_trials = max(n_startup_trials, 2)
         self._cost_weight = cost_weight
-        self._chance = random.Random(seed)
-        self._independent = RandomSampler(seed)
         self._hints = defaultdict(Hint, space.trainer.hints())
         self._cube = UnitCube(space.distributions.values())
 
-    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
-        return {name: stored_distribution(found) for name, found in self._space.distributions.items()}
-
-    def sample_relative(
-        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
-    ) -> Params:
-        return self.choose(study.get_trials(deepcopy=False), enqueued_params(trial))
-
-    def sample_independent(
-        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
-    ) -> Any:
-        return self._independent.sample_independent(study, trial, param_name, param_distribution)
-
-    def choose(self, trials: Sequence[FrozenTrial], fixed: Params) -> Params:
-        trials = [trial for trial in trials if trial.params]
-        merit = merits(trials, self._space.settings.evaluation.count)
-        running = [trial for trial in trials if trial.state == TrialState.RUNNING]
-        ended = [trial for trial in trials if trial.number in merit]
-        candidates = self._candidates(len(ended), fixed)
+    def propose(self, request: Request) -> Params:
+        merit = merits(request.trials, self._space.objective)
+        running = [trial for trial in request.trials if trial.outcome is None]
+        ended = [trial for trial in request.trials if trial.number in merit]
+        candidates = self._candidates(len(ended), request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
         candidates = [params for params in candidates if params not in taken] or candidates
         if len(ended) < self._startup_trials or not self._cube.width:
@@ -80,14 +60,14 @@ class AutoSampler(BaseSampler):
         promise = self._promise(points, ended, merit, running[-LATEST_MODELLED:])
         return candidates[int(np.argmax(promise - self._cost_weight * self._doublings(points, ended)))]
 
-    def _candidates(self, ended: int, fixed: Params) -> list[Params]:
+    def _candidates(self, ended: int, fixed: Params, chance: random.Random) -> list[Params]:
         space, trust = self._space, 1 / (1 + ended / HALF_TRUST_TRIALS)
         wanted = min(max(MIN_CANDIDATES, ended // TRIALS_PER_CANDIDATE), MAX_CANDIDATES)
 
         def pick(found: Distribution) -> Any:
-            if found.name in fixed and found.holds(fixed[found.name]):
-                return typed(found, fixed[found.name])
-            return typed(found, beliefs.likely_value(found, self._hints[found.name], trust, self._chance))
+            if found.name in fixed:
+                return fixed[found.name]
+            return typed(found, beliefs.likely_value(found, self._hints[found.name], trust, chance))
 
         allowed = []
         for _ in range(wanted * DRAWS_PER_CANDIDATE):
@@ -101,12 +81,12 @@ class AutoSampler(BaseSampler):
     def _promise(
         self,
         points: np.ndarray,
-        ended: Sequence[FrozenTrial],
+        ended: Sequence[Trial],
         merit: dict[int, float],
-        running: Sequence[FrozenTrial],
+        running: Sequence[Trial],
     ) -> np.ndarray:
         cube = self._cube
-        known = cube.points([trial.params for trial in [*ended, *running]])
+        known = cube.points([trial.params or {} for trial in [*ended, *running]])
         values = np.array([merit[trial.number] for trial in ended])
         lengths = np.empty(cube.width)
         for distribution, columns in zip(cube.distributions, cube.columns, strict=True):
@@ -117,16 +97,18 @@ class AutoSampler(BaseSampler):
         mean, deviation = GaussianProcess(known, values, lengths).predict(points)
         return np.asarray(mean + OPTIMISM * deviation)
 
-    def _doublings(self, points: np.ndarray, ended: Sequence[FrozenTrial]) -> np.ndarray:
+    def _doublings(self, points: np.ndarray, ended: Sequence[Trial]) -> np.ndarray:
         """Of each point's CPU time over the cheapest's. Only whole ones, since CPU time differs from run to run."""
-        timed = [
-            trial for trial in ended if trial.user_attrs.get("cpu_seconds") and trial.intermediate_values
-        ]
+        timed = [trial for trial in ended if trial.cpu_seconds and trial.rewards]
         if len(timed) < 2:
             return np.zeros(len(points))
-        costs = np.log2([trial.user_attrs["cpu_seconds"] / len(trial.intermediate_values) for trial in timed])
-        known = self._cube.points([trial.params for trial in timed])
+        costs = np.log2([(trial.cpu_seconds or 0) / len(trial.rewards or []) for trial in timed])
+        known = self._cube.points([trial.params or {} for trial in timed])
         known -= known.mean(axis=0)
         slopes = np.linalg.solve(known.T @ known + COST_RIDGE * np.eye(self._cube.width), known.T @ costs)
         expected = points @ slopes
         return np.asarray(np.floor(expected - expected.min()))
+
+
+def SAMPLER(space: SearchSpace) -> AutoSampler:
+    return with_options(AutoSampler, {"space": space}, space.settings.sampler, "sampler")

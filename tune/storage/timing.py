@@ -1,27 +1,16 @@
-"""What a study's runs have cost so far, in seconds on the clock."""
+"""Read what a study's runs have cost so far."""
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
+from tune.core.ledger import RoundLengths, Timing
 from tune.storage import lengths, trials
 from tune.storage.database import Database
 from tune.storage.lengths import RunLength
 from tune.storage.studies import StoredStudy
 from tune.storage.workers import workers_of
-from tune.study.tasks import TaskName
 
 LEADERS = 3
-RoundLengths = dict[TaskName, float]
-
-
-@dataclass(frozen=True)
-class Timing:
-    used: float = 0.0  # of `total_hours`
-    workers: int = 1
-    rounds: dict[int, RoundLengths] = field(default_factory=dict)  # by the trial's number, the best first
-    leader_id: int | None = None
-    baseline: RoundLengths = field(default_factory=dict)  # on the tasks on which it has begun
 
 
 def read_timing(db: Database, study: StoredStudy, everyone: bool = False) -> Timing:
@@ -54,7 +43,7 @@ def _baseline(runs: Sequence[RunLength], study: StoredStudy) -> RoundLengths:
     def whole(run: RunLength) -> RunLength:
         budget = space.settings.budget
         timesteps = space.tasks.by_name[run.task].budget.timesteps or budget.timesteps
-        if budget.train_seconds or not run.timesteps:
+        if budget.train_seconds or not run.timesteps or not space.trainer.fixed_length:
             return run._replace(seconds=max(2 * run.seconds, budget.train_seconds or 0))
         return run._replace(seconds=run.seconds * max(timesteps / run.timesteps, 1))
 
