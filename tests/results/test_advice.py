@@ -90,7 +90,7 @@ def test_random_trials_with_noisy_curves_seldom_get_advice():
 
 @pytest.mark.parametrize(
     ("outcome", "remedy"),
-    [("diverged", "learning rate"), ("timed_out", "trial_seconds"), ("crashed", "reason")],
+    [("diverged", "Narrow the range"), ("timed_out", "trial_seconds"), ("crashed", "reason")],
 )
 def test_a_failure_of_many_trials_comes_with_its_remedy(outcome, remedy):
     (line,) = advise(space_of(), Counter({outcome: 5, "pruned": 11, "lost": 50}), [])
