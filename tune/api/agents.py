@@ -17,7 +17,7 @@ from tune.core.messages import Notice
 from tune.core.records import RunResult
 from tune.runtime.process.launcher import ForkServer, stop_and_wait
 from tune.storage.folders import outputs, tasks_folder
-from tune.storage.folders.finding_runs import is_export, runs_in, unpacked
+from tune.storage.folders.finding_runs import export_in, runs_in, unpacked
 from tune.storage.folders.folder_plan import folder_of
 from tune.storage.folders.run_folder import BEST_MODEL, CONFIG, require_run_folder
 from tune.study.loading import load_study
@@ -152,7 +152,7 @@ def _source(source: Path, name: PathLike) -> Path:
     """`name` is what the caller knows it as."""
     if not source.exists():
         raise InputError(f"{name} does not exist.")
-    if source != Path(name) and is_export(source):
+    if source != Path(name) and export_in(source):
         raise InputError(f"{name} holds a config and no agent. `tune train` on it gives one.")
     if tasks_folder.is_tasks_folder(source):
         first = Path(name) / runs_in(source)[0][1].name

@@ -12,7 +12,7 @@ from tune.api.agents import load_agent
 from tune.api.arguments import one_of, whole_number
 from tune.core.errors import InputError
 from tune.core.privacy import make_private_folder
-from tune.results import earlier_exports, export
+from tune.results import earlier_exports, export, holdout_exports
 from tune.results.export import Choice, Export
 from tune.storage import studies
 from tune.storage.database import Database
@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tune")
 Format = Literal["tune", "zoo"]
+
+
+def _is_baseline(trial: int | None, baseline: bool) -> bool:
+    if baseline and trial is not None:
+        raise InputError("Give either --trial or --baseline, not both.")
+    return baseline
 
 
 class Exports:
@@ -46,19 +52,28 @@ class Exports:
             self._db, study, None if trial is None else whole_number("trial", trial, 0)
         )
 
-    def _export(self, trial: int | None, task: str | None) -> Export:
+    def _export(self, trial: int | None, task: str | None, baseline: bool) -> Export:
         study = self._stored()
+        if _is_baseline(trial, baseline):
+            return holdout_exports.export_baseline(self._db, study, task)
         return export.export_config(self._db, study, self._choose(study, trial), task)
 
-    def best_config(self, trial: int | None = None, task: str | None = None) -> dict[str, Any]:
-        """The resolved config of the confirmed winner, else of the best trial, or of the given trial."""
-        return self._export(trial, task).document
+    def best_config(
+        self, trial: int | None = None, task: str | None = None, baseline: bool = False
+    ) -> dict[str, Any]:
+        """The resolved config of the confirmed winner, else of the best trial, unless another is asked for."""
+        return self._export(trial, task, baseline).document
 
     def export(
-        self, path: PathLike, trial: int | None = None, format: Format = "tune", task: str | None = None
+        self,
+        path: PathLike,
+        trial: int | None = None,
+        format: Format = "tune",
+        task: str | None = None,
+        baseline: bool = False,
     ) -> str:
-        """Write that config as YAML, and return which trial it is."""
-        chosen, file = self._export(trial, task), Path(path)
+        """Write that config, and return whose it is."""
+        chosen, file = self._export(trial, task, baseline), Path(path)
         is_known = functools.cache(functools.partial(self._is_earlier_export, file))
         outputs.require_room(file, outputs.EXPORT, is_known)  # before its files are put beside it
         outputs.write(file, outputs.EXPORT, self._as_text(chosen, format, file).encode(), is_known)
@@ -73,9 +88,15 @@ class Exports:
         is_part_of_run = in_run_folder and file.name in (run_folder.CONFIG, tasks_folder.CONFIG)
         return not is_part_of_run and earlier_exports.is_unedited(self._db, content, as_zoo)
 
-    def export_text(self, trial: int | None = None, format: Format = "tune", task: str | None = None) -> str:
-        """That YAML itself. The study's own code and data, if it has any, are unpacked under .tune/."""
-        chosen = self._export(trial, task)
+    def export_text(
+        self,
+        trial: int | None = None,
+        format: Format = "tune",
+        task: str | None = None,
+        baseline: bool = False,
+    ) -> str:
+        """That text itself. The study's own code and data, if it has any, are unpacked under .tune/."""
+        chosen = self._export(trial, task, baseline)
         text = outputs.EXPORT.with_checksum(self._as_text(chosen, format, None).encode()).decode()
         log.info("This is %s.", chosen.description)
         return text
@@ -108,10 +129,18 @@ class Exports:
         log.info("The study's files are in %s%s.", workdir, use)
         return workdir
 
-    def export_model(self, folder: PathLike, trial: int | None = None, task: str | None = None) -> str:
+    def export_model(
+        self, folder: PathLike, trial: int | None = None, task: str | None = None, baseline: bool = False
+    ) -> str:
         """Write that config's stored agent as a run folder, or one for each task. Returns which run trained it."""
         study = self._stored()
+        if _is_baseline(trial, baseline):
+            return holdout_exports.write_baseline_agents(self._db, study, Path(folder), task)
         return export.write_agents(self._db, study, self._choose(study, trial), Path(folder), task)
+
+    def export_runs(self, folder: PathLike) -> list[Path]:
+        """Write every holdout and baseline run as a run folder inside `folder`, for `tune.report`."""
+        return holdout_exports.write_runs(self._db, self._stored(), Path(folder))
 
     def load_agent(self, trial: int | None = None, task: str | None = None) -> "Agent":
         """That config's stored agent."""

@@ -9,8 +9,10 @@ import typer
 import tune
 from tune.cli.options import Command, Storage, StudyName
 from tune.cli.output import say
+from tune.core.errors import InputError
+from tune.core.text import counted
 
-_IN_ZOO = "Its comments give the command that trains it in RL Zoo."
+_NEXT = {"tune": "Next: tune train {}", "zoo": "Its comments give the command that trains it in RL Zoo."}
 
 
 def export(
@@ -19,6 +21,9 @@ def export(
         int | None,
         typer.Option(min=0, metavar="N", help="Default: the confirmed winner, else the best trial."),
     ] = None,
+    baseline: Annotated[
+        bool, typer.Option("--baseline", help="The baseline, in place of the winner.")
+    ] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
@@ -31,31 +36,34 @@ def export(
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write its trained agent, as a run folder.")
     ] = None,
+    runs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write every holdout and baseline run, as run folders.")
+    ] = None,
     storage: Storage = None,
 ) -> None:
-    """Write the best config as YAML, and its trained agent."""
+    """Write the best config, its trained agent, or all the holdout runs."""
     opened = tune.open_study(study, storage)
-    # First, so that a config that Zoo cannot express is refused before anything is written.
-    if format_ == "zoo":
-        _export_config(opened, output, trial, format_, task)
+
+    def write_config() -> None:
+        if output:
+            which = opened.export(output, trial, format_, task, baseline)
+            say(f"Wrote {which}, to {output}. {_NEXT[format_].format(shlex.quote(str(output)))}")
+        elif not runs:
+            print(opened.export_text(trial, format_, task, baseline), end="")
+
+    if runs and not (output or model) and (trial is not None or baseline or task or format_ != "tune"):
+        raise InputError(
+            "--runs writes all the runs. --trial, --baseline, --task and --format are for -o and --model."
+        )
+    if format_ != "tune":  # A config that this format cannot express is refused before anything is written.
+        write_config()
     if model:
-        say(f"Wrote the agent of {opened.export_model(model, trial, task)}, to {model}.")
+        say(f"Wrote the agent of {opened.export_model(model, trial, task, baseline)}, to {model}.")
+    if runs:
+        written = counted(len(opened.export_runs(runs)), "run")
+        say(f"Wrote {written} to {runs}. Next: tune report {shlex.quote(str(runs))}")
     if format_ == "tune":
-        _export_config(opened, output, trial, format_, task)
-
-
-def _export_config(
-    study: "tune.Study",
-    output: Path | None,
-    trial: int | None,
-    format_: Literal["tune", "zoo"],
-    task: str | None,
-) -> None:
-    if output is None:
-        print(study.export_text(trial, format_, task), end="")
-        return
-    then = f"Next: tune train {shlex.quote(str(output))}" if format_ == "tune" else _IN_ZOO
-    say(f"Wrote {study.export(output, trial, format_, task)}, to {output}. {then}")
+        write_config()
 
 
 COMMANDS: list[Command] = [export]

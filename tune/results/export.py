@@ -1,5 +1,6 @@
 """Choose the trial to export, and write its config or its agents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,10 +75,10 @@ def export_config(db: Database, study: StoredStudy, choice: Choice, task: str | 
     space, trial = study.space, choice.trial
     own = runs.of_trials(db, [trial.id])
     if task is not None or not space.tasks.named:
-        return _export_of_run(db, study, _first_run(study, trial, own, task), choice)
+        return export_run(db, study, _first_run(study, trial, own, task), choice)
     scores = [f"  {name}: {score}" for name, score in task_scores(own, space).items()]
     details = _begun(db, study, own[0])
-    facts = _facts(
+    facts = facts_of(
         study, trial.label + choice.role, [_result(study, trial), *scores], details, choice.verdict
     )
     first_seed = attempts.of_runs(db, [run.id for run in own if not run.repeat])
@@ -112,8 +113,8 @@ def _begun(db: Database, study: StoredStudy, run: Run) -> runs.Details:
     return details
 
 
-def _facts(
-    study: StoredStudy, label: str, results: list[str], details: runs.Details, verdict: list[str]
+def facts_of(
+    study: StoredStudy, label: str, results: list[str], details: runs.Details, verdict: Sequence[str]
 ) -> list[str]:
     return [
         f"Study: {study.name}",
@@ -126,12 +127,14 @@ def _facts(
     ]
 
 
-def _export_of_run(db: Database, study: StoredStudy, run: Run, choice: Choice | None = None) -> Export:
+def export_run(
+    db: Database, study: StoredStudy, run: Run, choice: Choice | None = None, verdict: Sequence[str] = ()
+) -> Export:
     details, last = _begun(db, study, run), attempts.of_runs(db, [run.id])[-1]
     label = run.label(last.number) + (choice.role if choice else "")
     results = [] if choice and study.space.tasks.is_plain else [_result(study, run)]
     results += [_result(study, choice.trial)] if choice else []
-    facts = _facts(study, label, results, details, choice.verdict if choice else [])
+    facts = facts_of(study, label, results, details, choice.verdict if choice else verdict)
     return Export(details.config or {}, label, facts, last.resumed)
 
 
@@ -157,9 +160,15 @@ def write_agents(
 
 def write_agent(db: Database, study: StoredStudy, run: Run, folder: Path, choice: Choice) -> Export:
     """The run folder of one of the chosen trial's runs."""
-    export = _export_of_run(db, study, run, choice if run.phase == "search" else None)
+    return write_run(db, study, run, folder, choice if run.phase == "search" else None)
+
+
+def write_run(
+    db: Database, study: StoredStudy, run: Run, folder: Path, choice: Choice | None = None
+) -> Export:
+    export = export_run(db, study, run, choice)
     if (agent := kept.open_of_run(db, run.id, "agent")) is None:
-        raise _not_stored(study, choice)
+        raise TuneError(f"The agent of {export.description} is no longer stored.")
     try:
         run_folder.unpack_into(folder, agent)
     except run_folder.DamagedArchive as error:

@@ -180,10 +180,6 @@ def travelling_files(
     return paths
 
 
-def _data_files(document: dict[str, Any], workdir: Path) -> Iterator[Path]:
-    return data_files(document.get("files", []), workdir, set())
-
-
 def collect_bundle(document: dict[str, Any], workdir: Path, max_bytes: int = MAX_BYTES) -> Bundle:
     left: set[Path] = set()
     paths = travelling_files(document, workdir, left)

@@ -26,6 +26,10 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "__pycache__"))
 
 
+def is_secret(name: str) -> bool:
+    return _SECRETS.match_file(name.lower())
+
+
 def data_files(entries: Sequence[str], workdir: Path, left_behind: set[Path]) -> Iterator[Path]:
     for index, entry in enumerate(entries):
         if (workdir / entry).exists():
@@ -88,7 +92,7 @@ class _Filter:
         if not self._travels(path.parent) or path.name == "__pycache__":
             return False
         is_environment = any(os.path.exists(path / name) for name in _OF_AN_ENVIRONMENT)  # noqa: PTH110 (never raises)
-        if is_environment or _SECRETS.match_file(path.name.lower()) or self.ignores(path, path.is_dir()):
+        if is_environment or is_secret(path.name) or self.ignores(path, path.is_dir()):
             self.left_behind.add(path)
             return False
         return True

@@ -3,14 +3,14 @@
 import contextlib
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tune.core.errors import InputError
 from tune.storage.folders import run_folder, tasks_folder
 from tune.study.tasks import TaskName
 
-EXPORT = "best.yaml"  # in the .zip of a config and its files
+_OF_A_RUN = {run_folder.CONFIG, tasks_folder.CONFIG}
 MAX_DEPTH = 4  # so that a slip such as `/` is refused quickly
 
 
@@ -29,8 +29,14 @@ def _below(path: Path, depth: int) -> Iterator[tuple[TaskName, Path]]:
             yield from _below(child, depth - 1)
 
 
-def is_export(unpacked_folder: Path) -> bool:
-    return (unpacked_folder / EXPORT).is_file() and not (unpacked_folder / run_folder.CONFIG).exists()
+def export_in(folder: Path) -> Path | None:
+    """The config in the unpacked .zip of an export. It is None in that of a run."""
+    names = _configs_among(path.name for path in folder.iterdir())
+    return folder / names[0] if len(names) == 1 and not {*names} & _OF_A_RUN else None
+
+
+def _configs_among(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.endswith((".yaml", ".yml")) and "/" not in name]
 
 
 @contextlib.contextmanager
@@ -42,7 +48,7 @@ def unpacked(path: Path) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         try:
             with zipfile.ZipFile(path) as archive:
-                is_ours = {run_folder.CONFIG, tasks_folder.CONFIG, EXPORT} & set(archive.namelist())
+                is_ours = bool(_configs_among(archive.namelist()))
             if is_ours:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-agent-")))
                 with path.open("rb") as file:

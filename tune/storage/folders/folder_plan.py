@@ -19,7 +19,7 @@ from tune.core.errors import InputError, TuneError
 from tune.core.messages import GoingOn
 from tune.core.text import as_file_name
 from tune.storage.folders import run_folder, tasks_folder
-from tune.storage.folders.finding_runs import EXPORT, is_export, unpacked
+from tune.storage.folders.finding_runs import export_in, unpacked
 from tune.storage.folders.writing import write_document
 from tune.study.bundling import collect_bundle
 from tune.study.loading import StudyFile, load_study
@@ -89,8 +89,8 @@ def planned_runs(
 
 def _config_in(source: Path, given: Path, resume: bool) -> Path:
     """`source` is the path that was given, or its unpacked copy."""
-    if source != given and is_export(source):
-        return source / EXPORT
+    if source != given and (export := export_in(source)):
+        return export
     if tasks_folder.is_tasks_folder(source):
         return source / tasks_folder.CONFIG
     if source.is_dir() and (resume or (source / run_folder.CONFIG).exists()):

@@ -10,7 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tune.study.bundling import _data_files, code_files
+from tune.study.bundling import code_files
+from tune.study.data_files import data_files
 from tune.study.references import strings_in
 from tune.trainers.script import command
 
@@ -50,7 +51,7 @@ class Sources:
 
     def travelling(self) -> set[Path]:
         """With the study's `files`."""
-        others = _data_files(self._document, self.workdir)
+        others = data_files(self._document.get("files", []), self.workdir, set())
         return self.files | {Path(os.path.normpath(path)) for path in others}
 
     def mention(self, pattern: str) -> bool:
