@@ -17,7 +17,17 @@ from tune.study.tasks import TaskName
 
 log = logging.getLogger("tune")
 Settings = dict[str, str]  # each value as JSON, by its dotted key
-_NOT_OF_THE_CONFIG = ("format", "seed", "engine", "device", "workdir", "tasks", "holdout_env", "env.repairs")
+_NOT_OF_THE_CONFIG = (
+    "format",
+    "seed",
+    "engine",
+    "device",
+    "workdir",
+    "tasks",
+    "holdout_env",
+    "env.repairs",
+    "evaluation.deterministic",
+)
 _OF_THE_TASK = ("env.id", "test_env", "evaluation.scenarios", "evaluation.holdout_scenarios")
 
 
