@@ -5,7 +5,7 @@ import itertools
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -58,11 +58,15 @@ def run_briefly(job: BriefRun) -> RunResult:
         is_late, watched = after(job.seconds), list[Callable[[], bool]]()
 
         def is_enough() -> bool:
+            nonlocal is_due
             if not watched and not run.missing():
                 watched.append(after(job.watch_seconds))
+            if not watched and is_due():
+                is_due = after(FURTHER_SECONDS)
+                return _looks_mistaken(run.missing(), run.seen_names())
             return watched[0]() if watched else is_late()
 
-        began = time.monotonic()
+        began, is_due = time.monotonic(), after(FURTHER_SECONDS)
         ended, uses = run.carry_out(is_enough), run.uses
         words = job.config.command or []
         uses |= set(command.placeholders(words)) - job.config.params.keys()
@@ -76,6 +80,15 @@ def run_briefly(job: BriefRun) -> RunResult:
             ended,
             result=Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began),
         )
+
+
+def _looks_mistaken(name: str | None, seen: Sequence[str]) -> bool:
+    """Whether a name that appeared is nearly this one, or differs only in its group."""
+    wanted, others = str(name).casefold(), [each.casefold() for each in seen]
+    is_regrouped = any(
+        wanted == each.rpartition("/")[2] or each == wanted.rpartition("/")[2] for each in others
+    )
+    return is_regrouped or bool(difflib.get_close_matches(wanted, others, cutoff=0.85))
 
 
 class Check:
@@ -122,6 +135,8 @@ class Check:
             or "timesteps" not in short.result.uses
         ):
             return short
+        if self._is_mistaken(short.result):
+            return short
         whole = self._launch(config, watch_seconds)
         return replace(whole, result=replace(whole.result, never_came=short.result.fault == "no metric"))
 
@@ -152,7 +167,7 @@ class Check:
                     self._judge(failure)
                 return config, ended
             failures.append(ended)
-            if ended.result.fault == "rejected" or (len(failures) > 2 and is_late()):
+            if ended.result.fault == "rejected" or (is_late() and (len(failures) > 2 or ended.result.fault)):
                 break
         self._judge(failures[-1])
         path = ("evaluation", "metric") if failures[0].result.fault == "no metric" else ()
@@ -174,13 +189,14 @@ class Check:
     def _note(self, finding: Finding) -> None:
         self._findings.setdefault(finding.code, finding)
 
+    def _is_mistaken(self, seen: Seen) -> bool:
+        is_likely = seen.never_came or _looks_mistaken(seen.missing, seen.names)
+        return is_likely and "metric-unseen" not in self._space.settings.silence
+
     def _note_unseen(self, seen: Seen) -> None:
         """A script may report only at its end. It is stopped if the name looks mistaken."""
-        name = str(seen.missing).casefold()
-        alike = difflib.get_close_matches(name, [each.casefold() for each in seen.names], cutoff=0.85)
-        alike += [each for each in seen.names if each.rpartition("/")[2] == name.rpartition("/")[2]]
-        message = f"{seen.missing} had not appeared after {duration(self._wait)}. {seen.about_names}"
-        if (seen.never_came or alike) and "metric-unseen" not in self._space.settings.silence:
+        message = f"{seen.missing} had not appeared after {duration(seen.seconds)}. {seen.about_names}"
+        if self._is_mistaken(seen):
             cure = "If it comes later, write `silence: [metric-unseen]` in the study."
             raise SpecError(("evaluation", "metric"), f"{message} {cure}")
         self._note(Finding("metric-unseen", f"{message} Runs that end without it fail."))

@@ -199,8 +199,8 @@ class ScriptRun:
     def _crash(self, status: int, process: Process) -> RunResult:
         lines = (process.errors.lines() or process.log.lines())[-LAST_LINES:]
         words = [cleaned for line in lines if (cleaned := re.sub(r"[\u2500-\u257f]", "", line).strip())]
-        rejected = next((index for index, line in enumerate(words) if _REJECTION.search(line)), None)
-        said = printable(" ".join(words[-1:] if rejected is None else words[rejected : rejected + 2])[:400])
+        rejected = max((index for index, line in enumerate(words) if _REJECTION.search(line)), default=None)
+        said = printable(" ".join(words[-1:] if rejected is None else words[rejected : rejected + 1])[:400])
         reason = f"{self.config.method} {describe_exit(status)}" + (
             f": {said.removesuffix('.')}" if said else ""
         )

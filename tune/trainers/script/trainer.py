@@ -8,6 +8,7 @@ from typing import Any, cast
 from tune.core.config import Config
 from tune.core.errors import KeyPath, SpecError
 from tune.core.findings import Finding
+from tune.core.machine import library_versions
 from tune.core.messages import Emit, FolderJob
 from tune.core.records import Job, RunResult, RunSpec
 from tune.core.trainer import Document, Trainer, TryOut
@@ -101,6 +102,10 @@ class ScriptTrainer(Trainer[SearchSpace]):
 
     def check(self, workdir: Path, try_out: TryOut, thorough: bool) -> list[Finding]:
         return checking.Check(self.space, workdir, try_out, thorough).findings()
+
+    @classmethod
+    def preload(cls, key: str) -> None:
+        library_versions()
 
     @classmethod
     def run(cls, job: Job, emit: Emit) -> RunResult:
