@@ -11,7 +11,6 @@ import logging
 import subprocess
 import sys
 import tempfile
-import time
 import uuid
 from pathlib import Path
 
