@@ -137,7 +137,7 @@ def test_a_rollout_past_the_budget_is_shortened_and_scored_after_its_update(sear
     short, long = study.trials()
     assert (short.timesteps, long.timesteps) == (256, 256)
     assert len(short.rewards) == len(long.rewards) == 2
-    assert long.config["params"]["n_steps"] == 128
+    assert (long.config["params"]["n_steps"], study.load_agent(trial=1).model.n_steps) == (4096, 128)
     assert long.rewards[0] == long.rewards[1]  # one update passed both marks
     assert study.load_agent(trial=1).model._n_updates > 0
 

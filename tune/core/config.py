@@ -2,13 +2,23 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from tune.core.errors import KeyPath
 from tune.core.objective import Constraint, Metric, Objective, ScoreRule
 from tune.core.validation import Count, Number, Positive, Section, Seed
 
 FORMAT_VERSION = 2
+
+
+def _switch(value: Any) -> Any:
+    try:
+        return value if value == "auto" else TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"must be auto, true or false, not {value!r}") from None
+
+
+Switch = Annotated[bool | Literal["auto"], BeforeValidator(_switch)]
 
 
 class Scenario(Section):
@@ -19,7 +29,7 @@ class Scenario(Section):
 class EvaluationSettings(Section):
     count: Annotated[Count, Field(le=1000)] = 10
     episodes: Annotated[Count, Field(le=100_000)] = 10
-    deterministic: bool = True
+    deterministic: Switch = "auto"
     score: ScoreRule = "best"
     seed: Seed = 1_000_000
     metric: Metric = Metric()
@@ -92,6 +102,11 @@ class Config(Section):
     @property
     def details(self) -> list[str]:
         """What else a person who watches the run would want to know."""
+        return []
+
+    @property
+    def repairs(self) -> list[str]:
+        """What a run had to change in its problem before it could train on it, in words."""
         return []
 
     def to_document(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`masks: true`, from a search to the agent. `Choosy` fails at a forbidden action."""
+"""Action masks, from a search to the agent. `Choosy` fails at a forbidden action."""
 
 from pathlib import Path
 
@@ -7,10 +7,12 @@ import pytest
 from sb3_contrib import MaskablePPO
 
 from tests.support.agents import AGENT_ENVS, PARAMS, recorded_rewards, trained
+from tests.support.quizzes import LEARNS, config_in, train
 from tests.support.studies import tiny
-from tune import TuneError, load_agent
+from tune import InputError, TuneError, load_agent
 
 CHOOSY = {"id": f"{AGENT_ENVS}:Choosy"}
+BASKET = {"id": f"{AGENT_ENVS.with_name('scale_envs.py')}:Basket"}
 SLOW = [("ppo", "sb3"), ("a2c", "sb3"), ("a2c", "compiled"), ("acktr", "sb3"), ("acktr", "compiled")]
 
 
@@ -33,6 +35,21 @@ def test_training_evaluation_and_act_obey_the_masks(algo, engine):
     observation, _ = env.reset(seed=0)
     for step in range(10):
         observation, *_ = env.step(agent.act(observation, step % 2 == 0, env.action_masks()))
+
+
+def test_masks_that_are_offered_are_obeyed_unless_the_study_says_otherwise():
+    study = {"algo": "ppo", "env": BASKET, "params": LEARNS, "budget": {"timesteps": 2048}}
+    legal, free = train(study), train(study | {"masks": False})
+    assert (max(legal.rewards), config_in(legal.out).masks, max(free.rewards)) == (9, True, 12)
+    with pytest.warns(UserWarning, match="pass action_masks"):
+        load_agent(legal.out).act(np.zeros(1, np.float32))
+
+
+def test_an_algorithm_that_cannot_obey_offered_masks_is_refused(search):
+    study = tiny(algo="dqn", env=BASKET) | {"params": {}}
+    with pytest.raises(InputError, match=r"offers action masks, and dqn cannot obey them.*`masks: false`"):
+        search.submit(study)
+    search.submit(study | {"masks": False})
 
 
 def test_ppo_mask_becomes_ppo_with_masks_and_saves_an_agent_that_obeys_them_without_tune():

@@ -269,7 +269,7 @@ def test_callbacks_reach_the_envs_attributes_through_our_wrappers():
 def test_an_export_that_normalised_the_images_of_its_dict_still_does():
     params = {"policy": "MultiInputPolicy", "n_steps": 4, "n_epochs": 1}
     study = shaped("tuple with image", params=params, env={"normalize": True}, budget={"timesteps": 16})
-    result = train(study | {"engine": "sb3", "device": "cpu"})
+    result = train(study | {"format": 1, "engine": "sb3", "device": "cpu"})
     assert config_in(result.out).env.normalize.obs_keys is None
 
 

@@ -76,7 +76,7 @@ def refused_changes(
                 yield f"{dotted(path)}: {_shown(old)} -> {_shown(new)}"
     old_files = study.manifest["hashes"]
     for name in sorted(old_files.keys() | manifest.hashes.keys()):
-        if old_files.get(name) != manifest.hashes.get(name):
+        if old_files.get(name) != manifest.hashes.get(name) and not manifest.leaves_behind(name):
             change = (
                 "is new" if name not in old_files else "has changed" if name in manifest.hashes else "is gone"
             )

@@ -57,6 +57,7 @@ ALGORITHMS = {
     ),
 }
 ALIASES = ("ppo2", "ppo_mask")
+MASKING = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking)
 MASKABLE_PPO = Algorithm("sb3_contrib:MaskablePPO", compiled=f"{_COMPILED}:CompiledMaskablePPO")
 
 

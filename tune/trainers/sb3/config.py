@@ -4,13 +4,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tune.core.config import Config
+from tune.core.config import Config, Switch
 from tune.core.errors import InputError, SpecError
 from tune.core.validation import Count, NotBool, OneOrMore, Positive, Section, validated
 from tune.study.merging import as_document, merge_env
 from tune.trainers.sb3 import sb2
 from tune.trainers.sb3.catalogue import ALGORITHMS, canonical_name, find_algorithm
 from tune.trainers.sb3.param_rules import checked_params
+
+RESCALED = "actions are rescaled from [-1, 1]"  # This is its entry in `env.repairs`.
 
 
 def _single_entry(entry: Any) -> Any:
@@ -37,10 +39,17 @@ class Normalize(Section):
     clip_obs: Positive = 10.0
     clip_reward: Positive = 10.0
     obs_keys: list[str] | None = None
+    images: bool = False  # They then lose their CNN.
+    epsilon: Positive = 1e-8
+    auto: list[Literal["obs", "reward"]] = []  # These are off until a run has settled them.
 
 
 def _expand_normalize(value: Any) -> Any:
-    return value if isinstance(value, dict | Normalize) else {"obs": value, "reward": value}
+    if isinstance(value, Normalize):
+        return value
+    value = value if isinstance(value, dict) else {"obs": value, "reward": value}
+    auto = [key for key in ("obs", "reward") if value.get(key) == "auto"]
+    return value | dict.fromkeys(auto, False) | {"auto": auto} if auto else value
 
 
 class Env(Section):
@@ -50,7 +59,10 @@ class Env(Section):
     wrappers: Components = []
     vec_wrappers: Components = []
     n_envs: Annotated[Count, Field(le=4096)] = 1
-    normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Normalize(obs=False, reward=False)
+    normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Normalize(
+        **_expand_normalize("auto")
+    )
+    rescale_actions: Switch = "auto"
     frame_stack: Annotated[Count, Field(le=1024)] | None = None
     max_episode_steps: Count | None = None
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
@@ -80,7 +92,7 @@ class SB3Config(Config):
     env: Env
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
-    masks: bool = False
+    masks: Switch = "auto"
     save_as: Literal["MaskablePPO"] | None = None  # That class obeys masks without tune.
     callbacks: Components = []
     stages: list[Stage] = []
@@ -103,7 +115,12 @@ class SB3Config(Config):
 
     @property
     def details(self) -> list[str]:
-        return [f"{self.engine} engine", self.device]
+        sampled = ["tested with sampled actions"] * (not self.evaluation.deterministic)
+        return [f"{self.engine} engine", self.device, *sampled]
+
+    @property
+    def repairs(self) -> list[str]:
+        return self.env.repairs
 
     def to_document(self) -> dict[str, Any]:
         """Keys whose default shapes the run are written out."""
@@ -136,8 +153,8 @@ def build_config(values: dict[str, Any]) -> SB3Config:
     config = config.model_copy(update={"algo": algo, "env": env, "params": params})
     if algo == "ppo_mask":
         config = config.model_copy(update={"algo": "ppo", "masks": True, "save_as": "MaskablePPO"})
-    if config.save_as and (config.algo, config.masks) != ("ppo", True):
-        raise SpecError(("save_as",), "a MaskablePPO needs `algo: ppo` and `masks: true`.")
+    if config.save_as and not (config.algo == "ppo" and config.masks):
+        raise SpecError(("save_as",), "a MaskablePPO needs `algo: ppo` and masks.")
     holdout_env_of(config)
     if config.budget.stop_at_reward == "auto" and config.evaluation.metric.name != "reward":
         raise SpecError(("budget", "stop_at_reward"), "auto is a reward, so with a metric give a number.")
@@ -170,7 +187,37 @@ def _overlaid(base: Env, overlay: dict[str, Any], section: str) -> Env:
     return env
 
 
-def _normalize_document(normalize: Normalize) -> bool | dict[str, Any]:
-    if normalize == Normalize(obs=normalize.obs, reward=normalize.obs):
-        return normalize.obs
-    return {"obs": normalize.obs, "reward": normalize.reward} | normalize.model_dump(exclude_defaults=True)
+def keys_left_open(config: SB3Config) -> list[str]:
+    is_open = {
+        "env.normalize": config.env.normalize.auto,
+        "env.rescale_actions": config.env.rescale_actions == "auto",
+        "masks": config.masks == "auto",
+        "evaluation.deterministic": config.evaluation.deterministic == "auto",
+    }
+    return [key for key in is_open if is_open[key]]
+
+
+def with_env(config: SB3Config, **changes: Any) -> SB3Config:
+    return config.model_copy(update={"env": config.env.model_copy(update=changes)})
+
+
+def with_normalize(config: SB3Config, normalize: Normalize) -> SB3Config:
+    """For the test envs too."""
+    overlays = {
+        section: {key: value for key, value in getattr(config, section).items() if key != "normalize"}
+        for section in ("test_env", "holdout_env")
+    }
+    return with_env(config.model_copy(update=overlays), normalize=normalize)
+
+
+def with_deterministic(config: SB3Config, deterministic: bool) -> SB3Config:
+    evaluation = config.evaluation.model_copy(update={"deterministic": deterministic})
+    return config.model_copy(update={"evaluation": evaluation})
+
+
+def _normalize_document(normalize: Normalize) -> Any:
+    options = normalize.model_dump(exclude_defaults=True, exclude={"obs", "reward", "auto"})
+    switches = {
+        key: "auto" if key in normalize.auto else getattr(normalize, key) for key in ("obs", "reward")
+    }
+    return switches | options if options or switches["obs"] != switches["reward"] else switches["obs"]

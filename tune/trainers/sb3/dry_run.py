@@ -22,6 +22,7 @@ from tune.trainers.sb3.model.families import family_of
 from tune.trainers.sb3.model.resolving import has_device
 from tune.trainers.sb3.probes.survey import survey
 from tune.trainers.sb3.requirements import buffer_megabytes, env_packages
+from tune.trainers.sb3.rescaling import rescaled
 from tune.trainers.sb3.untuned import untuned
 
 ROLLOUT_STEPS = 8
@@ -70,20 +71,20 @@ def _train_briefly(config: SB3Config) -> float:
     settings = config.evaluation
     with contextlib.ExitStack() as opened:
         run = opened.enter_context(TrainingRun(_shortened(config), emit=lambda message: None))
+        deterministic = bool(settings.deterministic)
         callbacks = [make() for make in load_components(config.callbacks, ("callbacks",))]
         with contextlib.suppress(_Enough):
             run.model.learn(config.budget.timesteps, callback=[_StopSoon(), *callbacks])
-        play_episodes(run.model, run.test_envs, evaluation_episodes(settings)[:1], settings.deterministic)
+        play_episodes(run.model, run.test_envs, evaluation_episodes(settings)[:1], deterministic)
         instance = run.instance if same_instance_serves(run.config, holdout=True) else None
         if instance is None:
             opened.close()  # as a run does before its holdout
         if config.holdout_env or settings.holdout_scenarios:
             envs = make_test_envs(run.config, needs_of(run.config), holdout=True, instance=instance)
             opened.callback(envs.close)
+            envs = rescaled(envs, run.action_scale)
             require_same_spaces(run.train_envs, envs, "holdout_env")
-            play_episodes(
-                run.model, envs, holdout_episodes(settings, config.seed)[:1], settings.deterministic
-            )
+            play_episodes(run.model, envs, holdout_episodes(settings, config.seed)[:1], deterministic)
     return buffer_megabytes(config, run.model.observation_space)
 
 

@@ -1,19 +1,20 @@
 """Train one config into a run folder, writing it as training goes."""
 
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Callable
 
 from tune.core.errors import TuneError
 from tune.core.machine import library_versions
-from tune.core.messages import FolderJob, Message, Notice
+from tune.core.messages import FolderJob, Message, Notice, Resolved
 from tune.core.records import Evaluation, RunResult
 from tune.core.user_code import inside
 from tune.storage.folders import checkpoints, run_folder
 from tune.storage.folders.folder_plan import CHECKPOINT, TENSORBOARD, fingerprint
 from tune.storage.folders.run_folder import Files
-from tune.storage.folders.writing import versions_comment, write_config
+from tune.storage.folders.writing import document_yaml, files_beside, versions_comment
 from tune.study.bundling import collect_bundle
 from tune.trainers.sb3 import continuing
 from tune.trainers.sb3.config import SB3Config
@@ -72,17 +73,31 @@ class FolderTraining:
         run.record.notes["fingerprints"] = earlier.get("fingerprints", started_with)
         if seconds := earlier.get("train_seconds", job.config.budget.train_seconds):
             run.record.notes["train_seconds"] = seconds  # the config holds only the steps that they gave
-        if not job.resuming:
-            origin = f", from step {job.going_on.done:,} of an earlier run" if job.going_on else ""
-            comments = [
-                f"The config that this run was trained with{origin}.",
-                versions_comment(library_versions()),
-            ]
-            bundle = collect_bundle(run.config.to_document(), job.workdir)
-            write_config(self._folder / run_folder.CONFIG, run.config, comments, bundle)
-            self._write(run.record.files(run.resolved))
+        if not job.resuming or job.config.evaluation != run.config.evaluation:
+            self._write_config()
         for line in continuing.describe(run.config, job.going_on) if job.going_on else ():
             self._on_message(Notice(line))
+
+    def _write_config(self) -> None:
+        """At the start, and again whenever the other way of acting takes the lead."""
+        job, run = self._job, self.run
+        origin = f", from step {job.going_on.done:,} of an earlier run" if job.going_on else ""
+        comments = [
+            f"The config that this run was trained with{origin}.",
+            versions_comment(library_versions()),
+        ]
+        known = run.record.notes["fingerprints"]
+        known += {fingerprint(run.config.to_document())} - {*known}
+        text = document_yaml(run.config.to_document(), comments, self._frozen_files)
+        run_folder.write_atomically(self._folder / run_folder.CONFIG, text.encode())
+        if len(run.record.evaluations) < run.config.evaluation.count:  # The last waits for the final agent.
+            self._write(run.record.files(run.resolved))
+
+    @functools.cached_property
+    def _frozen_files(self) -> str | None:
+        """They are copied once, since the user may edit the originals while the run goes on."""
+        bundle = collect_bundle(self.run.config.to_document(), self._job.workdir)
+        return files_beside(self._folder / run_folder.CONFIG, bundle)
 
     def _save_checkpoint(self) -> None:
         """One file, so that a kill at any moment leaves a model with its own statistics and replay buffer."""
@@ -90,6 +105,9 @@ class FolderTraining:
         self._write(self.run.files())
 
     def _on_message(self, message: Message) -> None:
+        if isinstance(message, Resolved) and "fingerprints" in self.run.record.notes:
+            self._write_config()
+            message = Notice(f"adjusted {message.adjustments[-1]}")
         # The last evaluation marks the run as finished, so it waits for the final agent.
         if (
             isinstance(message, Evaluation)

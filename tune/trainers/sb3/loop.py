@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import math
 import time
 import warnings
@@ -26,7 +27,9 @@ from tune.storage.folders.run_folder import Files
 from tune.storage.folders.run_record import RunRecord
 from tune.study.seeds import derived_seed, evaluation_episodes
 from tune.trainers.sb3 import continuing, replay_buffers, saving
-from tune.trainers.sb3.config import SB3Config
+from tune.trainers.sb3.acting import WaysOfActing, can_sample
+from tune.trainers.sb3.auto_normalize import with_chosen_normalize, with_normalize_of_agent
+from tune.trainers.sb3.config import SB3Config, keys_left_open, with_deterministic, with_env
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
 from tune.trainers.sb3.envs.opening import open_envs
@@ -35,11 +38,15 @@ from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.envs.vec_envs import share_statistics
 from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
 from tune.trainers.sb3.faults import require_finite_losses, require_finite_weights
-from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments
+from tune.trainers.sb3.model.adjustments import adjusted
+from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments, values_in_use
 from tune.trainers.sb3.model.families import family_of
 from tune.trainers.sb3.model.resolving import resolve
+from tune.trainers.sb3.rescaling import rescaled, scale_for
 
 PROGRESS_SECONDS = 0.25
+# These depend on the total of steps, which is another in a run that goes on from a finished one.
+_FITTED_TO_BUDGET = ("exploration_fraction", "n_steps", "batch_size")
 # A search draws uneven minibatches on purpose, and would print this advice for every such trial.
 warnings.filterwarnings("ignore", "You have specified a mini-batch size")
 
@@ -78,14 +85,21 @@ class TrainingRun:
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as opened:
-            set_random_seed(self.config.seed)  # envs may draw from the global generators as they are built
+            config, adjustments = self._with_normalize()
+            set_random_seed(config.seed)  # envs may draw from the global generators as they are built
             repairing = not self._resume_from or saving.has_repair(self._resume_from[run_folder.FINAL_MODEL])
-            envs = opened.enter_context(contextlib.closing(open_envs(self.config, repairing)))
-            self.train_envs, self.test_envs, self.instance = envs.train, envs.test, envs.instance
-            self.resolved = resolve(envs.config, envs.train, envs.adjustments)
-            self.config = self.resolved.config
-            self.family = family_of(self.config)
-            self.emit(self.resolved)
+            envs = opened.enter_context(contextlib.closing(open_envs(config, repairing)))
+            self.action_scale = scale = scale_for(envs.config, envs.train)
+            self.train_envs, self.test_envs = rescaled(envs.train, scale), rescaled(envs.test, scale)
+            self.instance, notes = envs.instance, scale.notes if scale else []
+            config = with_env(
+                envs.config, rescale_actions=bool(scale), repairs=envs.config.env.repairs + notes
+            )
+            adjustments += [*envs.adjustments, *(f"the env: {note}" for note in notes)]
+            self.resolved = resolve(config, self.train_envs, adjustments)
+            self.family = family_of(config)
+            self._begin_record()
+            self._as_trained = adjusted(self.config, self.train_envs, to_budget=True)[0]
             self.curriculum = Curriculum(self.config, self.train_envs)
             self.model = self._resumed_model(self._resume_from) if self._resume_from else self._new_model()
             # Left to itself, SB3 makes a temporary folder for every run and never removes it.
@@ -101,6 +115,36 @@ class TrainingRun:
             self._opened = opened.pop_all()
         return self
 
+    def _with_normalize(self) -> tuple[SB3Config, list[str]]:
+        config = saving.with_scales_of_first_agent(self.config)
+        if self._resume_from:
+            statistics = self._resume_from.get(run_folder.FINAL_STATISTICS)
+            config = with_normalize_of_agent(config, statistics, ["obs", "reward"])
+        return with_chosen_normalize(config)
+
+    def _begin_record(self) -> None:
+        asked = self.config.evaluation.deterministic
+        tries_both = asked == "auto" and can_sample(algorithm_class(self.resolved.config))
+        self._ways = WaysOfActing(self.record, bool(asked), tries_both)
+        if self._resume_from:
+            self.record.restore(self._resume_from)
+            self._ways.restore(self._resume_from)
+        # Runs of one config may choose differently, and a report must still know them for one config.
+        earlier = json.loads((self._resume_from or {}).get(run_folder.SUMMARY, "{}"))
+        self.record.notes["auto"] = earlier.get("auto", keys_left_open(self.config))
+        self._adjustments = self.resolved.adjustments
+        self._announce_config(None if self._ways.deterministic == bool(asked) else "it led at the checkpoint")
+
+    def _announce_config(self, reason: str | None) -> None:
+        """It holds the way of acting that leads so far."""
+        self.config = with_deterministic(self.resolved.config, self._ways.deterministic)
+        chosen = str(self._ways.deterministic).lower()
+        lines = [f"evaluation.deterministic auto -> {chosen}, since {reason}"] if reason else []
+        self.resolved = dataclasses.replace(
+            self.resolved, config=self.config, adjustments=self._adjustments + lines
+        )
+        self.emit(self.resolved)
+
     def __exit__(self, *exception: object) -> None:
         self._opened.close()
 
@@ -109,7 +153,7 @@ class TrainingRun:
         return self.record.train_cpu_seconds
 
     def _new_model(self) -> BaseAlgorithm:
-        config = self.config
+        config = self._as_trained
         arguments = constructor_arguments(config, self.train_envs.action_space)
         try:
             model = algorithm_class(config)(
@@ -121,18 +165,17 @@ class TrainingRun:
             raise SpecError(
                 ("params",), f"{config.algo} refuses these: {' '.join(str(error).split())}"
             ) from error
-        saving.attach_repair(model, repair_of(self.train_envs))
+        saving.attach_repair(model, repair_of(self.train_envs), self.action_scale)
         if config.init_from:
             saving.start_from_agent(model, config, Path(config.init_from))
         return model
 
     def _resumed_model(self, files: Files) -> BaseAlgorithm:
-        self.record.restore(files)
         normalizer = unwrap_vec_normalize(self.train_envs)
         saving.restore_statistics(normalizer, files.get(run_folder.FINAL_STATISTICS))
-        # It is a share of the total of steps, which is another in a run that goes on from a finished one.
-        shares = {name: value for name, value in self.config.params.items() if name == "exploration_fraction"}
-        model: Any = saving.load_model(self.config, files[run_folder.FINAL_MODEL], self.train_envs, **shares)
+        config, values = self._as_trained, values_in_use(self._as_trained)
+        changes = {name: values[name] for name in _FITTED_TO_BUDGET if name in config.params}
+        model: Any = saving.load_model(config, files[run_folder.FINAL_MODEL], self.train_envs, **changes)
         if self._checkpoint and checkpoints.has_replay_buffer(self._checkpoint):
             with checkpoints.open_replay_buffer(self._checkpoint) as file:
                 replay_buffers.load_replay_buffer(model, file)
@@ -241,21 +284,40 @@ class TrainingRun:
 
     def _evaluate_up_to(self, number: int) -> None:
         """One evaluation stands for every mark that the same weights have passed."""
-        evaluations = self.record.evaluations
-        if len(evaluations) >= number:
+        record = self.record
+        if len(record.evaluations) >= number:
             return
-        with self.clock.evaluating():
-            latest = evaluations[-1] if self._evaluated_update == self._updates() else self._evaluate()
+        if self._evaluated_update != self._updates():
+            with self.clock.evaluating():
+                self._latest = self._evaluate()
+            self._evaluated_update = self._updates()
         self.emit(self.clock.overhead)
-        while len(evaluations) < number:
-            evaluations.append(dataclasses.replace(latest, number=len(evaluations) + 1))
-            self.emit(evaluations[-1])
+        while len(record.evaluations) < number:
+            if reason := self._ways.add(self._latest):
+                self._announce_config(reason)
+                for earlier in record.evaluations[:-1]:
+                    self.emit(dataclasses.replace(earlier, replayed=True))
+            self.emit(record.evaluations[-1])
 
-    def _evaluate(self) -> Evaluation:
-        model, settings = self.model, self.config.evaluation
+    def _evaluate(self) -> dict[bool, Evaluation]:
+        """In each way of acting that is still tried."""
+        model, records, agent = self.model, self._ways.records, None
         require_finite_weights(model)
+        latest = {deterministic: self._score(deterministic) for deterministic in records}
+        for deterministic, record in records.items():
+            if record.would_be_best(latest[deterministic]):
+                names = run_folder.BEST_MODEL, run_folder.BEST_STATISTICS
+                record.best_agent = agent = agent or saving.save_agent(model, self._as_trained, *names)
+        if self._tensorboard:
+            name = self.config.evaluation.metric.name
+            model.logger.record(f"eval/mean_{name}", latest[self._ways.deterministic].score)
+            model.logger.dump(model.num_timesteps)
+        return latest
+
+    def _score(self, deterministic: bool) -> Evaluation:
+        model, settings = self.model, self.config.evaluation
         share_statistics(model.get_vec_normalize_env(), unwrap_vec_normalize(self.test_envs))
-        results = play_episodes(model, self.test_envs, evaluation_episodes(settings), settings.deterministic)
+        results = play_episodes(model, self.test_envs, evaluation_episodes(settings), deterministic)
         scores = scores_of(results, settings)
         if not np.isfinite(scores).all():
             raise FloatingPointError(f"the test {settings.metric.name} is not finite")
@@ -269,28 +331,21 @@ class TrainingRun:
                 )
             )
         reward = float(scores.mean())
-        evaluated = Evaluation(
+        return Evaluation(
             0, model.num_timesteps, reward, float(scores.std()), further_metrics(results, settings)
         )
-        if self.record.would_be_best(evaluated):
-            names = run_folder.BEST_MODEL, run_folder.BEST_STATISTICS
-            self.record.best_agent = saving.save_agent(model, self.config, *names)
-        self._evaluated_update = self._updates()
-        if self._tensorboard:
-            model.logger.record(f"eval/mean_{settings.metric.name}", reward)
-            model.logger.dump(model.num_timesteps)
-        return evaluated
 
     def files(self) -> Files:
         """The run folder as it stands, without config.yaml."""
         final = saving.save_agent(
-            self.model, self.config, run_folder.FINAL_MODEL, run_folder.FINAL_STATISTICS
+            self.model, self._as_trained, run_folder.FINAL_MODEL, run_folder.FINAL_STATISTICS
         )
         return self.record.files(self.resolved) | final
 
     def write_checkpoint(self, path: Path) -> None:
         save_buffer = functools.partial(replay_buffers.save_replay_buffer, self.model)
-        checkpoints.write(path, self.files(), save_buffer if self.family.has_replay_buffer else None)
+        files = self.files() | self._ways.files()
+        checkpoints.write(path, files, save_buffer if self.family.has_replay_buffer else None)
 
 
 class _RunCallback(BaseCallback):

@@ -12,11 +12,11 @@ from tune.trainers.sb3.cpu_time import cpu_seconds
 from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.faults import OutOfTime
 from tune.trainers.sb3.loop import TrainingRun
+from tune.trainers.sb3.model.adjustments import ENDLESS_STEPS
 
 PROBE_SHARE = 0.05  # of `train_seconds`, after the first update
 PROBE_SECONDS = (0.15, 10.0)  # at least, and at most
 LOOK_SECONDS = 0.01  # between readings of the CPU time, which are too slow for every step
-ENDLESS_STEPS = 10**9
 
 
 class _Mark(NamedTuple):

@@ -18,12 +18,14 @@ from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import stock_pickle
 from tune.core.errors import SpecError
 from tune.storage.folders.run_folder import Files, agent_paths
-from tune.trainers.sb3.config import SB3Config
+from tune.trainers.sb3.auto_normalize import with_normalize_of_agent
+from tune.trainers.sb3.config import SB3Config, with_env
 from tune.trainers.sb3.envs.space_repair import SpaceRepair
 from tune.trainers.sb3.model.arguments import algorithm_class, schedules_of
 from tune.trainers.sb3.model.families import family_of
+from tune.trainers.sb3.rescaling import ActionScale
 
-_REPAIR = "space_repair"
+_REPAIR, _SCALE = "space_repair", "action_scale"
 # Where a model holds each scheduled parameter.
 _ATTRIBUTES = {"learning_rate": ("learning_rate", "lr_schedule"), "delta_std": ("delta_std_schedule",)}
 
@@ -68,14 +70,21 @@ def load_model(
     replaced: dict[str, Any] = _scheduled_attributes(config) | changes
     if envs is None:
         replaced |= family.acting_only()
+    else:  # Earlier versions saved a normalised Box of integers as one of integers.
+        replaced["custom_objects"] = {"observation_space": BaseAlgorithm._wrap_env(envs).observation_space}
     model = algorithm_class(config).load(io.BytesIO(content), envs, config.device, **replaced)
     family.after_loading_weights(model)
     return model
 
 
-def attach_repair(model: BaseAlgorithm, repair: SpaceRepair) -> None:
+def attach_repair(model: BaseAlgorithm, repair: SpaceRepair, scale: ActionScale | None) -> None:
     """As plain data, which SB3 saves and loads like any other attribute."""
     setattr(model, _REPAIR, repair.to_document())
+    setattr(model, _SCALE, scale and scale.to_document())
+
+
+def attached_scale(model: BaseAlgorithm) -> ActionScale | None:
+    return ActionScale(**document) if (document := getattr(model, _SCALE, None)) else None
 
 
 def attached_repair(model: BaseAlgorithm) -> SpaceRepair | None:
@@ -83,9 +92,30 @@ def attached_repair(model: BaseAlgorithm) -> SpaceRepair | None:
     return SpaceRepair.from_document(getattr(model, _REPAIR)) if hasattr(model, _REPAIR) else None
 
 
-def has_repair(saved_model: bytes) -> bool:
+def _attributes(saved_model: bytes) -> dict[str, Any]:
     with zipfile.ZipFile(io.BytesIO(saved_model)) as archive:
-        return _REPAIR in json.loads(archive.read("data"))
+        return json.loads(archive.read("data"))
+
+
+def has_repair(saved_model: bytes) -> bool:
+    return _REPAIR in _attributes(saved_model)
+
+
+def with_scales_of_first_agent(config: SB3Config) -> SB3Config:
+    """The weights from `init_from` mean something only at the scales that they were trained at."""
+    if not config.init_from:
+        return config
+    model, statistics = agent_paths(Path(config.init_from))
+    config = with_normalize_of_agent(
+        config, statistics.read_bytes() if statistics.is_file() else None, ["obs"]
+    )
+    was_rescaled = False
+    with contextlib.suppress(zipfile.BadZipFile, KeyError):  # Loading its weights says what is wrong with it.
+        was_rescaled = bool(_attributes(model.read_bytes()).get(_SCALE))
+    if config.env.rescale_actions not in ("auto", was_rescaled):
+        trained = "with" if was_rescaled else "without"
+        raise SpecError(("init_from",), f"that agent was trained {trained} rescaled actions, unlike this.")
+    return with_env(config, rescale_actions=was_rescaled)
 
 
 def restore_statistics(target: VecNormalize | None, content: bytes | None) -> None:

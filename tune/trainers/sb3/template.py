@@ -14,7 +14,7 @@ _TEMPLATE = """\
 env:
   {id}
   n_envs: {n_envs}
-  normalize: {normalize}  # running normalisation of observations and rewards
+  normalize: {normalize}  # auto normalises observations and rewards that are very large or small
   # kwargs: {{}}  # for the env's constructor; these can be searched too
 
 # The algorithm's arguments. Write a value to fix it, or one of these to search it:
@@ -40,16 +40,15 @@ def study_template(algo: str, env_id: str | None, folder: Path) -> str:
     algorithm = find_algorithm(algo)
     path = shipped_studies()[algorithm.space or "ppo"]
     shipped = read_yaml(path).data
+    env = shipped["env"] if isinstance(shipped["env"], dict) else {"id": shipped["env"]}
     # Taken as text, to keep its layout and comments.
     params = re.search(r"^params:\n(?:[ #].*\n)+", path.read_text(), re.MULTILINE)
-    named = rebase_references(
-        {"algo": algo, "id": env_id or shipped["env"]["id"]}, Path.cwd(), folder.resolve()
-    )
+    named = rebase_references({"algo": algo, "id": env_id or env["id"]}, Path.cwd(), folder.resolve())
     return _TEMPLATE.format(
         algo=dump_yaml({"algo": named["algo"]}),
         id=dump_yaml({"id": named["id"]}).strip(),
         n_envs=algorithm.n_envs,
-        normalize=str(env_id is None and shipped["env"].get("normalize") is True).lower(),
+        normalize="true" if env_id is None and env.get("normalize") is True else "auto",
         params=params[0] if params and algorithm.space else "params: {}\n",
         timesteps=shipped["budget"]["timesteps"],
     )

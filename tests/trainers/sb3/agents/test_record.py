@@ -62,10 +62,11 @@ def test_a_classic_env_is_drawn_without_a_screen(monkeypatch):
     [("frames=none", r"render\(\) gave nothing"), ("frames=float", "gave float64 values")],
 )
 def test_an_env_that_cannot_render_says_why_and_spoils_no_file(run, change, cause):
-    Path("old.mp4").write_text("kept")
+    command("record", run, "-o", "old.mp4")
+    before = Path("old.mp4").read_bytes()
     with pytest.raises(InputError, match=f"cannot be filmed: .*{cause}"):
         command("record", run, "-o", "old.mp4", f"--set=env.kwargs.{change}")
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"old.mp4": "kept"}
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"old.mp4": before}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import StackedObservations, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from tune.algorithms.masks import uses_masks
 from tune.core.config import EvaluationSettings, Scenario
 from tune.core.errors import InputError
 from tune.storage.folders import run_folder
@@ -34,9 +36,11 @@ from tune.trainers.sb3.envs.vec_envs import (
 from tune.trainers.sb3.evaluation import play_episodes
 from tune.trainers.sb3.model.arguments import constructor_arguments
 from tune.trainers.sb3.model.resolving import has_device
-from tune.trainers.sb3.saving import attached_repair, load_model
+from tune.trainers.sb3.rescaling import rescaled
+from tune.trainers.sb3.saving import attached_repair, attached_scale, load_model
 
 _OPEN_AFTER_TRAINING = {"env", "test_env", "evaluation", "engine", "device"}
+_NO_MASKS = "This agent was trained and tested with masks: pass action_masks=env.action_masks() to act."
 
 
 class Agent:
@@ -46,13 +50,14 @@ class Agent:
         if not has_device(config.device):
             config = config.model_copy(update={"device": "cpu"})
         self._config = config
+        self.deterministic = bool(config.evaluation.deterministic)
         self._workdir = workdir
         self._code = OwnCode(config, workdir)
         self._statistics: VecNormalize | None = pickle.loads(statistics) if statistics else None
         with self._code.running():
             constructor_arguments(config)  # imports the study's own policy classes, which the pickles name
             self.model = load_model(config, model)
-            self._repair = attached_repair(self.model)
+            self._repair, self._scale = attached_repair(self.model), attached_scale(self.model)
             self._needs = needs_of(config) if self._repair else None
             self._stacks_first = stacks_before_normalising(config)
         self.reset()
@@ -69,8 +74,14 @@ class Agent:
         self._state: Any = None
         self._frames: StackedObservations | None = None
 
-    def act(self, observation: Any, deterministic: bool = True, action_masks: Any = None) -> Any:
-        """The action for one observation. Both are as the env has them."""
+    def act(self, observation: Any, deterministic: bool | None = None, action_masks: Any = None) -> Any:
+        """The action for one observation. Both are as the env has them.
+
+        By default the agent takes its likeliest action or samples one, whichever it did in its tests.
+        """
+        if action_masks is None and uses_masks(self.model):
+            warnings.warn(_NO_MASKS, stacklevel=2)
+        deterministic = self.deterministic if deterministic is None else deterministic
         if self._repair:
             observation = self._repair.observation(observation)
         batch = _map_arrays(lambda values: np.asarray(values)[None], observation)
@@ -80,6 +91,7 @@ class Agent:
         masks = {} if action_masks is None else {"action_masks": np.asarray(action_masks)[None]}
         starts = np.array([self._state is None])
         actions, self._state = self.model.predict(batch, self._state, starts, deterministic, **masks)
+        actions = self._scale.for_env(actions) if self._scale else actions
         return self._repair.action(actions[0]) if self._repair else actions[0]
 
     def _normalised(self, batch: Any) -> Any:
@@ -153,6 +165,7 @@ def _require_same_agent(trained: SB3Config, changed: SB3Config) -> None:
         for key in SB3Config.model_fields.keys() - _OPEN_AFTER_TRAINING
     } | {
         "env.normalize": (trained.env.normalize, changed.env.normalize),
+        "env.rescale_actions": (trained.env.rescale_actions, changed.env.rescale_actions),
         "env.frame_stack": (frame_stack_of(trained.env), frame_stack_of(changed.env)),
     }
     for key, (before, after) in sorted(fixed.items()):
@@ -186,7 +199,7 @@ def open_test_envs(
             cast(VecEnv, agent.model), as_in_training, "holdout_env" if holdout else "test_env"
         )
         share_statistics(agent._statistics, unwrap_vec_normalize(envs))
-        yield envs
+        yield rescaled(envs, agent._scale)
 
 
 def evaluate_agent(
@@ -199,7 +212,7 @@ def evaluate_agent(
     settings = agent._config.evaluation
     with open_test_envs(agent, holdout, instance=instance) as envs:
         return play_episodes(
-            agent.model, envs, episodes or evaluation_episodes(settings), settings.deterministic
+            agent.model, envs, episodes or evaluation_episodes(settings), agent.deterministic
         )
 
 

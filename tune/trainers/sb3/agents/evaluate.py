@@ -18,7 +18,7 @@ def score_agent(
     config, settings = agent._config, agent._config.evaluation
     episodes = chosen_episodes(settings, count, seed)
     with open_test_envs(agent, observer=StepRecorder if trajectories else None) as envs:
-        results = play_episodes(agent.model, envs, episodes, settings.deterministic)
+        results = play_episodes(agent.model, envs, episodes, agent.deterministic)
         recorded = recorded_episodes(envs) if trajectories else []
     if trajectories:
         write_trajectories(trajectories, recorded)

@@ -38,7 +38,7 @@ def use_agent(job: AgentJob, emit: Callable[[Message], None]) -> RunResult:
         if job.overrides and job.use == "evaluate" and _changes_nothing(agent, job.source):
             emit(Notice(_NO_CHANGE))
         with study.places.locating():
-            return RunResult("completed", result=_result(job, agent))
+            return RunResult("completed", result=_result(job, agent, emit))
     except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, TuneError) else f"{job.source}: {describe_error(error)}"
         fault_path = () if isinstance(error, InputError) else None
@@ -56,10 +56,10 @@ def _changes_nothing(agent: Agent, source: Path) -> bool:
         return play_alike(trained, now, episodes, within(PROBE_SECONDS))
 
 
-def _result(job: AgentJob, agent: Agent) -> Any:
+def _result(job: AgentJob, agent: Agent, emit: Callable[[Message], None]) -> Any:
     if job.use == "evaluate":
         return score_agent(agent, job.source, job.episodes, job.seed, job.output)
     assert job.output
     if job.use == "record":
         return record_video(agent, job.output, job.episodes or 1, job.seed)
-    return export_onnx(agent, job.output)
+    return export_onnx(agent, job.output, lambda text: emit(Notice(text)))

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,19 @@ from tune.trainers.sb3.agents.onnx_policy import OnnxPolicy, name_of
 from tune.trainers.sb3.config import evaluation_env_of
 from tune.trainers.sb3.envs.space_repair import Leaf, plan_repair
 from tune.trainers.sb3.envs.vec_envs import frame_stack_of, make_lone_env
+from tune.trainers.sb3.rescaling import NO_BOUND
 
 OPSET = 18
 CHECKED_STEPS = 200
 # Rounding may tip a near tie between two discrete actions.
 ALLOWED_DISAGREEMENT = 0.02
+_NO_SDE = (
+    "This agent was tested with gSDE's noise, which an ONNX file cannot carry. The file takes the likeliest "
+    "actions: to see what they score, run `tune evaluate` with --set evaluation.deterministic=true."
+)
 
 
-def export_onnx(agent: Agent, path: Path) -> OnnxModel:
+def export_onnx(agent: Agent, path: Path, warn: Callable[[str], None]) -> OnnxModel:
     config = agent._config
     with (
         agent._code.running(),
@@ -42,10 +48,16 @@ def export_onnx(agent: Agent, path: Path) -> OnnxModel:
             frame_stack_of(config.env),
             agent._stacks_first,
             uses_masks(agent.model),
+            agent._scale,
         )
         content = _traced(policy)
         session = open_session(content)
         _require_same_actions(agent, policy, session, env)
+    if not agent.deterministic and getattr(agent.model, "use_sde", False):
+        warn(_NO_SDE)
+    elif not agent.deterministic:  # Only its likeliest actions could be compared with the agent's.
+        policy.exploration = getattr(agent.model, "exploration_rate", 0.0)
+        session = open_session(content := _traced(policy))
     write_atomically(path, content)
     return OnnxModel(str(path), _described(session.get_inputs()), _described(session.get_outputs()))
 
@@ -112,7 +124,7 @@ def _require_same_actions(agent: Agent, policy: OnnxPolicy, session: Any, env: g
             inputs["action_masks"] = np.asarray(masks, bool).reshape(1, -1)
         outputs = session.run(None, inputs)
         inputs |= zip(policy.state_names, outputs[len(action_leaves) :], strict=True)
-        expected = agent.act(observation, action_masks=masks)
+        expected = agent.act(observation, deterministic=True, action_masks=masks)
         agreed.append(
             all(
                 _agree(leaf.taken_from(env.action_space), batch[0], leaf.taken_from(expected))
@@ -130,5 +142,8 @@ def _require_same_actions(agent: Agent, policy: OnnxPolicy, session: Any, env: g
 
 
 def _agree(space: gym.Space, exported: np.ndarray, expected: Any) -> bool:
-    tolerance = 1e-3 * (space.high - space.low) if isinstance(space, gym.spaces.Box) else 0
-    return bool(np.all(np.abs(exported - expected) <= tolerance))
+    tolerance: Any = 0
+    if isinstance(space, gym.spaces.Box):
+        width = space.high.astype(float) - space.low
+        tolerance = 1e-3 * np.where(width < NO_BOUND, width, 1 + np.abs(expected))
+    return bool(np.all(np.abs(exported.astype(float) - expected) <= tolerance))

@@ -1,4 +1,4 @@
-"""An agent's deterministic policy as one torch module, from raw observations to the env's actions."""
+"""An agent's policy as one torch module, from raw observations to the env's actions."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from tune.algorithms.masks import fixed_logits, mask_size
 from tune.trainers.sb3.envs.space_repair import SpaceRepair
+from tune.trainers.sb3.rescaling import ActionScale
 
 Named = dict[str, Tensor]
 Key = str | None  # of a Dict observation
@@ -38,11 +39,14 @@ class OnnxPolicy(nn.Module):
         frame_stack: int,
         stacks_first: bool,
         masked: bool,
+        scale: ActionScale | None,
     ) -> None:
         super().__init__()
         self.policy: Any = policy
         self.repair = repair
         self.masked = masked
+        self.scale = scale
+        self.exploration: float | None = None  # Unless it is None, actions are sampled. It is DQN's epsilon.
         self.statistics = statistics if statistics and statistics.norm_obs else None
         self.frame_stack = frame_stack
         self.stacks_first = stacks_first
@@ -82,17 +86,23 @@ class OnnxPolicy(nn.Module):
         repaired = self.repair.observations([inputs[name] for name in self.observation_names], torch)
         parts = {key: self._prepared(key, part, inputs, state) for key, part in parts_of(repaired).items()}
         observation = parts.get(None, parts)
-        if self.masked:
-            actions = self._masked_actions(self._latent(observation, inputs, state), inputs["action_masks"])
-        elif isinstance(self.policy, RecurrentActorCriticPolicy):
-            actions = self.policy._get_action_dist_from_latent(
-                self._latent(observation, inputs, state)
-            ).mode()
-        else:
-            actions = self.policy._predict(observation, deterministic=True)
-        actions = self._for_env(actions)
+        actions = self._for_env(self._actions(observation, inputs, state))
+        actions = self.scale.for_env(actions, torch) if self.scale else actions
         for_env = self.repair.actions(actions, torch) if self.repair.action_leaves else [actions]
         return *for_env, *(state[name] for name in self.state_names)
+
+    def _actions(self, observation: Any, inputs: Named, state: Named) -> Tensor:
+        policy, deterministic = self.policy, self.exploration is None
+        if self.masked:
+            return self._masked_actions(self._latent(observation, inputs, state), inputs["action_masks"])
+        if isinstance(policy, RecurrentActorCriticPolicy):
+            distribution = policy._get_action_dist_from_latent(self._latent(observation, inputs, state))
+            return distribution.get_actions(deterministic)
+        actions = policy._predict(observation, deterministic=deterministic)
+        if not self.exploration:
+            return actions
+        explores, draws = (torch.rand_like(actions, dtype=torch.float32) for _ in range(2))
+        return torch.where(explores < self.exploration, (draws * int(policy.action_space.n)).long(), actions)
 
     def _prepared(self, key: Key, values: Tensor, inputs: Named, state: Named) -> Tensor:
         """What the test envs do to an observation: normalise it, stack it, put its channels first."""
@@ -134,7 +144,9 @@ class OnnxPolicy(nn.Module):
         space, logits = self.policy.action_space, self.policy.action_net(latent)
         logits = torch.where(*fixed_logits(masks, logits.shape[1]), logits)
         if logits.shape[1] != masks.shape[1]:  # one logit for each bit
-            return logits > 0
+            return logits > 0 if self.exploration is None else logits.sigmoid() > torch.rand_like(logits)
+        if self.exploration is not None:  # The largest logit after Gumbel noise is a sample.
+            logits = logits - (-torch.rand_like(logits).clamp(1e-20, 1 - 1e-7).log()).log()
         if isinstance(space, spaces.Discrete):
             return logits.argmax(1)
         sizes = space.nvec.flatten().tolist() if isinstance(space, spaces.MultiDiscrete) else 2

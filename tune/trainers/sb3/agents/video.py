@@ -66,7 +66,7 @@ def _film(agent: Agent, episodes: list[Scenario], take: TakeFrame) -> list[Episo
                 raise
             raise _cannot_render("its constructor takes no render_mode") from error
         envs.env_method("send_frames_to", take)
-        return play_episodes(agent.model, envs, episodes, agent._config.evaluation.deterministic)
+        return play_episodes(agent.model, envs, episodes, agent.deterministic)
 
 
 class Camera(gym.Wrapper):

@@ -5,16 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.core.errors import SpecError
 from tune.core.user_code import describe_error
-from tune.trainers.sb3.config import Env, Normalize, SB3Config, evaluation_env_of, holdout_env_of
+from tune.trainers.sb3.config import (
+    Env,
+    SB3Config,
+    evaluation_env_of,
+    holdout_env_of,
+    with_normalize,
+)
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed, taking_turns
+from tune.trainers.sb3.envs.normalizing import usable_normalize
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.single_env import is_vector, make_bare_env
-from tune.trainers.sb3.envs.space_repair import Needs, is_large_image
+from tune.trainers.sb3.envs.space_repair import Needs
 from tune.trainers.sb3.envs.vec_envs import (
     has_own_network,
     make_test_envs,
@@ -77,11 +83,11 @@ def _opened(config: SB3Config, repairing: bool, notes: list[str]) -> RunEnvs:
     if raw.num_envs != config.env.n_envs:
         notes = [*notes, f"env.n_envs {config.env.n_envs} -> {raw.num_envs}"]
     config = _with_env(config, n_envs=raw.num_envs, repairs=repairs)
-    if repairing and (normalize := _usable_normalize(config, raw.observation_space)) != config.env.normalize:
+    normalize = usable_normalize(config.env.normalize, raw.observation_space, _has_cnn(config))
+    if repairing and normalize != config.env.normalize:
         kept = ", ".join(normalize.obs_keys or []) if normalize.obs else "no observation"
         notes = [*notes, f"env.normalize applies to {kept}: it leaves out images and discrete values"]
-        overlays = {key: _without_normalize(getattr(config, key)) for key in ("test_env", "holdout_env")}
-        config = _with_env(config.model_copy(update=overlays), normalize=normalize)
+        config = with_normalize(config, normalize)
     train = normalised_and_stacked(raw, config.env, config, gamma=values_in_use(config).get("gamma", 0.99))
     try:
         test = make_test_envs(config, needs, instance=for_tests)
@@ -120,27 +126,7 @@ def _blame_the_train_env(config: SB3Config, needs: Needs | None, error: Exceptio
     raise SecondInstanceFailed(describe_error(error)) from error
 
 
-def _usable_normalize(config: SB3Config, space: gym.Space) -> Normalize:
-    """SB3 normalises only Boxes, and would no longer know a normalised image for one."""
-    normalize = config.env.normalize
-    if not normalize.obs or normalize.obs_keys is not None:
-        return normalize
+def _has_cnn(config: SB3Config) -> bool:
     policy = config.params.get("policy") or " ".join(algorithm_class(config).policy_aliases)
-    # The compiled engine has no CNN, and an export that normalises its images was trained that way.
-    is_settled = config.engine == "compiled" or (
-        "policy" in config.params and "auto" not in (config.engine, config.device)
-    )
-    has_cnn = ("Cnn" in policy or ("MultiInput" in policy and not is_settled)) and not has_own_network(config)
-
-    def takes(part: gym.Space) -> bool:
-        return isinstance(part, spaces.Box) and not (has_cnn and is_large_image(part))
-
-    parts = dict(space.items()) if isinstance(space, spaces.Dict) else {"": space}
-    keys = [key for key, part in parts.items() if takes(part)]
-    if len(keys) == len(parts):
-        return normalize
-    return normalize.model_copy(update={"obs_keys": keys} if keys else {"obs": False})
-
-
-def _without_normalize(overlay: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in overlay.items() if key != "normalize"}
+    in_a_dict = "MultiInput" in policy and config.engine != "compiled"  # That engine has no CNN.
+    return ("Cnn" in policy or in_a_dict) and not has_own_network(config)

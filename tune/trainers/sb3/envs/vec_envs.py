@@ -11,13 +11,14 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
-from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
+from tune.algorithms.vec_env import FastVecEnv
 from tune.core.errors import SpecError
 from tune.core.user_code import describe_error
 from tune.study.seeds import evaluation_episodes
 from tune.trainers.sb3.config import Env, Normalize, SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.episodes import ATARI_STEP_CAP, EpisodeQueue, RawReward
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed
+from tune.trainers.sb3.envs.normalizing import normalized
 from tune.trainers.sb3.envs.own_vector import own_vector
 from tune.trainers.sb3.envs.repaired import repaired, vectorisable
 from tune.trainers.sb3.envs.single_env import (
@@ -178,7 +179,7 @@ def normalised_and_stacked(envs: VecEnv, env: Env, config: SB3Config, **options:
         if stacks_first and _has_raw_image(envs.observation_space, normalize):
             envs = BaseAlgorithm._wrap_env(envs)  # which puts the channels of images first
         if normalize.obs or normalize.reward:
-            envs = _normalised(envs, env, **options)
+            envs = normalized(envs, normalize, **options)
         if depth > 1 and not stacks_first:
             envs = VecFrameStack(envs, depth)
         on_failure.pop_all()
@@ -189,25 +190,6 @@ def _has_raw_image(space: gym.Space, normalize: Normalize) -> bool:
     parts = space.items() if isinstance(space, gym.spaces.Dict) else [("", space)]
     images = {key for key, part in parts if is_image_space(part)}
     return bool(images.difference(normalize.obs_keys or images) if normalize.obs else images)
-
-
-def _normalised(envs: VecEnv, env: Env, **options: Any) -> VecEnv:
-    normalize = env.normalize
-    try:
-        return FastVecNormalize(
-            envs,
-            norm_obs=normalize.obs,
-            norm_reward=normalize.reward,
-            clip_obs=normalize.clip_obs,
-            clip_reward=normalize.clip_reward,
-            norm_obs_keys=normalize.obs_keys,
-            **options,
-        )
-    except (ValueError, KeyError) as error:
-        raise SpecError(
-            ("env", "normalize"),
-            f"obs_keys must name Box keys of a Dict, and the observations are {envs.observation_space}.",
-        ) from error
 
 
 def share_statistics(source: VecNormalize | None, target: VecNormalize | None) -> None:

@@ -15,18 +15,19 @@ from stable_baselines3.common.noise import ActionNoise, NormalActionNoise, Ornst
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from tune.algorithms.masks import TakesMasks
-from tune.algorithms.schedules import Schedule
+from tune.algorithms.schedules import FACTORS, Schedule
 from tune.core.errors import KeyPath, SpecError, nearest
 from tune.core.user_code import load_reference
-from tune.trainers.sb3.catalogue import ALGORITHMS, MASKABLE_PPO, find_algorithm
+from tune.trainers.sb3.catalogue import ALGORITHMS, MASKABLE_PPO, MASKING, find_algorithm
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.single_env import check_argument_names
-from tune.trainers.sb3.model.own_schedule import own_schedule
+from tune.trainers.sb3.model.own_schedule import Delayed, own_schedule
 from tune.trainers.sb3.param_rules import SCHEDULED, is_class_argument, is_import_path
 from tune.trainers.sb3.sb2 import PPO2_NAMES
 from tune.trainers.sb3.whole_numbers import with_whole_numbers
 
 DEFAULT_NOISE_STD = 0.1
+FEW_UPDATES = 10  # A run with fewer cannot afford to lose its last one to a schedule that ends at 0.
 _SET_BY_TUNE = (
     "env",
     "seed",
@@ -58,7 +59,7 @@ _CLASSES_BY_KEY = {
 
 def algorithm_class(config: SB3Config) -> type[BaseAlgorithm]:
     algorithm = MASKABLE_PPO if config.save_as else find_algorithm(config.algo)
-    reference = algorithm.masking if config.masks and algorithm.masking else algorithm.reference
+    reference = algorithm.masking if config.masks is True and algorithm.masking else algorithm.reference
     if config.engine == "compiled" and algorithm.compiled:
         reference = algorithm.compiled
     found = load_reference(reference, ("algo",))
@@ -121,12 +122,15 @@ def constructor_arguments(config: SB3Config, action_space: spaces.Space | None =
     _check_extractor(arguments.get("policy_kwargs") or {})
     if "compiled_rollouts" in defaults and config.engine != "auto":
         arguments["compiled_rollouts"] = config.engine == "compiled"
-    if config.masks and issubclass(algorithm, TakesMasks):
+    if config.masks is True and issubclass(algorithm, TakesMasks):
         arguments["masks"] = True
-    elif config.masks and not issubclass(algorithm, MaskablePPO):
-        able = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking)
-        raise SpecError(("masks",), f"{config.algo} cannot use action masks. Algorithms that can: {able}.")
+    elif config.masks is True and not can_mask(config):
+        raise SpecError(("masks",), f"{config.algo} cannot use action masks. Algorithms that can: {MASKING}.")
     return arguments
+
+
+def can_mask(config: SB3Config) -> bool:
+    return issubclass(algorithm_class(config.model_copy(update={"masks": True})), TakesMasks | MaskablePPO)
 
 
 def _typed_for(built: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -139,16 +143,22 @@ def _typed_for(built: Any, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def schedules_of(config: SB3Config) -> dict[str, Schedule]:
-    """The scheduled parameters, except where the algorithm takes the schedule's name itself."""
+    """The scheduled parameters, except where the algorithm can be left to follow the schedule itself."""
     defaults = constructor_defaults(algorithm_class(config))
     values = defaults | config.params
+    steps = values.get("train_freq", values.get("n_steps"))
+    share = steps * config.env.n_envs / config.budget.timesteps if isinstance(steps, int) else 0
+    is_short = share > 1 / FEW_UPDATES
     schedules: dict[str, Schedule] = {}
     for key, name in SCHEDULED.items():
-        written = config.params.get(key, "constant")
+        written = values.get(key, "constant")
+        is_ours = key not in defaults or (is_short and config.algo in ALGORITHMS and written in FACTORS)
         if is_import_path(written) and (key not in defaults or config.algo in ALGORITHMS):
             schedules |= {name: own_schedule(key, written, values[name])} if values.get(name) else {}
-        elif key not in defaults and written != "constant" and values.get(name):
+        elif is_ours and written != "constant" and values.get(name):
             schedules[name] = Schedule(written, values[name])
+    if is_short:
+        return {name: Delayed(each.name, each.initial, each, share) for name, each in schedules.items()}
     return schedules
 
 

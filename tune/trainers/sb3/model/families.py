@@ -22,6 +22,7 @@ class Family:
     has_replay_buffer = False
     # Then it takes them from VecNormalize, so no wrapper above that may change them.
     stores_raw_observations = False
+    squashes_actions = False  # Then SB3 itself rescales them to their bounds.
 
     def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         """Replacements for drawn values that may not fit the budget or each other."""
@@ -76,6 +77,7 @@ class OnPolicy(Family):
 class OffPolicy(Family):
     has_replay_buffer = True
     stores_raw_observations = True
+    squashes_actions = True
 
     def usable_params(self, values: Params, config: SB3Config, time_limit: int | None) -> Params:
         timesteps, n_envs = config.budget.timesteps, config.env.n_envs

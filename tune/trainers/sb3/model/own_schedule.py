@@ -1,4 +1,4 @@
-"""A schedule whose factor comes from a function of the user's."""
+"""Schedules beyond the named ones: a function of the user's, and one that suits a short run."""
 
 import math
 from collections.abc import Callable
@@ -26,6 +26,17 @@ class OwnSchedule(Schedule):
             )
             raise SpecError(("params", self.key), problem)
         return float(factor)
+
+
+@dataclass(frozen=True)
+class Delayed(Schedule):
+    """SB3 reads a schedule after each rollout. This gives its value from before that rollout."""
+
+    schedule: Schedule
+    rollout_share: float
+
+    def factor(self, progress: float) -> float:
+        return self.schedule.factor(max(progress - self.rollout_share, 0.0))
 
 
 def own_schedule(key: str, reference: str, initial: float) -> OwnSchedule:

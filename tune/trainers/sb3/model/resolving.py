@@ -11,40 +11,67 @@ from stable_baselines3.common.vec_env import VecEnv
 from tune.algorithms import acktr, compiled
 from tune.core.errors import SpecError
 from tune.core.messages import Resolved
-from tune.trainers.sb3.catalogue import ALGORITHMS, ALIASES, ANY_ACTIONS, MASKABLE_ACTIONS, find_algorithm
+from tune.trainers.sb3.catalogue import (
+    ALGORITHMS,
+    ALIASES,
+    ANY_ACTIONS,
+    MASKABLE_ACTIONS,
+    MASKING,
+    find_algorithm,
+)
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.space_repair import CNN_MIN_SIDE
 from tune.trainers.sb3.envs.vec_envs import has_own_network
-from tune.trainers.sb3.model.adjustments import adjust_params
-from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments, values_in_use
+from tune.trainers.sb3.model.adjustments import adjusted, spec_of
+from tune.trainers.sb3.model.arguments import algorithm_class, can_mask, constructor_arguments, values_in_use
 
 # Below this width, copying each small batch to a GPU costs more than the GPU saves.
 GPU_LAYER_WIDTH = 1024
 
 
 def resolve(config: SB3Config, envs: VecEnv, env_adjustments: list[str]) -> Resolved[SB3Config]:
+    config, mask_adjustments = _with_masks(config, envs)
     _require_compatible(config, envs)
-    spec: Any = envs.get_attr("spec", indices=0)[0] if envs.has_attr("spec") else None
-    time_limit = config.env.max_episode_steps or getattr(spec, "max_episode_steps", None)
+    spec = spec_of(envs)
     policy, policy_adjustments = _policy(config, envs)
     config = config.model_copy(update={"params": {"policy": policy} | config.params | {"policy": policy}})
-    params, adjustments = adjust_params(config, time_limit)
+    adjustments = adjusted(config, envs, to_budget=True)[1]
+    config = adjusted(config, envs, to_budget=False)[0]
     budget = config.budget
     if budget.stop_at_reward == "auto":
         if getattr(spec, "reward_threshold", None) is None:
             problem = f"{config.env.id} has no reward threshold of its own, so give a number."
             raise SpecError(("budget", "stop_at_reward"), problem)
         budget = budget.model_copy(update={"stop_at_reward": float(spec.reward_threshold)})
-    config = config.model_copy(update={"params": params, "budget": budget, "device": _device(config, envs)})
+    config = config.model_copy(update={"budget": budget, "device": _device(config, envs)})
     obstacle = "the study asks for SB3" if config.engine == "sb3" else _why_not_compiled(config, envs)
     if obstacle and config.engine == "compiled":
         raise SpecError(("engine",), f"{obstacle}. Use auto or sb3.")
     if not obstacle and config.engine == "auto" and config.callbacks:
         obstacle = "a callback may need SB3's locals or torch's hooks; if it does not, write engine: compiled"
     config = config.model_copy(update={"engine": "sb3" if obstacle else "compiled"})
-    adjustments = [*env_adjustments, *policy_adjustments, *adjustments]
+    adjustments = [*env_adjustments, *mask_adjustments, *policy_adjustments, *adjustments]
     return Resolved(config, obstacle or "the compiled engine covers this config", adjustments)
+
+
+def _is_maskable(actions: spaces.Space) -> bool:
+    return any(isinstance(actions, getattr(spaces, kind)) for kind in MASKABLE_ACTIONS)
+
+
+def _with_masks(config: SB3Config, envs: VecEnv) -> tuple[SB3Config, list[str]]:
+    if config.masks != "auto":
+        return config, []
+    offered = bool(config.save_as) or (_is_maskable(envs.action_space) and envs.has_attr("action_masks"))
+    if offered and not can_mask(config):
+        raise SpecError(
+            ("algo",),
+            f"{config.env.id} offers action masks, and {config.algo} cannot obey them, so it could score by "
+            f"illegal actions. Algorithms that can: {MASKING}. If the env copes with any action, write "
+            "`masks: false`.",
+        )
+    lines = ["masks auto -> true, since the env has action_masks()"] * offered
+    return config.model_copy(update={"masks": offered}), lines
 
 
 def _why_not_compiled(config: SB3Config, envs: VecEnv) -> str | None:
@@ -120,7 +147,7 @@ def _require_compatible(config: SB3Config, envs: VecEnv) -> None:
         )
     has_masks = envs.has_attr("action_masks")
     asked_by = ("algo",) if config.save_as else ("masks",)
-    if config.masks and not any(isinstance(actions, getattr(spaces, kind)) for kind in MASKABLE_ACTIONS):
+    if config.masks and not _is_maskable(actions):
         mismatch = f"masks need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
         raise SpecError(asked_by, mismatch)
     if config.masks and not has_masks:

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.tokens import ScalarToken
+from ruamel.yaml.nodes import Node, ScalarNode
 
 from tune.core.errors import InputError, SpecError, nearest
 from tune.study.loading import Places
-from tune.study.references import strings_in
-from tune.study.yaml_io import Parsed, parse_yaml, read_yaml
+from tune.study.yaml_io import read_yaml
 from tune.trainers.sb3.zoo.saved_config import as_plain_node
 
 _OLD_BOOLEANS = {
@@ -45,7 +43,9 @@ def find_entry(path: Path, env_id: str) -> Entry:
             f"{env_id!r} is the entry for envs with none of their own, and is not an env. "
             f"Give --env an id such as {_EXAMPLE_BY_SHARED_ENTRY[env_id]}."
         )
-    parsed = _read_as_yaml_1_1(path)
+    if path.suffix == ".py":
+        raise InputError(f"{path} is Python, which is never run here. Write the entry as YAML.")
+    parsed = read_yaml(path, _as_zoo_reads)
     entries, places = parsed.data, Places(str(path), parsed.places)
     if not isinstance(entries, dict):
         raise InputError(f"{path} is not an RL Zoo file, which maps each env's id to its settings.")
@@ -66,15 +66,8 @@ def find_entry(path: Path, env_id: str) -> Entry:
     return Entry(name, entries[name], places, others)
 
 
-def _read_as_yaml_1_1(path: Path) -> Parsed:
+def _as_zoo_reads(node: Node) -> Node:
     """Zoo reads YAML 1.1, where an unquoted yes, no, on or off is a boolean."""
-    if path.suffix == ".py":
-        raise InputError(f"{path} is Python, which is never run here. Write the entry as YAML.")
-    parsed = read_yaml(path, as_plain_node)
-    if _OLD_BOOLEANS.keys().isdisjoint(strings_in(parsed.data)):
-        return parsed
-    text = path.read_text(encoding="utf-8-sig")
-    for token in reversed([*YAML(typ="safe", pure=True).scan(text)]):
-        if isinstance(token, ScalarToken) and token.plain and token.value in _OLD_BOOLEANS:
-            text = text[: token.start_mark.index] + _OLD_BOOLEANS[token.value] + text[token.end_mark.index :]
-    return parse_yaml(text, str(path), as_plain_node)
+    if isinstance(node, ScalarNode) and node.style is None and node.value in _OLD_BOOLEANS:
+        return ScalarNode("tag:yaml.org,2002:bool", _OLD_BOOLEANS[node.value], node.start_mark, node.end_mark)
+    return as_plain_node(node)

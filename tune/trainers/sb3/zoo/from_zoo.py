@@ -170,7 +170,7 @@ class _Conversion:
             )
         # Zoo replaces this gamma with the algorithm's, if the entry gives one.
         gamma = options.get("gamma") if "gamma" in self.values else 0.99
-        fixed = {"gamma": gamma, "epsilon": 1e-8, "training": True}
+        fixed = {"gamma": gamma, "training": True}
         for name, value in options.items():
             if name in fixed and value != fixed[name]:
                 raise SpecError(("normalize", name), f"a study can normalise only with {name}={fixed[name]}.")

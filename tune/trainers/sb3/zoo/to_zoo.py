@@ -8,11 +8,17 @@ from typing import Any
 
 from tune.core.errors import InputError, KeyPath, SpecError
 from tune.study.yaml_io import dump_yaml
-from tune.trainers.sb3.config import Component, Env, Normalize, SB3Config, evaluation_env_of
+from tune.trainers.sb3.config import RESCALED, Component, Env, Normalize, SB3Config, evaluation_env_of
 from tune.trainers.sb3.param_rules import SCHEDULED
 from tune.trainers.sb3.zoo.class_names import imported, names_a_class, zoo_spelling
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
-from tune.trainers.sb3.zoo.vocabulary import ATARI_WRAPPER, NORMALIZE_KEYS, PYTHON_KEYS, ZOO_ALGORITHMS
+from tune.trainers.sb3.zoo.vocabulary import (
+    ATARI_WRAPPER,
+    NORMALIZE_KEYS,
+    PYTHON_KEYS,
+    RESCALE_WRAPPER,
+    ZOO_ALGORITHMS,
+)
 
 _ONLY_IN_TUNE = ("Knapsack", "ReachGoal")  # Zoo has the other shipped envs itself
 
@@ -52,7 +58,11 @@ class _Export:
             "normalize": _normalize(env.normalize),
             "frame_stack": frame_stack if frame_stack > 1 else None,
             "env_kwargs": self.env_kwargs(env, "env"),
-            "env_wrapper": [ATARI_WRAPPER] * atari + self.components(env.wrappers, ("env", "wrappers")),
+            "env_wrapper": [
+                *[ATARI_WRAPPER] * atari,
+                *self.components(env.wrappers, ("env", "wrappers")),
+                *[RESCALE_WRAPPER] * (RESCALED in env.repairs),
+            ],
             "vec_env_wrapper": self.components(env.vec_wrappers, ("env", "vec_wrappers")),
             "callback": self.components(config.callbacks, ("callbacks",)),
         }
@@ -67,13 +77,14 @@ class _Export:
         if self.env_source and self.env_id.replace(".", "_").isidentifier():
             problem = f"Zoo builds only registered envs. Register {config.env.id}, and name it as module:Id."
             raise SpecError(("env", "id"), problem)
-        if config.env.repairs:
-            problem = f"Zoo takes an env's spaces as they are, and here {' and '.join(config.env.repairs)}."
+        # A wrapper rescales actions, but only below the vec_wrappers, which must see the env's own units.
+        if repairs := [each for each in config.env.repairs if each != RESCALED or config.env.vec_wrappers]:
+            problem = f"Zoo takes an env's spaces as they are, and here {' and '.join(repairs)}."
             raise SpecError(("env", "repairs"), problem)
         if config.env.instance_arg or config.env.one_instance:
             key = "instance_arg" if config.env.instance_arg else "one_instance"
             raise SpecError(("env", key), "Zoo builds several envs, each with the same arguments.")
-        if config.masks:
+        if config.masks is True:
             raise SpecError(("masks",), "Zoo has no action masks.")
         if config.stages:
             raise SpecError(("stages",), "Zoo cannot change an env during training.")
@@ -191,7 +202,21 @@ class _Export:
         ignored += ["budget.stop_at_reward"] * (config.budget.stop_at_reward is not None)
         if ignored:
             lines.append(f"Zoo's evaluation has no counterpart of {', '.join(ignored)}.")
-        n_steps = config.params.get("n_steps", library_defaults(config.algo).get("n_steps", 1))
+        if not config.evaluation.deterministic:
+            lines.append(
+                "Its agent was tested with sampled actions. Zoo's evaluation samples only on Atari and MiniGrid, "
+                "so score the agent with `python -m rl_zoo3.enjoy --stochastic`."
+            )
+        if config.env.normalize.epsilon < Normalize().epsilon:
+            lines.append(
+                "Zoo's statistics start at a variance of 1, so it scales tiny values up more slowly."
+            )
+        values = library_defaults(config.algo) | config.params
+        n_steps, timesteps = values.get("n_steps", 1), config.budget.timesteps
+        if n_steps * config.env.n_envs > timesteps or values.get("learning_starts", 0) >= timesteps:
+            lines.append(
+                "tune cut n_steps or learning_starts to fit so short a run. Zoo needs more n_timesteps."
+            )
         linear = any(config.params.get(key) == "linear" for key in SCHEDULED)
         if linear and config.budget.timesteps % (n_steps * config.env.n_envs):
             lines.append(

@@ -15,6 +15,7 @@ ZOO_ALGORITHMS = (
     "trpo",
 )
 ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+RESCALE_WRAPPER = {"gymnasium.wrappers.RescaleAction": {"min_action": -1.0, "max_action": 1.0}}
 
 # Zoo's key, and its place in a study file. Any other key is an argument of the algorithm.
 PLACES = {
@@ -34,6 +35,7 @@ NORMALIZE_KEYS = {
     "clip_obs": "clip_obs",
     "clip_reward": "clip_reward",
     "norm_obs_keys": "obs_keys",
+    "epsilon": "epsilon",
 }
 # The arguments that Zoo evaluates as Python when they are strings.
 PYTHON_KEYS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs")
