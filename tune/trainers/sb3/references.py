@@ -20,6 +20,7 @@ from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
 from tune.trainers.sb3.reference_job import ReferenceJob
+from tune.trainers.sb3.rescaling import NO_BOUND
 
 MAX_ACTIONS = 27  # A larger space is tried at its middle, at its ends and at random points.
 SPARE_SECONDS = 5.0  # On a holdout, the references may take this long beyond their share.
@@ -67,11 +68,19 @@ def _sizes(space: spaces.Space) -> list[int]:
     return np.ravel(space.n if isinstance(space, spaces.Discrete) else cast(Any, space).nvec).tolist()
 
 
+def _finite_range(low: float, high: float) -> tuple[float, float]:
+    """An end that is open lies a little beyond 0, and beyond the other end."""
+    return (
+        low if low > -NO_BOUND else min(2 * high, 0) - 1,
+        high if high < NO_BOUND else max(2 * low, 0) + 1,
+    )
+
+
 def fixed_actions(space: spaces.Space) -> list[np.ndarray]:
     """The same for every run, so that a number names one of them."""
     if isinstance(space, spaces.Box):
         shares = [0.5, 0, 1, 0.25, 0.75] if space.low.size < 3 else [0.5, 0, 1]
-        ends = np.nan_to_num([space.low.ravel(), space.high.ravel()], neginf=-1, posinf=1).T
+        ends = map(_finite_range, space.low.ravel().tolist(), space.high.ravel().tolist())
         values = [[low * (1 - share) + high * share for share in shares] for low, high in ends]
     else:
         values = [list(range(size)) for size in _sizes(space)]

@@ -123,6 +123,10 @@ def rescaled(envs: VecEnv, scale: ActionScale | None) -> VecEnv:
     return _VecRescaled(envs, scale) if scale else envs
 
 
+def in_own_units(envs: VecEnv) -> VecEnv:
+    return envs.venv if isinstance(envs, _VecRescaled) else envs
+
+
 class _VecRescaled(VecEnvWrapper):
     def __init__(self, envs: VecEnv, scale: ActionScale) -> None:
         super().__init__(envs, action_space=scale.policy_space)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import signal
+import time
 import uuid
 from collections.abc import Callable
 
@@ -15,12 +16,14 @@ from tune.core.records import RunResult, RunSpec
 from tune.core.user_code import describe_error
 from tune.storage.folders import run_folder
 from tune.study.seeds import holdout_episodes
-from tune.trainers.sb3.agents.agent import Agent, evaluate_agent
+from tune.trainers.sb3.agents.agent import Agent, open_test_envs
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.opening import same_instance_serves
-from tune.trainers.sb3.evaluation import further_metrics, scores_of
+from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
 from tune.trainers.sb3.loop import TrainingRun
 from tune.trainers.sb3.pace import with_plain_timesteps
+from tune.trainers.sb3.references import score_on_holdout
+from tune.trainers.sb3.rescaling import in_own_units
 from tune.trainers.sb3.untuned import untuned
 
 
@@ -80,10 +83,17 @@ def _best_agent(run: TrainingRun, job: RunSpec[SB3Config]) -> Agent:
 def _scored_on_holdout(run: TrainingRun, job: RunSpec[SB3Config], instance: gym.Env | None) -> RunResult:
     settings = run.config.evaluation
     episodes = holdout_episodes(settings, run.config.seed)
-    with run.clock.evaluating():
-        results = evaluate_agent(_best_agent(run, job), episodes, holdout=True, instance=instance)
+    agent, references = _best_agent(run, job), None
+    with run.clock.evaluating(), open_test_envs(agent, holdout=True, instance=instance) as envs:
+        started = time.monotonic()
+        results = play_episodes(agent.model, envs, episodes, agent.deterministic)
+        if job.references is not None:
+            own, seconds = scores_of(results, settings), time.monotonic() - started
+            action = job.references.get("action")
+            references = score_on_holdout(run.config, in_own_units(envs), episodes, own, action, seconds)
     run.emit(run.clock.overhead)
     score = float(scores_of(results, settings).mean())
     if not math.isfinite(score):
         raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
-    return RunResult("completed", holdout_score=score, holdout_metrics=further_metrics(results, settings))
+    metrics = further_metrics(results, settings)
+    return RunResult("completed", holdout_score=score, holdout_metrics=metrics, references=references)

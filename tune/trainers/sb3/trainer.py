@@ -22,6 +22,7 @@ from tune.trainers.sb3.catalogue import canonical_name, find_algorithm
 from tune.trainers.sb3.checking import check_study
 from tune.trainers.sb3.config import SB3Config, build_config
 from tune.trainers.sb3.hints import hint_for
+from tune.trainers.sb3.reference_job import references_of
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 
 log = logging.getLogger("tune")
@@ -102,6 +103,9 @@ class SB3Trainer(Trainer[SearchSpace]):
         for name in sorted(obsolete):
             log.warning("Warning: %s no longer means anything and is ignored.", name)
         return check_study(self.space, workdir, try_out, thorough)
+
+    def references(self, workdir: Path, try_out: TryOut) -> list[Document]:
+        return references_of(self.space, workdir, try_out)
 
     @classmethod
     def preload_key(cls, config: Config) -> str:
