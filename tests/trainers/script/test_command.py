@@ -41,6 +41,16 @@ def test_a_value_is_one_word_whatever_it_holds():
     assert read_config(config.to_document()) == config
 
 
+def test_a_small_negative_number_is_no_flag_to_argparse():
+    assert words_of(space_of("run --x {x}", {"x": -1e-7}).fixed_config()) == ["run", "--x", "-0.0000001"]
+
+
+def test_all_modules_travel_with_a_script_that_imports_by_name():
+    write({"t.py": "importlib.import_module(f'algos.{name}')", "algos/a.py": "", "notes.md": ""})
+    bundle = collect_bundle(space_of("python t.py {args}").document, Path.cwd())
+    assert set(bundle.manifest.hashes) == {"t.py", "algos/a.py"}
+
+
 def test_a_list_may_hold_numbers_and_a_shells_operators():
     write({"s.yaml": "command: [run, 3, '{seed}', '|']\nevaluation: {metric: score}"})
     config = load_study("s.yaml").space.fixed_config()
@@ -129,10 +139,14 @@ def test_inputs_travel_and_what_earlier_runs_left_does_not():
     script = """
 import lib.model
 read("prices.csv"), read(f"data/{name}.bin"), load("model.pt"), load("checkpoints"), Writer(f"runs/{name}")
-read(".env"), read("secrets.json"), open("history.json", "w")
+read(".env"), read("secrets.json"), hydra.main(config_path="conf"), load("expert.pkl")
+open("history.json", "w")
 """
     inputs = ["lib/model.py", "prices.csv", "data/a.bin", "big.dat", "other.toml"]
+    inputs += ["data/train.pt", "data/last_prices.csv", "conf/logger/wandb.yaml", "expert.pkl"]
     left = [
+        "data/checkpoints/9.pt",
+        "conf/secrets.yaml",
         "model.pt",
         "checkpoints/a.json",
         "runs/a/b.txt",

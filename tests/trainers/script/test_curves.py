@@ -13,7 +13,7 @@ from tune.trainers.script.workspace import Workspace
 
 
 def readings(text, *names):
-    source = OneSource()
+    source = OneSource(lambda name: None)
     return [list(filter(source.accepts, group)) for group in OutputReader(names).read(decoded(text.encode()))]
 
 
@@ -46,6 +46,12 @@ def scores(values, **options):
         ("r=1 best r=5\nNew best r: 5\nr=2", "r", [1, 2]),
         ("train Loss: 1 Acc: 0.9\nval Loss: 2 Acc: 0.5", "val Acc", [0.5]),
         ("Test set: Mean reward: 4", "Mean reward", [4]),
+        ("reward:  50%|#####     | 5/10\rreward: 100%|##########| 10/10\nreward: 3", "reward", [3]),
+        (
+            "| rollout/    |      |\n|    ep_rew_mean | 1.2e+03 |\n| ep_rew_mean | 1 | 2 |",
+            "ep_rew_mean",
+            [1200],
+        ),
         ("validation accuracy: 0.9", "accuracy", [0.9]),
     ],
 )
@@ -76,6 +82,15 @@ def test_two_metrics_of_one_name_are_never_mixed(text):
 )
 def test_values_with_steps_are_averaged_over_the_budget(values, expected):
     assert scores(values, length=100) == expected
+
+
+@pytest.mark.parametrize("steps", [[20, 60, 12, 90, 15, 30], [10, 90, 10, 90, 10, 90]])
+def test_steps_that_count_within_an_episode_or_an_epoch_are_not_the_runs(steps):
+    curve = Curve("r", [], 4, 100)
+    for group in readings("\n".join(f"steps={step} r={at}" for at, step in enumerate(steps)), "r"):
+        list(curve.add(group))
+    list(curve.finish())
+    assert [point.score for point in curve.points] == list(range(6))
 
 
 def test_otherwise_each_value_is_a_point():

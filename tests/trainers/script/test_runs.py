@@ -15,7 +15,7 @@ from tune import InputError, TuneError
 from tune.core.messages import Output
 from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.study.loading import load_study
-from tune.trainers.script import checking
+from tune.trainers.script import checking, process, running
 from tune.trainers.script.process import KEPT_BYTES
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "scripts"
@@ -48,13 +48,15 @@ def function(text, **keys):
 def run(fork_server, tmp_path):
     def carry_out(study, seconds=60, stop_after=None):
         job = RunSpec(load_study(study).space.probes()[0], tmp_path, tmp_path / "outbox")
-        child, messages = fork_server.launch(job, seconds), []
+        child, messages, scores = fork_server.launch(job, seconds), [], []
         while not isinstance(message := child.receive(1), RunResult):
             messages.append(message)
-            if isinstance(message, Evaluation) and message.number == stop_after:
-                child.stop()
+            if isinstance(message, Evaluation):
+                scores[message.number - 1 :] = [message.score]
+                if message.number == stop_after:
+                    child.stop()
         assert any(isinstance(each, Output) for each in messages)
-        return message, [each.score for each in messages if isinstance(each, Evaluation)]
+        return message, scores
 
     return carry_out
 
@@ -69,7 +71,7 @@ def run(fork_server, tmp_path):
             "without reporting score. The names that appeared: loss, scores.",
         ),
         ("true", "crashed", "no names at all"),
-        ("echo score=1 >&2", "crashed", "on standard error"),
+        ("echo train score=1, val score=2 >&2", "crashed", "'train score' and 'val score'"),
         ("echo score=1; echo out of luck >&2; exit 3", "crashed", "t.sh exited with status 3: out of luck"),
         ("echo score=1; kill -SEGV $$", "crashed", "killed by SIGSEGV"),
         (r"printf '\377\000\033]0;x'; exit 1", "crashed", r"\x00\x1b"),
@@ -106,6 +108,32 @@ def test_a_program_that_buffers_its_output_is_followed_live(run):
     commands.need(shutil.which("perl"), "It needs perl.")
     ended, scores = run(study, stop_after=1)
     assert scores == [1] and ended.outcome != "timed_out"
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("echo INFO:root:score=1 >&2; printf score=2 >&2", [1, 2]),
+        ("echo score=7 >&2; echo score=8 >&2; sleep 0.3; echo score=1; echo score=9 >&2", [1]),
+        ("echo train score=7, val score=8 >&2; sleep 0.3; echo score=1", [1]),
+        ("echo New best score: 7; echo score=1; echo New best score: 8; echo score=2", [1, 2]),
+        ("if true; then\r\necho score=1\r\nfi\r\nprintf 'score=2\\r\\n'\r\n", [1, 2]),
+    ],
+)
+def test_the_metric_is_read_from_its_plainest_source(run, script, expected):
+    ended, scores = run(shell(script))
+    assert (ended.outcome, scores) == ("completed", expected)
+
+
+@pytest.mark.parametrize(
+    ("script", "outcome"), [("sleep 600", "timed_out"), ("timeout 1.5 yes > /dev/null; true", "completed")]
+)
+def test_a_script_that_neither_prints_nor_computes_is_ended(script, outcome, monkeypatch, tmp_path):
+    monkeypatch.setattr(running, "HANG_SECONDS", 1)
+    monkeypatch.setattr(process, "CPU_POLL_SECONDS", 0.2)
+    config = load_study(shell(f"echo score=1; {script}")).space.probes()[0]
+    ended = running.ScriptRun(config, tmp_path, tmp_path / "run", lambda message: None).carry_out()
+    assert ended.outcome == outcome and (outcome == "completed" or "it hangs" in ended.reason)
 
 
 def test_reaching_the_target_completes_a_run(run):

@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import math
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,7 @@ from tune.trainers.script.config import ScriptConfig
 from tune.trainers.script.running import ScriptRun, after
 
 WAIT_SECONDS = 60.0  # The first run may take this long to report its metric.
+LONG_SHARE = 0.6  # After this much of that, the lack of a metric is telling.
 MIN_WAIT_SECONDS = 5.0
 WATCH_SECONDS = 1.0  # A run is followed for this long after that.
 FURTHER_SECONDS = 10.0  # After this long, no further config is tried.
@@ -49,7 +51,7 @@ class Seen:
     about_names: str = ""
     uses: frozenset[str] = frozenset()
     seconds: float = 0.0
-    never_came: bool = False  # A shorter run has ended without the metric.
+    never_came: bool = False  # A shorter run has ended without the metric, or nothing promises it.
 
 
 def run_briefly(job: BriefRun) -> RunResult:
@@ -76,10 +78,20 @@ def run_briefly(job: BriefRun) -> RunResult:
             uses.add("args_json_file")
         values, missing = tuple(run.found.get(run.names[0], ())), run.missing()
         about = (tuple(run.seen_names()), run.describe_names(missing)) if missing else ((), "")
-        return replace(
-            ended,
-            result=Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began),
-        )
+        seen = Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began)
+        if missing and ended.outcome == "interrupted" and seen.seconds > LONG_SHARE * WAIT_SECONDS:
+            seen = _judged_late(seen, run)
+        return replace(ended, result=seen)
+
+
+def _judged_late(seen: Seen, run: ScriptRun) -> Seen:
+    """A script that reports only at its end is busy meanwhile, and has the metric's name in its text."""
+    if run.process and run.process.idle_seconds() > LONG_SHARE * WAIT_SECONDS:
+        about = f"It seems to hang, since it neither prints nor computes. {seen.about_names}"
+        return replace(seen, never_came=True, about_names=about)
+    last_word = re.escape(re.split(r"[/. ]", str(seen.missing))[-1])
+    is_promised = run.sources.mention(rf"""(["']|echo|print).*\b{last_word}\b""")
+    return replace(seen, never_came=bool(seen.names) and not is_promised)
 
 
 def _looks_mistaken(name: str | None, seen: Sequence[str]) -> bool:
@@ -138,7 +150,8 @@ class Check:
         if self._is_mistaken(short.result):
             return short
         whole = self._launch(config, watch_seconds)
-        return replace(whole, result=replace(whole.result, never_came=short.result.fault == "no metric"))
+        never_came = whole.result.never_came or short.result.fault == "no metric"
+        return replace(whole, result=replace(whole.result, never_came=never_came))
 
     def _launch(self, config: ScriptConfig, watch_seconds: float) -> RunResult:
         seconds = min(self._wait, self._limit)

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 from tune.core.errors import SpecError, nearest
@@ -129,6 +130,8 @@ def filled(
     def text(value: Any) -> str:
         if isinstance(value, str):
             return value
+        if isinstance(value, float) and value < 0:  # To argparse, -1e-05 is a flag.
+            return format(Decimal(repr(value)), "f")
         return str(value) if is_python and isinstance(value, bool | None) else json.dumps(value, default=str)
 
     def fill(match: re.Match[str]) -> str:

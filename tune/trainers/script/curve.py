@@ -11,6 +11,7 @@ from tune.trainers.script.readings import Group, Reading
 
 # From twice this many points on, each covers this fraction of the run so far, so a curve stays short.
 RESOLUTION = 100
+MAX_GROUPS = 200_000
 
 
 class Diverged(Exception):
@@ -21,14 +22,20 @@ class Curve:
     """With a `length`, values that have steps are averaged into `count` points over it. Otherwise each is a point."""
 
     def __init__(self, name: str, further: Sequence[str], count: int, length: int | None) -> None:
+        self._name, self._count, self._length = name, count, length
+        self._further: dict[str, list[Reading]] = {name: [] for name in further}
+        self._groups: list[Group] = []  # The curve can be made again from these.
+        self._falls = 0  # The steps have gone far back this many times.
+        self._clear()
+
+    def _clear(self) -> None:
         self.points: list[Evaluation] = []
         self.values = 0  # This many of the metric's have come.
         self.step = 0
         self.has_steps = False
-        self._name, self._count, self._length = name, count, length
         self._open: list[Reading] = []
-        self._further: dict[str, list[Reading]] = {name: [] for name in further}
-        self._latest = dict.fromkeys(further, math.nan)
+        self._further = {name: [] for name in self._further}
+        self._latest = dict.fromkeys(self._further, math.nan)
         self._window = 0  # The open values are in this one. The first is 1.
         self._last: Reading | None = None
 
@@ -37,22 +44,30 @@ class Curve:
         return bool(self._length and self.has_steps)
 
     def add(self, group: Group) -> Iterator[Evaluation]:
-        """The points that are complete once these readings are known."""
-        for reading in sorted(group, key=lambda each: each.name != self._name):
-            if reading.name == self._name:
-                yield from self._add(reading)
-            else:
-                self._further[reading.name].append(reading)
-        if self._is_full() and all(map(self._is_fresh, self._further.values())):
-            yield from self._close()
+        """The points that are complete once these readings are known. One may replace an earlier one."""
+        steps = [each.step for each in group if each.name == self._name and each.step is not None]
+        self._falls += any(step < self.step / 2 for step in steps)
+        if self._falls > 1:  # They count within an episode or an epoch.
+            yield from self._without_steps()
+        if len(self._groups) < MAX_GROUPS:
+            self._groups.append(group)
+        yield from self._take(group)
+
+    def forget(self, name: str) -> None:
+        self._groups = [[each for each in group if each.name != name] for group in self._groups]
+        if name == self._name:
+            self._falls = 0
+            self._again()
+        else:
+            self._further[name], self._latest[name] = [], math.nan
 
     def finish(self) -> Iterator[Evaluation]:
         """The remaining points of a run that ended well."""
         if self._last and not math.isfinite(self._last.value):
             raise Diverged(f"{self._name} is {self._last.value}")
-        if self.is_averaged and self._window == 1 and self._count > 1 and not self.points:
-            yield from self._respread()
-            return
+        if self._window == 1 and self._count > 1 and not self.points:
+            # Its steps are in other units than the budget, such as epochs. One mean of all would hide the curve.
+            yield from self._without_steps()
         last = list(self._close(is_last=True)) if self._open else []
         yield from self.padded(last)
 
@@ -61,6 +76,15 @@ class Curve:
         while self.is_averaged and 0 < len(self.points) < self._count:
             last.append(self._append(self.points[-1]))
         return (dataclasses.replace(each, replayed=each is not last[-1]) for each in last)
+
+    def _take(self, group: Group) -> Iterator[Evaluation]:
+        for reading in sorted(group, key=lambda each: each.name != self._name):
+            if reading.name == self._name:
+                yield from self._add(reading)
+            else:
+                self._further[reading.name].append(reading)
+        if self._is_full() and all(map(self._is_fresh, self._further.values())):
+            yield from self._close()
 
     def _add(self, reading: Reading) -> Iterator[Evaluation]:
         self._last = reading
@@ -111,26 +135,23 @@ class Curve:
         point = Evaluation(0, self.step, mean(values), spread, dict(self._latest))
         self._open = []
         yield self._append(point)
-        while len(self.points) < min(
-            self._window, self._count
-        ):  # The windows before the first value had none.
+        # The windows before the first value had none.
+        while len(self.points) < min(self._window, self._count):
             yield self._append(point)
 
     def _append(self, point: Evaluation) -> Evaluation:
         self.points.append(dataclasses.replace(point, number=len(self.points) + 1))
         return self.points[-1]
 
-    def _respread(self) -> Iterator[Evaluation]:
-        """Its steps are in other units than the budget, such as epochs. One mean of all would hide the curve."""
-        readings, further = self._open, self._further
-        again = Curve(self._name, list(further), self._count, None)
-        by_step = sorted([*readings, *(each for found in further.values() for each in found)], key=_step_of)
-        for reading in by_step if further else readings:
-            list(again.add([reading]))
-        list(again.finish())
-        self.points = again.points
-        return (dataclasses.replace(each, replayed=each is not self.points[-1]) for each in self.points)
+    def _without_steps(self) -> Iterator[Evaluation]:
+        if self.is_averaged and len(self._groups) < MAX_GROUPS:
+            self._length = None
+            self._again()
+            yield from (
+                dataclasses.replace(each, replayed=each is not self.points[-1]) for each in self.points
+            )
 
-
-def _step_of(reading: Reading) -> int:
-    return reading.step or 0
+    def _again(self) -> None:
+        self._clear()
+        for group in self._groups:
+            list(self._take(group))

@@ -12,10 +12,14 @@ import time
 import tty
 from pathlib import Path
 
+import psutil
+
 KEPT_BYTES = 2**20  # Half of it is from the start of the output, and half from the end.
 MAX_LINE_BYTES = 2**16
 DRAIN_SECONDS = 0.5  # A process that the script left behind may hold its output open for ever.
 GRACE_SECONDS = 1.0
+IDLE_SHARE = 0.005  # A script that uses less of a core than this is only waiting.
+CPU_POLL_SECONDS = 10.0
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))")
 
 
@@ -56,7 +60,9 @@ class Process:
         termios.tcsetwinsize(terminal, (50, 400))  # A wrapped line would part a name from its value.
         self._stderr, errors = os.pipe()
         self._open = [self._stdout, self._stderr]
-        self._partial = b""
+        self._partial = dict.fromkeys(self._open, b"")
+        self._active_at = self._polled_at = time.monotonic()
+        self._cpu_seconds = 0.0
         self._exited_at: float | None = None
         try:
             self._popen = subprocess.Popen(
@@ -81,9 +87,27 @@ class Process:
                 return self._popen.returncode
         return None
 
-    def read(self, seconds: float) -> str:
-        """The whole lines of standard output that come within that time."""
-        deadline, chunks = time.monotonic() + seconds, [self._partial]
+    def note_activity(self) -> None:
+        self._active_at = time.monotonic()
+
+    def idle_seconds(self) -> float:
+        """For how long it and its children have printed nothing and hardly computed."""
+        now = time.monotonic()
+        if now - max(self._polled_at, self._active_at) > CPU_POLL_SECONDS:
+            used = 0.0
+            with contextlib.suppress(psutil.Error):  # One that has just ended changes the sum too.
+                script = psutil.Process(self._popen.pid)
+                for process in (script, *script.children(recursive=True)):
+                    used += sum(process.cpu_times()[:4])
+            if abs(used - self._cpu_seconds) > IDLE_SHARE * (now - self._polled_at):
+                self._active_at = now
+            self._polled_at, self._cpu_seconds = now, used
+        return now - self._active_at
+
+    def read(self, seconds: float) -> list[str]:
+        """The whole lines of standard output that come within that time, and those of standard error."""
+        deadline = time.monotonic() + seconds
+        chunks = {handle: [partial] for handle, partial in self._partial.items()}
         while self._open and (left := deadline - time.monotonic()) > 0:
             for handle in select.select(self._open, [], [], left)[0]:
                 chunk = b""
@@ -93,17 +117,21 @@ class Process:
                     self._open.remove(handle)
                 self.log.add(chunk)
                 (self.printed if handle == self._stdout else self.errors).add(chunk)
-                chunks += [chunk] * (handle == self._stdout)
+                chunks[handle].append(chunk)
+                self.note_activity()
         if not self._open:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._popen.wait(max(deadline - time.monotonic(), 0))
-        whole, newline, partial = b"".join(chunks).rpartition(b"\n")
-        self._partial = partial[-MAX_LINE_BYTES:]
-        return decoded(whole + newline)
+        texts = []
+        for handle, parts in chunks.items():
+            whole, newline, partial = b"".join(parts).rpartition(b"\n")
+            self._partial[handle] = partial[-MAX_LINE_BYTES:]
+            texts.append(decoded(whole + newline))
+        return texts
 
-    def last_line(self) -> str:
-        """What followed the last newline."""
-        return decoded(self._partial)
+    def last_lines(self) -> list[str]:
+        """What followed the last newline of each."""
+        return list(map(decoded, self._partial.values()))
 
     def end(self) -> None:
         """The supervisor ends any process that has left the group."""

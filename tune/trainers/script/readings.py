@@ -3,18 +3,22 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tune.trainers.script.command import flattened
 
-STEP_NAMES = ("global_step", "total_timesteps", "timesteps", "timestep", "total_steps", "step", "steps")
+STEP_NAMES = (
+    *("global_step", "num_timesteps", "total_timesteps", "timesteps", "timestep"),
+    *("total_steps", "env_steps", "step", "steps"),
+)
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++(?:_\d{3})*+)"
 _NUMBER = rf"[-+]?(?i:(?:{_DIGITS}(?:\.\d*+)?+|\.\d++)(?:e[-+]?\d++)?+|nan|inf(?:inity)?)"
-# It may be wrapped, as in [21.] or tensor(0.5). 1.2k, 0,53, 12:30 and [1. 2.] are not the numbers they begin with.
+# It may be wrapped, as in [21.] or tensor(0.5). 1.2k, 0,53, 12:30 and [1. 2.] are not the numbers they begin with,
+# and 50%| is a progress bar. A table's row is | NAME | VALUE |.
 _VALUE = (
-    rf"""['"]?[ \t]*[=:][ \t]*(?:[\w.]+\()?(?P<list>\[+ *)?['"]?(?P<value>{_NUMBER})"""
-    r"(?(list) *\]|s?(?!\w|[.,:-]\d))"
+    rf"""['"]?[ \t]*(?:[=:]|\|(?= *\S+ *\|\s*$))[ \t]*(?:[\w.]+\()?(?P<list>\[+ *)?['"]?(?P<value>{_NUMBER})"""
+    r"(?(list) *\]|s?(?!\w|[.,:-]\d|%\|))"
 )
 _START = r"(?<![\w/@-])(?<!\w\.)"
 _ANY = re.compile(rf"{_START}(?P<name>[^\W\d][\w/.@-]{{0,99}}+){_VALUE}")
@@ -30,7 +34,7 @@ class Reading(NamedTuple):
     name: str
     value: float
     step: int | None
-    source: str  # It is "reports", "events" or "output".
+    source: str  # It is "reports", "events", "output" or "errors".
     label: str = ""  # It tells apart two metrics of one name in that source.
 
 
@@ -66,8 +70,8 @@ def names_in(lines: Iterable[str]) -> Iterator[str]:
 
 
 class OutputReader:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
+    def __init__(self, names: Sequence[str], source: str = "output") -> None:
+        self._names, self._source = names, source
         self._hint = re.compile("|".join(re.escape(re.split(r"[ .]", name)[-1]) for name in names))
         self._patterns = {}
         for name in names:
@@ -84,7 +88,7 @@ class OutputReader:
 
     def _in(self, line: str) -> Iterator[Reading]:
         if (record := _record_in(line)) is not None:
-            yield from of_record(record, self._names, "output")
+            yield from of_record(record, self._names, self._source)
             return
         for name, (phase, pattern) in self._patterns.items():
             found = [
@@ -96,7 +100,9 @@ class OutputReader:
                 label, value = next((each for each in found if not each[0]), found[0])
                 if label and len(labels := {each for each, _ in found if each}) > 1:
                     raise Ambiguous(name, [f"{each} {name}" for each in sorted(labels)])
-                yield Reading(name, _number(value), step and int(_number(step[:18])), "output", label or "")
+                yield Reading(
+                    name, _number(value), step and int(_number(step[:18])), self._source, label or ""
+                )
 
 
 def _label(before: str, wanted_phase: str) -> str | None:
@@ -119,13 +125,27 @@ class Ambiguous(Exception):
 
 
 class OneSource:
-    """Each metric is read from where it first appears, so that no value counts twice and no two metrics mix."""
+    """Each metric is read from where it first appears, so that no value counts twice and no two metrics mix.
 
-    def __init__(self) -> None:
+    Standard error counts only until the metric appears elsewhere, and `train loss` only until a plain `loss` does.
+    `forget` is then given the name, since its values so far were not the metric's.
+    """
+
+    def __init__(self, forget: Callable[[str], None]) -> None:
         self._first: dict[str, Reading] = {}
+        self._forget = forget
+
+    def drop(self, source: str) -> None:
+        for name in [name for name, first in self._first.items() if first.source == source]:
+            del self._first[name]
+            self._forget(name)
 
     def accepts(self, reading: Reading) -> bool:
         first = self._first.setdefault(reading.name, reading)
+        is_same_source = reading.source == first.source
+        if (first.label and not reading.label) if is_same_source else first.source == "errors":
+            first = self._first[reading.name] = reading
+            self._forget(reading.name)
         if reading.source != first.source or reading.label == first.label:
             return reading.source == first.source
         # A summary comes under a further word, or in a folder below, as from TensorBoard's add_hparams.

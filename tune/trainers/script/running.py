@@ -11,7 +11,7 @@ from pathlib import Path
 from tune.core.errors import nearest
 from tune.core.messages import Emit, Progress
 from tune.core.records import Evaluation, RunResult
-from tune.core.text import printable
+from tune.core.text import duration, printable
 from tune.core.user_code import MAX_TRACEBACK, describe_exit
 from tune.trainers.script import command, readings
 from tune.trainers.script.config import ScriptConfig
@@ -23,6 +23,7 @@ from tune.trainers.script.sources import Sources
 from tune.trainers.script.workspace import Workspace
 
 POLL_SECONDS = 0.05
+HANG_SECONDS = 1800.0
 LAST_LINES = 30
 MAX_NAMES = 40
 STANDALONE = Path(__file__).with_name("standalone")
@@ -42,14 +43,15 @@ class ScriptRun:
         self.names = list(dict.fromkeys(metric.name for metric in config.evaluation.metrics.values()))
         self.curve = Curve(self.names[0], self.names[1:], config.evaluation.count, config.length)
         self.events = EventReader(self.workspace, self.names)
-        self.found: dict[
-            str, list[float]
-        ] = {}  # These are the first values of each metric that has appeared.
+        self.found: dict[str, list[float]] = {}  # It holds each metric's first values.
         self.uses: set[str] = set()  # It holds what a function names, and "wandb" once that has been started.
         self.process: Process | None = None
         self._emit = emit
         self._reported: dict[str, None] = {}
-        self._source = readings.OneSource()
+        self._source = readings.OneSource(self._forget)
+        self._output = readings.OutputReader(self.names)
+        self._errors = readings.OutputReader(self.names, "errors")
+        self._doubt: Ambiguous | None = None  # It is why standard error is no longer read.
         self._has_reached_target = False
 
     def carry_out(self, is_enough: Callable[[], bool] = lambda: False) -> RunResult:
@@ -109,7 +111,7 @@ class ScriptRun:
         )
 
     def _follow(self, process: Process, is_enough: Callable[[], bool]) -> RunResult:
-        output, held, step = readings.OutputReader(self.names), "", 0
+        held, step = ["", ""], 0
         with self.workspace.reports.open("rb") as reports:
             while True:
                 # Output waits for one turn, so that a metric that is logged as well is read from its log.
@@ -120,11 +122,11 @@ class ScriptRun:
                 if not self.config.function:
                     self._take(events)
                 if not self.config.function and not (self.config.wandb and "wandb" in self.uses):
-                    self._take(
-                        output.read(earlier if status is None else earlier + held + process.last_line())
-                    )
+                    rest = [] if status is None else [held, process.last_lines()]
+                    self._take_printed(*map("".join, zip(earlier, *rest, strict=True)))
                 if self.curve.step > step:
                     self._emit(Progress(step := self.curve.step))
+                    process.note_activity()
                 if self._has_reached_target:
                     self._pass_on(self.curve.padded([]))
                     return RunResult("completed")
@@ -132,6 +134,21 @@ class ScriptRun:
                     return self._crash(status, process) if status else self._finish(process)
                 if is_enough():
                     return RunResult("interrupted")
+                if process.idle_seconds() > HANG_SECONDS:
+                    reason = f"it hangs: for {duration(HANG_SECONDS)} it has neither printed nor computed"
+                    return RunResult("timed_out", reason, self.last_lines())
+
+    def _take_printed(self, output: str, errors: str) -> None:
+        self._take(self._output.read(output))
+        try:
+            self._take(() if self._doubt else self._errors.read(errors))
+        except Ambiguous as doubt:  # The metric may still come on standard output.
+            self._doubt = doubt
+            self._source.drop("errors")
+
+    def _forget(self, name: str) -> None:
+        self.found.pop(name, None)
+        self.curve.forget(name)
 
     def _reports(self, lines: list[bytes], seek: Callable[[int, int], int]) -> Iterator[Group]:
         if lines and not lines[-1].endswith(b"\n"):
@@ -150,7 +167,8 @@ class ScriptRun:
         for group in groups:
             if self._has_reached_target:
                 return
-            accepted = list(filter(self._source.accepts, group))
+            if not (accepted := list(filter(self._source.accepts, group))):
+                continue
             for reading in accepted:
                 if len(first := self.found.setdefault(reading.name, [])) < 1000:
                     first.append(reading.value)
@@ -177,20 +195,20 @@ class ScriptRun:
         return next((name for name in needed if name not in self.found), None)
 
     def seen_names(self) -> list[str]:
-        printed = self.process.printed.lines() if self.process and not self.config.function else []
+        process = None if self.config.function else self.process
+        printed = process.printed.lines() + process.errors.lines() if process else []
         logged = () if self.config.function else self.events.seen
         return list(dict.fromkeys([*self._reported, *logged, *readings.names_in(printed)]))
 
     def describe_names(self, missing: str) -> str:
         if self.config.function and not self._reported:
             return "It must return a number or a mapping of metrics, or yield them."
-        seen, errors = self.seen_names(), self.process.errors.lines() if self.process else []
-        if missing in readings.names_in(errors):
-            return "It prints that on standard error, and tune reads standard output."
-        if not seen:
+        if self._doubt:
+            return f"{self._doubt}."
+        if not (seen := self.seen_names()):
             return (
-                "It reported no names at all. tune reads NAME=VALUE, NAME: VALUE and lines of JSON on standard "
-                "output, and TensorBoard's events below the working folder."
+                "It reported no names at all. tune reads NAME=VALUE, NAME: VALUE and lines of JSON in what it "
+                "prints, and TensorBoard's events below the working folder."
             )
         hint = nearest(missing, seen)
         shown = printable(", ".join(seen[:MAX_NAMES]))
@@ -206,6 +224,12 @@ class ScriptRun:
         )
         if re.search(r"no such file|FileNotFoundError|can.?t open|cannot open", said, re.IGNORECASE):
             reason += ". Each run has a folder of its own. If it needs a file of yours there, list it under `files:`"
+        elif "No module named" in said:
+            reason += ". If that is code of yours, list it under `files:`. Otherwise install it where the script runs"
+        elif (
+            rejected is not None and "{args}" in (self.config.command or ()) and self.sources.mention("hydra")
+        ):
+            reason += ". For Hydra's NAME=VALUE, write {args_no_hyphens} in place of {args}"
         return RunResult(
             "crashed", reason, self.last_lines(), result=None if rejected is None else "rejected"
         )

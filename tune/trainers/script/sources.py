@@ -10,8 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tune.core.errors import SpecError
 from tune.study.bundling import code_files
-from tune.study.data_files import data_files
+from tune.study.data_files import data_files, is_secret
 from tune.study.references import strings_in
 from tune.trainers.script import command
 
@@ -21,11 +22,15 @@ MAX_GUESSED_FILES = 2000
 _CODE = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
 _DATA = (".csv", ".tsv", ".txt", ".jsonl", ".xml", ".parquet", ".npy", ".npz", ".awk")
+_DATA += (".dat", ".bin", ".gz", ".hdf5", ".mat", ".xlsx", ".feather", ".arrow", ".urdf", ".png", ".jpg")
+# With such a word in its path, a file is input, whatever its type.
+_INPUT = re.compile(r"(?<![a-z])(data(sets?)?|assets|conf(igs?)?|demos?|expert)(?![a-z])", re.IGNORECASE)
 # What an earlier run left must stay behind, or every trial might resume from it.
 _OUTPUT = re.compile(
     r"(\w+_)?(runs?|wandb|out|outputs?|logs?|results?|videos?|checkpoints?|ckpts?|best|last|latest|multirun)"
-    r"([_.-].*)?|.*(\.(pt|pth|ckpt|safetensors|pkl|zip|keras|joblib)|tfevents.*)"
+    r"([_.-].*)?"
 )
+_SAVED = re.compile(r".*(\.(pt|pth|ckpt|safetensors|pkl|zip|keras|joblib)|tfevents.*)")
 _QUOTED = re.compile(r"""["']([\w./ -]+)(?=["'{*])""")
 _WRITES = re.compile(r"""\bopen\(.*["'][wax]b?["']|\b(to_csv|save\w*|write_\w+|makedirs|mkdir)\(""")
 
@@ -48,6 +53,10 @@ class Sources:
         self._add_all(code_files(document, workdir))
         for text in strings_in([document.get(key) for key in ("params", "tasks", "confirm")]):
             self._add_named(text, workdir, is_certain="." in text)
+        if self.mention(r"\bimport_module\(|\b__import__\(|\b_target_\b"):  # It may import any module.
+            with contextlib.suppress(SpecError):
+                modules = set(itertools.islice(data_files(["**/*.py"], workdir, set()), MAX_GUESSED_FILES))
+                self.files |= modules if len(modules) < MAX_GUESSED_FILES else set()
 
     def travelling(self) -> set[Path]:
         """With the study's `files`."""
@@ -86,7 +95,7 @@ class Sources:
         elif os.path.isfile(path) and is_certain:  # noqa: PTH113
             self._add(path)
         elif path.is_relative_to(self.workdir) or is_certain:
-            for found in _inputs_at(path):
+            for found in _inputs_at(path, is_input=bool(_INPUT.search(os.path.relpath(path, self.workdir)))):
                 self._add(found)
 
     def _add(self, path: Path) -> None:
@@ -163,30 +172,31 @@ def _nodes(text: str) -> Iterable[ast.AST]:
         return ()  # Running it reports this, with its line.
 
 
-def _inputs_at(path: Path) -> list[Path]:
+def _inputs_at(path: Path, is_input: bool) -> list[Path]:
     """A file or a whole folder, if it looks like the script's input and is small."""
-    if path.name.startswith(".") or not os.path.exists(path):  # noqa: PTH110
+    if path.name.startswith(".") or is_secret(path.name) or not os.path.exists(path):  # noqa: PTH110
         return []
     if path.suffix.lower() in _CODE or (path.is_file() and os.access(path, os.X_OK)):
         return [path] if path.is_file() else []
-    if path.is_file() and path.suffix.lower() not in (*_SETTINGS, *_DATA):
+    if path.is_file() and not is_input and path.suffix.lower() not in (*_SETTINGS, *_DATA):
         return []
     found, size = [], 0
     for file in _files_below(path) if path.is_dir() else [path]:
+        is_saved = _SAVED.fullmatch(file.name)
+        if is_input:
+            if is_saved and any(map(_OUTPUT.fullmatch, file.relative_to(path.parent).parts)):
+                continue
+        elif is_saved or (file.suffix.lower() not in _CODE and _OUTPUT.fullmatch(file.name)):
+            return []
         found.append(file)
         size += file.stat().st_size
-        is_output = file.suffix.lower() not in _CODE and _OUTPUT.fullmatch(file.name)
-        if (
-            is_output
-            or file.name == "pyvenv.cfg"
-            or size > MAX_GUESSED_BYTES
-            or len(found) > MAX_GUESSED_FILES
-        ):
+        if file.name == "pyvenv.cfg" or size > MAX_GUESSED_BYTES or len(found) > MAX_GUESSED_FILES:
             return []
-    return [] if _OUTPUT.fullmatch(path.name) else found
+    return [] if not is_input and _OUTPUT.fullmatch(path.name) else found
 
 
 def _files_below(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
-        yield from (path for name in names if name[0] != "." and (path := Path(parent, name)).is_file())
+        names = [name for name in names if name[0] != "." and not is_secret(name)]
+        yield from (path for name in names if (path := Path(parent, name)).is_file())

@@ -1,7 +1,6 @@
 """A run's own folder, with a copy of the files that travel, so that no run sees what another writes."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,7 +33,10 @@ class Workspace:
             if copied > COPIED_BYTES or len(self._inputs) > COPIED_FILES:
                 target.symlink_to(file)
             else:
-                shutil.copyfile(file, target)
+                content = file.read_bytes()
+                if (content.startswith(b"#!") or file.suffix in (".sh", ".bash")) and b"\0" not in content:
+                    content = content.replace(b"\r\n", b"\n")  # A shell cannot read Windows's line ends.
+                target.write_bytes(content)
                 target.chmod(0o755 if _is_program(file) else 0o644)
 
     def written(self, below: Path | None = None) -> Iterator[Path]:

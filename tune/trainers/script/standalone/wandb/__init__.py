@@ -43,6 +43,8 @@ class _Inert(metaclass=_InertType):
 def _inert(name: str) -> Any:
     if name.startswith("__") or name == "item":
         raise AttributeError(name)
+    if name in ("generate_id", "get_url", "project_name"):  # Scripts put these into paths and text.
+        return lambda *arguments: "tune"
     return type(name, (_Inert,), {})
 
 
