@@ -181,21 +181,6 @@ class FailsToClose(Toy):
             ctypes.string_at(0)
 
 
-class FourValueStep(Toy):
-    def step(self, action):
-        return super().step(action)[:4]
-
-
-class BareReset(Toy):
-    def reset(self, *, seed=None, options=None):
-        return super().reset(seed=seed)[0]
-
-
-class SeedlessReset(Toy):
-    def reset(self):
-        return super().reset()
-
-
 class ScaleReward(gym.RewardWrapper):
     def __init__(self, env, factor):
         super().__init__(env)

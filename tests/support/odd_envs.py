@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 
 def box(*shape, low=-1, high=1, dtype=np.float32):
@@ -324,6 +324,11 @@ class NeedsSize(Bonus):
         super().__init__(bonus)
 
 
+class NeedsBonus(Bonus):
+    def __init__(self, bonus):
+        super().__init__(bonus)
+
+
 class Slow(Quiz):
     def draw(self):
         time.sleep(0.2)
@@ -420,3 +425,234 @@ def unseeded_pool(num_envs):
 
 def native_cartpole():
     return gym.make_vec("CartPole-v1", 4)
+
+
+class Unpaid(Quiz):
+    """It leaves the reward to a wrapper, and gives `placeholder` in its place."""
+
+    def __init__(self, placeholder=0.0):
+        self.placeholder = placeholder and float(placeholder)
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        return observation, self.placeholder, terminated, truncated, {"right": reward}
+
+
+class NeverPays(Unpaid):
+    def step(self, action):
+        observation, _, terminated, truncated, info = super().step(action)
+        reward = 0
+        return observation, reward, terminated, truncated, info
+
+
+class Jackpot(Quiz):
+    """It pays `prize` only for ten right answers, which random actions do not find."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, prize=1.0):
+        self.prize = prize
+
+    def step(self, action):
+        observation, right, terminated, truncated, _ = super().step(action)
+        self.streak = right * (1 + (self.streak if self.asked > 1 else 0))
+        return observation, self.prize * (self.streak == 10), terminated, truncated, {"right": right}
+
+
+class Pays(gym.Wrapper):
+    def step(self, action):
+        observation, _, terminated, truncated, info = self.env.step(action)
+        return observation, info["right"], terminated, truncated, info
+
+
+class AddsPay(gym.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward + info["right"], terminated, truncated, info
+
+
+class Tells(Quiz):
+    """Each step's info has the next of `values` under `key`, unless that is "absent"."""
+
+    def __init__(self, key, values):
+        self.key, self.values = key, values
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        value = self.values[min(self.asked, len(self.values)) - 1]
+        return *result, {} if value == "absent" else {self.key: value}
+
+
+class Sometimes(Quiz):
+    """Its measures have a value only where the reset's options ask for one, or after `silent` episodes."""
+
+    episodes = 0
+
+    def __init__(self, silent=0):
+        self.silent = silent
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        self.episodes += self.asked == 10
+        self.value = self.options.get("value", 3) if self.episodes > self.silent else None
+        return *result, {} if self.value is None else {"gain": self.value, "won": True}
+
+    def ratio(self):
+        return np.nan if self.value is None else self.value
+
+    def quotient(self):
+        return (self.value or 0) / (self.value is not None)
+
+
+class Table(gym.Env):
+    """It shows the row that it is at. Action 1 ends it early if it is `risky`, and nothing does if it `loops`."""
+
+    observation_space = box(1, low=0, high=np.inf)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, rows, risky=False, loops=False, hole=None):
+        self.rows = [np.nan if row == hole else row for row in range(rows)]
+        self.risky, self.loops = risky, loops
+
+    def reset(self, *, seed=None, options=None):
+        self.row = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.row += 1
+        over = (self.row == len(self.rows) and not self.loops) or (self.risky and action == 1)
+        return np.float32([self.rows[self.row % len(self.rows)]]), 1.0, over, False, {}
+
+
+class Days(Table):
+    """It plays some days of one series of prices."""
+
+    def __init__(self, days):
+        super().__init__(days[1] - days[0])
+        self.rows = np.random.default_rng(0).uniform(0, 1, 1000)[slice(*days)]
+
+
+class Windowed(gym.Env):
+    """Bet on each of 60 days, with the last `window` days in view. `fee` is charged for each day in view."""
+
+    action_space = spaces.Discrete(2)
+    gains = np.random.default_rng(0).normal(size=500)
+
+    def __init__(self, window, fee=0.0):
+        self.window, self.fee = window, fee
+        self.observation_space = box(window, low=-np.inf, high=np.inf)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day = self.first = self.window + int(self.np_random.integers(300))
+        return self.gains[self.day - self.window : self.day], {}
+
+    def step(self, action):
+        reward = (2 * action - 1) * self.gains[self.day] - self.fee * self.window
+        self.day += 1
+        return self.gains[self.day - self.window : self.day], reward, self.day == self.first + 60, False, {}
+
+
+class SharedCalendar(Calendar):
+    def reset(self, *, seed=None, options=None):
+        SharedCalendar.page += 1
+        return Quiz.reset(self, seed=seed)
+
+
+class TurnsPages(gym.Wrapper):
+    page = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.page += 1
+        return self.env.reset(seed=self.page)
+
+
+class Price(Skewed):
+    observation_space = box(1, low=-np.inf, high=np.inf)
+
+    def show(self):
+        return super().show() + 100
+
+
+class Centres(gym.ObservationWrapper):
+    total = count = 0
+
+    def observation(self, observation):
+        self.total, self.count = self.total + observation, self.count + 1
+        return observation - self.total / self.count
+
+
+def normalised_price(**kwargs):
+    """It has the wrappers of CleanRL's PPO."""
+    env = gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(Price(**kwargs)))
+    return gym.wrappers.TransformReward(env, lambda reward: np.clip(reward, -10, 10))
+
+
+class OwnBox(spaces.Box):
+    def __init__(self, simulator):
+        super().__init__(-1, 1, (1,), np.float32)
+        self.simulator = simulator
+
+
+class OwnDiscrete(spaces.Discrete):
+    pass
+
+
+class Subclassed(Quiz):
+    def __init__(self):
+        self.observation_space, self.action_space = OwnBox(self), OwnDiscrete(2)
+
+
+class OldQuiz:
+    """It is no Gymnasium env, and has the methods of Gym before 0.26."""
+
+    observation_space, action_space = box(1), spaces.Discrete(2)
+
+    def seed(self, seed):
+        self.dice = np.random.default_rng(seed)
+
+    def reset(self):
+        self.asked = 0
+        return self.ask()
+
+    def ask(self):
+        self.number = self.dice.choice([-1.0, 1.0]) * self.dice.uniform(0.3, 1)
+        return np.float32([self.number])
+
+    def step(self, action):
+        self.asked += 1
+        reward = float(action == (self.number > 0))
+        return self.ask(), reward, self.asked == 10, {"TimeLimit.truncated": self.asked == 10}
+
+
+class OldSubclass(OldQuiz, gym.Env):
+    pass
+
+
+class FourValues(Quiz):
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, truncated, info
+
+
+class BareReset(Quiz):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0]
+
+
+def listed(kind, num_envs):
+    return gym.wrappers.vector.DictInfoToList(recorded(kind, num_envs))
+
+
+def recorded(kind, num_envs):
+    return gym.wrappers.vector.RecordEpisodeStatistics(vector(kind, num_envs))
+
+
+def atari(how, num_envs):
+    from stable_baselines3.common.env_util import make_atari_env
+
+    gym.register_envs(__import__("ale_py"))
+    if how == "ale":
+        return gym.make_vec("ALE/SpaceInvaders-v5", num_envs, episodic_life=True)
+    apart = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    return make_atari_env("SpaceInvadersNoFrameskip-v4", num_envs, **apart if how == "apart" else {})

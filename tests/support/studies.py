@@ -28,7 +28,8 @@ def tiny(**changes):
 
 def toy_env(name, **kwargs):
     """An env section for one of the classes in envs.py."""
-    return {"id": f"{ENVS}:{name}", "kwargs": kwargs}
+    # No experiment before a run is to meet its faults, or to write to its log.
+    return {"id": f"{ENVS}:{name}", "kwargs": kwargs, "stateful": [], "stagger": 0}
 
 
 class Searcher:

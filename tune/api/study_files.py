@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tune.api import PathLike
 from tune.api.arguments import as_list
 from tune.core.errors import InputError
-from tune.core.findings import unsilenced
+from tune.core.findings import repairs_in, unsilenced
 from tune.core.objective import SCORE_MEANINGS
 from tune.storage.folders.run_folder import write_atomically
 from tune.study.loading import load_study
@@ -30,6 +30,7 @@ class Checked:
     files: list[str]  # those that travel with the study
     references: "References | None"
     objective: str  # It says in words what trials are ranked by.
+    repairs: list[str]
 
 
 def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Checked:
@@ -49,7 +50,8 @@ def check(study: PathLike | dict[str, Any], overrides: Sequence[str] = ()) -> Ch
         f"{'Higher' if metric.sign > 0 else 'Lower'} {metric.name} is better, and a run scores {rule}."
     )
     references = references_of(found.references, file.space)
-    return Checked(warnings, searched, list(bundle.manifest.hashes), references, objective)
+    files = list(bundle.manifest.hashes)
+    return Checked(warnings, searched, files, references, objective, repairs_in(found.warnings))
 
 
 def init(file: PathLike = "study.yaml", env: str | None = None, algo: str = "ppo") -> Path:

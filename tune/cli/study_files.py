@@ -11,7 +11,7 @@ import tune
 from tune.cli.options import AsJson, Command, Overrides
 from tune.cli.output import show, show_json, table
 from tune.core.errors import InputError, nearest
-from tune.core.findings import warning_lines
+from tune.core.findings import repair_lines, warning_lines
 from tune.core.text import printable
 
 
@@ -62,6 +62,8 @@ def check(
         show(references)
     if checked.files:
         show(f"Files that travel with it: {', '.join(checked.files[:20])}")
+    for line in repair_lines(checked.repairs):
+        show(line)
     for line in warning_lines(checked.warnings):
         show(f"\n{line}")
     if checked.warnings:

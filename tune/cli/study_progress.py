@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from tune.cli.output import say, table
-from tune.core.findings import warning_lines
+from tune.core.findings import repair_lines, warning_lines
 from tune.core.text import duration, number, printable
 from tune.results.status import Status, WorkerStatus
 from tune.results.summary import outcome_counts, result_lines
@@ -29,7 +29,7 @@ def headline(status: Status) -> str:
 def describe(status: Status, max_workers: int | None = None) -> str:
     lines = [headline(status), *map(printable, filter(None, [status.reason, *result_lines(status)]))]
     if max_workers is None:  # a live view has no room for them
-        lines += map(printable, warning_lines(status.warnings))
+        lines += map(printable, repair_lines(status.repairs) + warning_lines(status.warnings))
     if status.workers:
         headings = ["worker", "host", "trial", "steps", "steps/s", status.metric, "last beat"]
         lines += ["", table(headings, [_worker_row(worker) for worker in status.workers[:max_workers]])]

@@ -7,6 +7,7 @@ from typing import Literal
 Code = Literal[
     "unseeded-episodes",
     "learning-wrapper",
+    "wrapper-reward",
     "shared-state",
     "global-seed",
     "observation-space",
@@ -23,19 +24,33 @@ Code = Literal[
     "nothing-learnt",
     "seed-ignored",
     "metric-unseen",
+    "repaired",
 ]
-# The score would mislead, and only the user knows the cure. A new study runs only if `silence` names the code.
-STOPS: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A note: the score is right all the same. With the code `repaired`, it tells what tune does to make it so."""
+
     code: Code
-    message: str  # what was seen, what it does to the result, and the line to write
+    message: str  # It tells what was seen, what that does to the result, and the line to write.
+
+
+class Misleading(Finding):
+    """A stop: only the user knows the cure. A new study runs only if `silence` names the code."""
 
 
 def unsilenced(warnings: Sequence[dict[str, str]], silence: Sequence[str]) -> list[dict[str, str]]:
-    return [warning for warning in warnings if warning["code"] not in silence]
+    """A study stores its repairs among its warnings, and they are left out here."""
+    return [warning for warning in warnings if warning["code"] not in (*silence, "repaired")]
+
+
+def repairs_in(warnings: Sequence[dict[str, str]]) -> list[str]:
+    return [warning["message"] for warning in warnings if warning["code"] == "repaired"]
+
+
+def repair_lines(repairs: Sequence[str]) -> list[str]:
+    return [f"Repaired: {repair}." for repair in repairs]
 
 
 def warning_lines(warnings: Sequence[dict[str, str]]) -> list[str]:

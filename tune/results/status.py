@@ -1,9 +1,9 @@
 """How far a study has got, and what it has found. These records are also the JSON that `status` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tune.core.errors import TuneError
-from tune.core.findings import unsilenced
+from tune.core.findings import repairs_in, unsilenced
 from tune.core.ledger import Stage, State
 from tune.results import progress
 from tune.results.confirmed import Confirmed, read_confirmation
@@ -45,6 +45,7 @@ class Status:
     warnings: list[dict[str, str]]
     workers: list[WorkerStatus]
     references: References | None = None
+    repairs: list[str] = field(default_factory=list)  # The check found that runs need these.
 
     @property
     def trials_done(self) -> int:
@@ -100,6 +101,7 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             references=references_of(study.references, space),
             warnings=unsilenced([*study.warnings, *left_out, *no_winner], settings.silence),
             workers=workers,
+            repairs=repairs_in(study.warnings),
         )
 
 

@@ -6,7 +6,8 @@ from tune.core.config import FORMAT_VERSION
 from tune.core.errors import SpecError
 from tune.study.distributions import distributions_in, escape_tree, is_distribution, parse_tree
 
-_OLD_ENV = {"normalize": False, "rescale_actions": False}  # Each default of `env` that has moved since.
+# Each default of `env` that has moved since.
+_OLD_ENV = {"normalize": False, "rescale_actions": False, "stagger": 0, "searched": []}
 _BOTH_ON = {"obs": True, "reward": True}
 
 

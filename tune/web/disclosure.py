@@ -33,6 +33,7 @@ def disclosed(status: Status, shown: Disclosure) -> Status:
         reason=status.reason and shown.theirs(status.reason),
         confirmed=confirmed,
         warnings=[warning | {"message": shown.theirs(warning["message"])} for warning in status.warnings],
+        repairs=list(map(shown.theirs, status.repairs)),
         workers=[
             dataclasses.replace(worker, refusal=worker.refusal and shown.theirs(worker.refusal))
             for worker in status.workers

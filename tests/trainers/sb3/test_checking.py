@@ -26,7 +26,12 @@ NO_PPO_PARAMS = {"n_steps": None, "n_epochs": None}
         ({"env": toy_env("Tooy")}, "Tooy", "Did you mean 'Toy'"),
         ({"env": toy_env("Pixels", as_dic=1)}, "as_dic", "Did you mean 'as_dict'"),
         ({"env": {"wrappers": ["gymnasium.wrappers.ClipRewad"]}}, "ClipRewad", "Did you mean 'ClipReward'"),
-        ({"env": toy_env("SeedlessReset")}, "Seedless", "old Gym API"),
+        ({"env": "collections:OrderedDict"}, "collections", "An env has observation_space"),
+        (
+            {"env": {"wrappers": ["gymnasium.wrappers.RecordEpisodeStatistics"], "reward_from": "Record"}},
+            "reward_from",
+            "no wrapper is named 'Record'",
+        ),
         ({"params": {"learning_rat": 0.1}}, "learning_rat:", "Did you mean 'learning_rate'"),
         ({"params": {"cliprange": 0.1}}, "cliprange", "`algo: ppo2` accepts"),
         ({"params": {"policy_kwargs": {"netarch": [4]}}}, "netarch", "Did you mean 'net_arch'"),
@@ -110,10 +115,6 @@ def test_refused_with_the_line_and_the_cause(search, changes, line_holds, messag
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (toy_env("FourValueStep"), "old Gym API"),
-        (toy_env("BareReset", width=3), "old Gym API"),
-        (toy_env("BareReset", width=2), "old Gym API"),
-        (toy_env("FourValueStep") | {"vectorize": "subprocess"}, "old Gym API"),
         (toy_env("Toy", fault="segfault", fault_at=2), f"SIGSEGV.*{ENVS.name}, line"),
         ({"id": "CartPole-v1", "kwargs": {"gravty": 1}}, "unexpected keyword argument 'gravty'"),
     ],

@@ -9,10 +9,11 @@ import pytest
 import tune
 from tests.support.agents import command
 from tests.support.fork_server import SHARED_SERVER
-from tests.support.quizzes import ODD_ENVS, findings, mostly_slow, quiz, train
-from tune.core.findings import Code
+from tests.support.quizzes import ODD_ENVS, checked, findings, mostly_slow, quiz, stop, train
+from tune.core.findings import Code, repairs_in
 from tune.runtime.lifecycle import check
 from tune.study.yaml_io import dump_yaml
+from tune.trainers.sb3 import checking
 
 pytestmark = pytest.mark.slow
 
@@ -25,8 +26,23 @@ def shaped(observations):
     return quiz("Shaped", {"observations": observations})
 
 
-FAULTY = {
-    "turns a page": (quiz("Calendar"), "unseeded-episodes", "a used instance gave another episode"),
+def paid_by(name, wrapper, **changes):
+    return quiz(name, env={"wrappers": [f"{ODD_ENVS}:{wrapper}"]} | changes)
+
+
+def folds(*days):
+    """Each fold is the first of its test days and of its holdout days."""
+    tasks = {
+        f"fold{index}": {
+            "test_env": {"kwargs": {"days": [test, test + 100]}},
+            "holdout_env": {"kwargs": {"days": [holdout, holdout + 100]}},
+        }
+        for index, (test, holdout) in enumerate(days)
+    }
+    return quiz("Days", {"days": [0, 100]}, tasks=tasks, evaluation={"episodes": 1}, confirm=True)
+
+
+NOTES = {
     "own dice": (quiz("OwnDice"), "unseeded-episodes", "two new instances gave different episodes"),
     "global dice": (quiz("GlobalDice"), "unseeded-episodes", "changed with the global random generators"),
     "only in training": (
@@ -34,22 +50,48 @@ FAULTY = {
         "unseeded-episodes",
         "does not retrain",
     ),
-    "only in the holdout": (quiz(holdout_env=f"{ODD_ENVS}:Calendar"), "unseeded-episodes", "in holdout_env"),
+    "only in the holdout": (quiz(holdout_env=f"{ODD_ENVS}:OwnDice"), "unseeded-episodes", "in holdout_env"),
     "pool without a seed": (quiz("unseeded_pool"), "unseeded-episodes", "def make(num_envs, seed)"),
-    "running wrapper": (
-        quiz(env={"wrappers": [NORMALIZE]}),
-        "learning-wrapper",
-        "wrapper NormalizeObservation",
+    "seeds numpy": (quiz("Reseeds"), "global-seed", "np.random.seed"),
+    "seeds numpy with None": (quiz("Reseeds", {"how": "always"}), "global-seed", "np.random.seed"),
+    "seeds torch": (quiz("Reseeds", {"how": "torch"}), "global-seed", "torch.manual_seed"),
+    "unbounded": (shaped("unbounded"), "observation-space", "holds 7, outside -1 to 1"),
+    "extra key": (shaped("extra key"), "observation-space", "the key 'b', which the agent never sees"),
+    "text": (shaped("grid"), "dropped-observation", "mission is text"),
+    "tape": (quiz("Tape"), "identical-episodes", "evaluation: {episodes: 1}"),
+    "holdout on a tape": (
+        quiz("Tape", evaluation={"episodes": 1}, confirm=True),
+        "same-holdout",
+        "new seeds changed nothing",
     ),
-    "running vec wrapper": (
-        quiz(env={"vec_wrappers": ["stable_baselines3.common.vec_env.VecNormalize"]}),
-        "learning-wrapper",
-        "wrapper VecNormalize",
+    "a window": (quiz("Windowed", {"window": {"int": [2, 30]}}), "score-scale", "adds noise"),
+    "native vector": (quiz("native_cartpole"), "vector-reset", "SAME_STEP"),
+}
+STOPS = {
+    "a page for all": (
+        quiz("SharedCalendar"),
+        "unseeded-episodes",
+        "a later episode differed from the first",
     ),
-    "running in a factory": (
-        quiz("three", {"kind": "sb3 normalised"}),
+    "a page in the only instance": (
+        quiz("Calendar", env={"one_instance": True}),
+        "unseeded-episodes",
+        "later",
+    ),
+    "running in other processes": (
+        quiz("three", {"kind": "async", "member": "normalised_price"}),
         "learning-wrapper",
-        "wrapper VecNormalize",
+        "env: {normalize: true}",
+    ),
+    "two rewards": (
+        paid_by("Unpaid", "Pays", kwargs={"placeholder": -1}),
+        "wrapper-reward",
+        "reward_from: Pays",
+    ),
+    "paid too late": (
+        quiz("NeverPays", env={"vec_wrappers": ["stable_baselines3.common.vec_env.VecMonitor"]}),
+        "wrapper-reward",
+        "never pays",
     ),
     "one board": (quiz("SharedBoard", env={"vectorize": "sync"}), "shared-state", "vectorize: subprocess"),
     "one board in a vector": (
@@ -57,9 +99,6 @@ FAULTY = {
         "shared-state",
         "give each env a process",
     ),
-    "seeds numpy": (quiz("Reseeds"), "global-seed", "np.random.seed"),
-    "seeds numpy with None": (quiz("Reseeds", {"how": "always"}), "global-seed", "np.random.seed"),
-    "seeds torch": (quiz("Reseeds", {"how": "torch"}), "global-seed", "torch.manual_seed"),
     "fractions": (
         shaped("fractions"),
         "observation-space",
@@ -70,16 +109,8 @@ FAULTY = {
         "observation-space",
         "300, which the space's type, uint8, turns into 44",
     ),
-    "unbounded": (shaped("unbounded"), "observation-space", "holds 7, outside -1 to 1"),
     "too few": (shaped("too few"), "observation-space", "shape (1,), and is repeated to fill (3,)"),
-    "extra key": (shaped("extra key"), "observation-space", "the key 'b', which the agent never sees"),
-    "text": (shaped("grid"), "dropped-observation", "mission is text"),
-    "tape": (quiz("Tape"), "identical-episodes", "evaluation: {episodes: 1}"),
-    "holdout on a tape": (
-        quiz("Tape", evaluation={"episodes": 1}, confirm=True),
-        "same-holdout",
-        "new seeds changed nothing",
-    ),
+    "a hole": (quiz("Table", {"rows": 200, "hole": 100}), "observation-space", "holds nan"),
     "holdout overridden": (
         quiz("Periods", holdout_env=LAST, evaluation={"scenarios": SCENARIOS}, confirm=True),
         "same-holdout",
@@ -90,7 +121,22 @@ FAULTY = {
         "same-holdout",
         "evaluation.holdout_scenarios changes nothing",
     ),
-    "bonus": (quiz("Bonus", {"bonus": {"int": [1, 9]}}), "score-scale", "test_env: {kwargs: {bonus: VALUE}}"),
+    "holdout is the next test": (
+        folds((100, 200), (200, 300)),
+        "same-holdout",
+        "fold0 plays data that fold1",
+    ),
+    "holdout overlaps": (folds((100, 400), (200, 260)), "same-holdout", "fold1 plays data that fold1"),
+    "bonus with no default": (
+        quiz("NeedsBonus", {"bonus": {"int": [1, 9]}}),
+        "score-scale",
+        "test_env: {kwargs: {bonus: VALUE}}",
+    ),
+    "a window that costs": (
+        quiz("Windowed", {"window": {"int": [2, 30]}, "fee": 0.5}),
+        "score-scale",
+        "Give it one value",
+    ),
     "choice of env": (
         quiz(env={"id": {"choice": ["CartPole-v1", "Acrobot-v1"]}}),
         "score-scale",
@@ -101,7 +147,6 @@ FAULTY = {
         "score-scale",
         "length of the test episodes",
     ),
-    "native vector": (quiz("native_cartpole"), "vector-reset", "SAME_STEP"),
 }
 SOUND = {
     "plain": quiz(confirm=True),
@@ -122,19 +167,41 @@ SOUND = {
     "one episode of a tape": quiz("Tape", evaluation={"episodes": 1}),
     "sb3 vector": quiz("three", {"kind": "sb3"}, confirm=True),
     "pool": quiz("Pool", confirm=True),
+    "turns a page": quiz("Calendar", confirm=True),
+    "running wrapper": quiz(env={"wrappers": [NORMALIZE]}),
+    "own running wrapper": paid_by("Price", "Centres"),
+    "running vec wrapper": quiz(env={"vec_wrappers": ["stable_baselines3.common.vec_env.VecNormalize"]}),
+    "running in a factory": quiz("three", {"kind": "sb3 normalised", "member": "Quiz"}),
+    "bonus": quiz("Bonus", {"bonus": {"int": [1, 9]}}),
+    "paid by a wrapper": paid_by("Unpaid", "Pays"),
+    "one of two rewards": paid_by("Unpaid", "Pays", kwargs={"placeholder": -1}, reward_from="Pays"),
+    "shaping": paid_by("Jackpot", "AddsPay"),
+    "folds": folds((100, 300), (200, 300)),
 }
 
 
-@pytest.mark.parametrize("case", mostly_slow(FAULTY))
-def test_a_fault_is_found_and_nothing_else(case):
-    study, code, words = FAULTY[case]
+@pytest.mark.parametrize("case", mostly_slow(NOTES))
+def test_a_harmless_fault_is_noted_and_nothing_else(case):
+    study, code, words = NOTES[case]
     found = findings(study)
     assert list(found) == [code]
     assert words in found[code]
 
 
+@pytest.mark.parametrize("case", mostly_slow(STOPS))
+def test_a_fault_that_would_mislead_stops_the_study(case):
+    study, code, words = STOPS[case]
+    message = stop(study)
+    assert words in message and f"silence: [{code}]" in message
+
+
+def test_a_stop_that_is_silenced_lets_the_study_run():
+    study, code, _ = STOPS["bonus with no default"]
+    assert list(findings(study | {"silence": [code]})) == [code]
+
+
 @pytest.mark.parametrize("case", mostly_slow(SOUND))
-def test_a_sound_env_has_no_finding(case):
+def test_a_sound_or_repaired_env_has_no_finding(case):
     assert findings(SOUND[case]) == {}
 
 
@@ -154,7 +221,7 @@ def test_a_finding_names_its_task_and_is_told_once():
 
 
 def test_the_probes_of_a_slow_env_end_in_time_and_say_so(monkeypatch):
-    monkeypatch.setattr(check, "PROBE_SECONDS", 0.5)
+    monkeypatch.setattr(checking, "PROBE_SECONDS", 0.5)
     study = quiz(
         "Slow", env={"n_envs": 1, "vectorize": "sync", "max_episode_steps": 2}, params={"n_steps": 2}
     )
@@ -166,7 +233,7 @@ def test_a_finding_stays_with_its_study_until_the_file_silences_it(
 ):
     monkeypatch.setattr(check, "ForkServer", lambda: SHARED_SERVER)
     monkeypatch.setenv("TUNE_STORAGE", sqlite_url)
-    source = quiz("Calendar", budget={"timesteps": 64})
+    source = quiz("OwnDice", budget={"timesteps": 64})
     Path("study.yaml").write_text(dump_yaml(source))
 
     def shown():
@@ -197,6 +264,24 @@ def test_a_finding_stays_with_its_study_until_the_file_silences_it(
     assert not any(shown().values())
 
 
+def test_repairs_are_stored_with_their_study_and_are_no_warnings(search, sqlite_url, capfd, monkeypatch):
+    monkeypatch.setenv("TUNE_STORAGE", sqlite_url)
+    changes = {"budget": {"timesteps": 64}, "env": {"wrappers": [NORMALIZE]}}
+    status = search(quiz("Shaped", {"actions": "tuple"}, **changes)).status()
+    assert status.warnings == []
+    assert {"actions are flattened", "tests use what NormalizeObservation has learnt in training"} <= {
+        *status.repairs
+    }
+    command("status", f"--study={status.name}")
+    assert "Repaired: actions are flattened." in capfd.readouterr().out
+
+
+def test_a_repair_names_its_tasks_unless_all_have_it():
+    tasks = {"plain": {"range": [0, 10]}, "pages": {"env": f"{ODD_ENVS}:Calendar", "range": [0, 10]}}
+    (repair,) = [line for line in repairs_in(checked(quiz(tasks=tasks))) if "new test env" in line]
+    assert repair.endswith("(on pages)")
+
+
 def test_a_misspelt_code_is_refused():
     with pytest.raises(tune.InputError, match="Did you mean 'global-seed'"):
         findings(quiz(silence=["globl-seed"]))
@@ -204,7 +289,7 @@ def test_a_misspelt_code_is_refused():
 
 def test_the_docs_list_every_code():
     page = (Path(__file__).parents[3] / "docs/findings.md").read_text()
-    assert [code for code in Code.__args__ if f"| `{code}` |" not in page] == []
+    assert [code for code in Code.__args__ if f"| `{code}` |" not in page] == ["repaired"]
 
 
 def test_an_env_that_seeds_numpy_does_not_keep_our_engine_from_learning():
@@ -214,9 +299,3 @@ def test_an_env_that_seeds_numpy_does_not_keep_our_engine_from_learning():
     )
     assert seeding.engine == "compiled"
     assert seeding.rewards == sound.rewards and seeding.rewards[-1] > -15
-
-
-def test_the_cure_for_a_learning_wrapper_holds_on_shifted_test_data():
-    """Most test numbers are positive, so statistics that were learnt from them would move the boundary."""
-    study = quiz("Skewed", env={"normalize": True}, test_env={"kwargs": {"positive": 0.9}})
-    assert train(study).rewards[-1] == 10

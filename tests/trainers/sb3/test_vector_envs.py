@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import tune
-from tests.support.quizzes import OFF_POLICY, config_in, evaluate, mostly_slow, played_by_act, quiz, train
+from tests.support.quizzes import (
+    OFF_POLICY,
+    Player,
+    config_in,
+    evaluate,
+    mostly_slow,
+    opened,
+    played_by_act,
+    quiz,
+    train,
+)
 from tune.core.user_code import inside
 from tune.study.loading import load_study
 from tune.trainers.sb3.curriculum import Curriculum
@@ -134,6 +144,19 @@ def test_gymnasiums_native_vector_trains_off_policy_too():
 def test_a_metric_is_read_before_the_reset(kind, source):
     study = walk("three", {"kind": kind}) | {"evaluation": {"metric": source}}
     assert train(study).rewards == train(walk("Walk") | {"evaluation": {"metric": source}}).rewards
+
+
+@pytest.mark.parametrize("kind", ["NextStep", "SameStep"])
+@pytest.mark.parametrize("name", ["recorded", "listed"])
+def test_gymnasiums_vector_wrappers_count_each_members_own_episodes(name, kind):
+    with opened(three_envs(name, {"kind": kind}) | {"evaluation": {"metric": {"info": "episode.l"}}}) as envs:
+        envs.train.reset()
+        infos = [
+            info for _ in range(20) for info in envs.train.step(np.zeros(3, int))[3] if "episode" in info
+        ]
+        results = Player(envs).play()
+    assert len(infos) > 9 and [info["episode"]["l"] for info in infos] == [info["age"] for info in infos]
+    assert [result.metrics["episode.l"] for result in results] == [result.length for result in results]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.core.errors import InputError
-from tune.core.findings import STOPS, Finding, unsilenced
+from tune.core.findings import Finding, Misleading
 from tune.core.messages import CheckJob, Emit
 from tune.core.records import RunResult
 from tune.core.trainer import TryOut
@@ -56,10 +56,14 @@ def check_study(file: StudyFile, bundle: Bundle, launcher: Launcher | None = Non
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
         with file.places.locating():
             workdir = bundle.workdir_under(Path(folder))
-            warnings = list(map(dataclasses.asdict, check_space(space, workdir, launcher)))
-        for stop in (each for each in unsilenced(warnings, space.settings.silence) if each["code"] in STOPS):
-            meant = f"If you mean this, write `silence: [{stop['code']}]` in the study."
-            raise InputError(f"{file.places.source} would give misleading scores. {stop['message']}\n{meant}")
+            findings = check_space(space, workdir, launcher)
+        for stop in findings:
+            if isinstance(stop, Misleading) and stop.code not in space.settings.silence:
+                meant = f"If you mean this, write `silence: [{stop.code}]` in the study."
+                raise InputError(
+                    f"{file.places.source} would give misleading scores. {stop.message}\n{meant}"
+                )
+        warnings = list(map(dataclasses.asdict, findings))
         return CheckResult(warnings, space.trainer.references(workdir, _trying_with(launcher, lambda: False)))
 
 

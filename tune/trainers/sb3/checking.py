@@ -1,6 +1,7 @@
 """Choose the dry runs and probes that show whether a study can run, and gather what they find."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import math
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from tune.core.errors import InputError, SpecError
-from tune.core.findings import Finding
+from tune.core.findings import Finding, Misleading
 from tune.core.messages import Message
 from tune.core.records import RunResult
 from tune.core.trainer import TryOut
@@ -40,15 +41,22 @@ def check_study(space: SearchSpace, workdir: Path, run_job: TryOut, thorough: bo
     limit = min(max(space.settings.budget.trial_seconds or CHECK_SECONDS, MIN_CHECK_SECONDS), CHECK_SECONDS)
     first, keep, confirm = space.tasks.names[0], space.settings.keep, space.settings.confirm
     findings: dict[str, Finding] = {}
+    repairs: dict[str, dict[TaskName, str]] = {}
 
     def launch(job: DryRun, task: TaskName, seconds: float) -> RunResult:
         def note(message: Message) -> None:
-            if isinstance(message, Finding):
+            if isinstance(message, Finding) and message.code == "repaired":
+                # Configs may give other reasons for one repair.
+                repairs.setdefault(message.message.partition(", since")[0], {}).setdefault(
+                    task, message.message
+                )
+            elif isinstance(message, Finding):
                 text = f"On the task {task}: {message.message}" if task else message.message
-                # A fault that all tasks share is told once.
+                # A fault that all tasks share is told once, where it is gravest.
                 key = message.message if message.code == "score-scale" and task == first else message.code
-                if task == first or message.code not in {found.code for found in findings.values()}:
-                    findings.setdefault(key, Finding(message.code, text))
+                known = {type(found) for found in findings.values() if found.code == message.code}
+                if (task == first and key not in findings) or known.isdisjoint({type(message), Misleading}):
+                    findings[key] = dataclasses.replace(message, message=text)
 
         return run_job(job, seconds, note)
 
@@ -74,10 +82,14 @@ def check_study(space: SearchSpace, workdir: Path, run_job: TryOut, thorough: bo
     deadline = time.monotonic() + min(PROBE_SECONDS, PROBE_SHARE * total_seconds)
     for task, config in working.items() if thorough else ():
         seconds = max(deadline - time.monotonic(), 0.0)
-        options = ProbeOptions(seconds, bool(confirm and confirm.holdout), _env_variants(space, config, task))
+        variants, tasks = _env_variants(space, config, task), working if task == first else {}
+        options = ProbeOptions(seconds, bool(confirm and confirm.holdout), variants, tasks)
         launch(DryRun(config, workdir, False, keep, probe=options), task, seconds + MIN_CHECK_SECONDS)
         if "slow-env" in findings:
             break
+    for repair, texts in repairs.items():
+        where = "" if len(texts) == len(working) else f" (on {', '.join(map(str, texts))})"
+        findings[repair] = Finding("repaired", next(iter(texts.values())) + where)
     return list(findings.values())
 
 

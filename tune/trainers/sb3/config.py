@@ -10,6 +10,7 @@ from tune.core.validation import Count, NotBool, OneOrMore, Positive, Section, v
 from tune.study.merging import as_document, merge_env
 from tune.trainers.sb3 import sb2
 from tune.trainers.sb3.catalogue import ALGORITHMS, canonical_name, find_algorithm
+from tune.trainers.sb3.env_traits import handling_of
 from tune.trainers.sb3.param_rules import checked_params
 
 RESCALED = "actions are rescaled from [-1, 1]"  # This is its entry in `env.repairs`.
@@ -68,6 +69,26 @@ class Env(Section):
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
     instance_arg: Annotated[str, Field(min_length=1)] | None = None
     one_instance: bool = False
+    reward_from: str = Field(
+        "auto",
+        description="Whose reward is the score: `env`, or the class name of one of `wrappers`. "
+        "`auto` takes the env's, unless it leaves the reward to a wrapper.",
+    )
+    stateful: Literal["auto"] | list[str] = Field(
+        "auto",
+        description="What carries state between episodes: the class names of wrappers, whose state tests take "
+        "from training, and `env`, which is then built anew for each evaluation. `auto` tries the env.",
+    )
+    stagger: Literal["auto"] | Annotated[int, NotBool, Field(ge=0)] = Field(
+        "auto",
+        description="The length of an episode over which the train envs' first steps are spread, or 0 for none. "
+        "`auto` does so for an env of your own whose episodes last over 1,000 steps.",
+    )
+    searched: list[list[str]] = Field(
+        [],
+        description="The searched arguments that tests may leave at their defaults, so that none buys a score. "
+        "tune fills it in, and `[]` keeps them all in the tests.",
+    )
     repairs: list[str] = []  # what was done to its spaces; each run writes it anew
 
 
@@ -120,7 +141,7 @@ class SB3Config(Config):
 
     @property
     def repairs(self) -> list[str]:
-        return self.env.repairs
+        return self.env.repairs + handling_of(self)
 
     def to_document(self) -> dict[str, Any]:
         """Keys whose default shapes the run are written out."""

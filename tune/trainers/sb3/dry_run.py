@@ -7,6 +7,7 @@ from collections.abc import Callable
 from stable_baselines3.common.callbacks import BaseCallback
 
 from tune.core.errors import SpecError, missing_extra
+from tune.core.findings import Finding
 from tune.core.messages import Message
 from tune.core.records import RunResult
 from tune.study.seeds import evaluation_episodes, holdout_episodes
@@ -26,6 +27,7 @@ from tune.trainers.sb3.rescaling import rescaled
 from tune.trainers.sb3.untuned import untuned
 
 ROLLOUT_STEPS = 8
+_NO_EXPERIMENTS = {"stateful": [], "stagger": 0, "searched": []}  # The survey makes them, once.
 
 
 class _Enough(Exception):
@@ -62,15 +64,19 @@ def check(job: DryRun, emit: Callable[[Message], None]) -> RunResult:
             raise SpecError(("keep", key), str(missing_extra("this", extra)))
     for finding in survey(config, job.probe) if job.probe else ():
         emit(finding)
-    memory_mb = _train_briefly(untuned(config, job.untuned, emit)) if job.build else 0.0
+    memory_mb = _train_briefly(untuned(config, job.untuned, emit), emit) if job.build else 0.0
     return RunResult("completed", packages=env_packages(config, job.workdir), memory_mb=memory_mb)
 
 
-def _train_briefly(config: SB3Config) -> float:
+def _train_briefly(config: SB3Config, emit: Callable[[Message], None]) -> float:
     """Return the megabytes that the buffer of a whole run will take."""
     settings = config.evaluation
     with contextlib.ExitStack() as opened:
         run = opened.enter_context(TrainingRun(_shortened(config), emit=lambda message: None))
+        for repair in run.config.env.repairs + [
+            line for line in run.resolved.adjustments if "auto ->" in line
+        ]:
+            emit(Finding("repaired", repair))
         deterministic = bool(settings.deterministic)
         callbacks = [make() for make in load_components(config.callbacks, ("callbacks",))]
         with contextlib.suppress(_Enough):
@@ -98,7 +104,7 @@ def _shortened(config: SB3Config) -> SB3Config:
     return config.model_copy(
         update={
             "params": params,
-            "env": config.env.model_copy(update={"n_envs": min(config.env.n_envs, 2)}),
+            "env": config.env.model_copy(update={"n_envs": min(config.env.n_envs, 2)} | _NO_EXPERIMENTS),
             "test_env": config.test_env | {"n_envs": 1},
             "evaluation": evaluation,
         }

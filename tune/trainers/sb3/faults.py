@@ -29,7 +29,9 @@ def require_finite_losses(model: BaseAlgorithm) -> None:
 def ending_for(error: BaseException) -> RunResult:
     if isinstance(error, OutOfTime):
         return RunResult("timed_out", str(error))
-    if isinstance(error, NonFiniteObservation):
+    # Only a network diverges.
+    is_reward = isinstance(error, FloatingPointError) and str(error).startswith("the env returned")
+    if is_reward or isinstance(error, NonFiniteObservation):
         return RunResult("crashed", f"env fault: {error}")
     if isinstance(error, FloatingPointError) and not place_of_error(error):
         return RunResult("diverged", f"training diverged: {error}")

@@ -19,6 +19,7 @@ class ProbeOptions:
     seconds: float
     holdout: bool  # Whether holdout runs will be made.
     variants: dict[str, list[SB3Config]]  # For each searched value of the env, these differ in it alone.
+    tasks: dict[str | None, SB3Config]  # The holdout of each of these is compared with the tests of all.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
@@ -32,11 +31,12 @@ from tune.trainers.sb3.auto_normalize import with_chosen_normalize, with_normali
 from tune.trainers.sb3.config import SB3Config, keys_left_open, with_deterministic, with_env
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
+from tune.trainers.sb3.envs.learning_wrappers import attach_states, restore_states
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.envs.vec_envs import share_statistics
-from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
+from tune.trainers.sb3.evaluation import NoValue, evaluation_of, play_episodes, with_scores
 from tune.trainers.sb3.faults import require_finite_losses, require_finite_weights
 from tune.trainers.sb3.model.adjustments import adjusted
 from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments, values_in_use
@@ -179,6 +179,7 @@ class TrainingRun:
         if self._checkpoint and checkpoints.has_replay_buffer(self._checkpoint):
             with checkpoints.open_replay_buffer(self._checkpoint) as file:
                 replay_buffers.load_replay_buffer(model, file)
+        restore_states(model)
         # The run's own seed would repeat its first episodes.
         model.set_random_seed(derived_seed(self.config.seed, model.num_timesteps))
         return model
@@ -205,7 +206,7 @@ class TrainingRun:
             continuing.refill_replay_buffer(model, steps)
         self._updates_seen = self._updates()
         self.finished_a_rollout = False
-        self._evaluated_update = -1
+        self._evaluated_update, self._marks_passed = -1, len(self.record.evaluations)
         self._next_progress = time.monotonic()
         self._next_checkpoint = time.monotonic() + self._checkpoint_seconds
         self._clock_started = cpu_seconds()
@@ -219,6 +220,8 @@ class TrainingRun:
         self._require_an_update()
         require_finite_losses(model)
         self._evaluate_up_to(self.config.evaluation.count)
+        if not self.record.evaluations:
+            raise NoValue(self.config.evaluation.metric.name)
 
     def _updates(self) -> int:
         return self.family.update_mark(self.model)
@@ -259,12 +262,12 @@ class TrainingRun:
         require_finite_losses(model)
         done, total = (steps - self.record.began_at for steps in (model.num_timesteps, budget.timesteps))
         due = min(done * evaluation.count // total, evaluation.count)
-        if due > len(self.record.evaluations):
+        if due > self._marks_passed:
             with self._not_training():
                 self._evaluate_up_to(due)
-            latest = self.record.evaluations[-1]
-            if due == evaluation.count or self.config.evaluation.objective.reaches(
-                self.config.budget.stop_at_reward, latest.score, latest.metrics
+            if due == evaluation.count or any(
+                evaluation.objective.reaches(budget.stop_at_reward, latest.score, latest.metrics)
+                for latest in self.record.evaluations[-1:]
             ):
                 raise _Finished
         if time.monotonic() >= self._next_checkpoint:
@@ -292,7 +295,8 @@ class TrainingRun:
                 self._latest = self._evaluate()
             self._evaluated_update = self._updates()
         self.emit(self.clock.overhead)
-        while len(record.evaluations) < number:
+        self._marks_passed = number
+        while self._latest and len(record.evaluations) < number:
             if reason := self._ways.add(self._latest):
                 self._announce_config(reason)
                 for earlier in record.evaluations[:-1]:
@@ -300,10 +304,14 @@ class TrainingRun:
             self.emit(record.evaluations[-1])
 
     def _evaluate(self) -> dict[bool, Evaluation]:
-        """In each way of acting that is still tried."""
+        """In each way of acting that is still tried. It is empty until the metric has had a value."""
         model, records, agent = self.model, self._ways.records, None
         require_finite_weights(model)
+        attach_states(model, self.config.env)
         latest = {deterministic: self._score(deterministic) for deterministic in records}
+        earlier = [each for record in records.values() for each in record.evaluations]
+        if not (latest := with_scores(latest, earlier, self.config.evaluation)):
+            return {}
         for deterministic, record in records.items():
             if record.would_be_best(latest[deterministic]):
                 names = run_folder.BEST_MODEL, run_folder.BEST_STATISTICS
@@ -318,9 +326,6 @@ class TrainingRun:
         model, settings = self.model, self.config.evaluation
         share_statistics(model.get_vec_normalize_env(), unwrap_vec_normalize(self.test_envs))
         results = play_episodes(model, self.test_envs, evaluation_episodes(settings), deterministic)
-        scores = scores_of(results, settings)
-        if not np.isfinite(scores).all():
-            raise FloatingPointError(f"the test {settings.metric.name} is not finite")
         capped = [result.length for result in results if result.capped]
         if capped and not self._warned_of_cap:
             self._warned_of_cap = True
@@ -330,10 +335,7 @@ class TrainingRun:
                     "Set env.max_episode_steps, or raise evaluation.max_steps."
                 )
             )
-        reward = float(scores.mean())
-        return Evaluation(
-            0, model.num_timesteps, reward, float(scores.std()), further_metrics(results, settings)
-        )
+        return evaluation_of(results, settings, model.num_timesteps)
 
     def files(self) -> Files:
         """The run folder as it stands, without config.yaml."""

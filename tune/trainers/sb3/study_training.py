@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import signal
 import time
 import uuid
@@ -93,7 +92,5 @@ def _scored_on_holdout(run: TrainingRun, job: RunSpec[SB3Config], instance: gym.
             references = score_on_holdout(run.config, in_own_units(envs), episodes, own, action, seconds)
     run.emit(run.clock.overhead)
     score = float(scores_of(results, settings).mean())
-    if not math.isfinite(score):
-        raise FloatingPointError(f"the holdout {settings.metric.name} is not finite")
     metrics = further_metrics(results, settings)
     return RunResult("completed", holdout_score=score, holdout_metrics=metrics, references=references)

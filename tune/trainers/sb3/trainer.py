@@ -21,6 +21,7 @@ from tune.trainers.sb3 import baseline, sb2, sections
 from tune.trainers.sb3.catalogue import canonical_name, find_algorithm
 from tune.trainers.sb3.checking import check_study
 from tune.trainers.sb3.config import SB3Config, build_config
+from tune.trainers.sb3.env_traits import with_searched_arguments
 from tune.trainers.sb3.hints import hint_for
 from tune.trainers.sb3.reference_job import references_of
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
@@ -53,6 +54,7 @@ class SB3Trainer(Trainer[SearchSpace]):
 
     def trees(self, parsed: Document) -> Document:
         sections.check_sections(self.space.document, parsed)
+        parsed = with_searched_arguments(parsed, self.space)
         self._params = by_algo = sections.params_by_algo(self.space.document, parsed.pop("params", {}))
         if not isinstance(algo := parsed["algo"], Choice):
             return parsed | {"params": by_algo[canonical_name(algo)]}

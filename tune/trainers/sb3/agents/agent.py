@@ -24,7 +24,8 @@ from tune.trainers.sb3.agents.callers_paths import with_callers_paths
 from tune.trainers.sb3.agents.own_code import OwnCode
 from tune.trainers.sb3.config import Component, SB3Config, evaluation_env_of, of_an_env
 from tune.trainers.sb3.envs.episodes import EpisodeResult
-from tune.trainers.sb3.envs.single_env import apply_wrappers, make_bare_env
+from tune.trainers.sb3.envs.learning_wrappers import attached_states
+from tune.trainers.sb3.envs.single_env import make_users_env
 from tune.trainers.sb3.envs.vec_envs import (
     frame_stack_of,
     make_test_envs,
@@ -67,7 +68,7 @@ class Agent:
         env = evaluation_env_of(self._config)
         kwargs = with_callers_paths(kwargs, env.kwargs, self._workdir)
         with self._code.running():
-            return apply_wrappers(make_bare_env(env, "test_env", **kwargs), env, "test_env")
+            return make_users_env(env, attached_states(self.model), **kwargs)
 
     def reset(self) -> None:
         """Forget the past episode. Call it whenever the env is reset."""

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from tune.core.api_results import Score
-from tune.core.errors import TuneError
 from tune.trainers.sb3.agents.agent import Agent, chosen_episodes, open_test_envs
 from tune.trainers.sb3.agents.trajectories import StepRecorder, recorded_episodes, write_trajectories
 from tune.trainers.sb3.config import evaluation_env_of
@@ -23,8 +20,6 @@ def score_agent(
     if trajectories:
         write_trajectories(trajectories, recorded)
     scores = scores_of(results, settings)
-    if not np.isfinite(scores).all():
-        raise TuneError(f"The test {settings.metric.name} is not finite.")
     return Score(
         mean_reward=float(scores.mean()),
         std_reward=float(scores.std()),

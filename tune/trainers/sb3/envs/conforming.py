@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from tune.core.errors import SpecError, TuneError
+from tune.core.errors import TuneError
 from tune.core.user_code import OLD_GYM_ADVICE
 from tune.study.seeds import SEED_LIMIT
 
@@ -64,6 +64,24 @@ def conformer(space: gym.Space) -> Callable[[Any], Any]:
     )
 
 
+def plain_space(space: Any) -> Any:
+    """Gymnasium's own class for a subclass of it, or for the same space of Gym. SB3 and its files know no other."""
+    kinds = {kind.__name__ for kind in type(space).__mro__}
+    if "Dict" in kinds:
+        return spaces.Dict({key: plain_space(part) for key, part in space.spaces.items()}, sort_keys=False)
+    if "Tuple" in kinds:
+        return spaces.Tuple(map(plain_space, space.spaces))
+    if type(space) in ARRAY_SPACES:
+        return space
+    if "Box" in kinds:
+        return spaces.Box(space.low, space.high, space.shape, space.dtype)
+    if "Discrete" in kinds:
+        return spaces.Discrete(space.n, start=getattr(space, "start", 0))
+    if "MultiDiscrete" in kinds:
+        return spaces.MultiDiscrete(space.nvec, space.dtype, start=getattr(space, "start", None))
+    return spaces.MultiBinary(space.n) if "MultiBinary" in kinds else space
+
+
 def part_at(observation: Any, key: Any) -> Any:
     try:
         return observation[key]
@@ -101,11 +119,15 @@ class SeeThrough(gym.Wrapper):
 
 
 class Conformed(SeeThrough):
-    """Below a study's wrappers, which may be there to mend the observations, it only copies them."""
+    """Below a study's wrappers, which may be there to mend observations or to pay, it only copies."""
 
     def __init__(self, env: gym.Env, below_wrappers: bool = False) -> None:
         super().__init__(env)
-        self._conform = copied if below_wrappers else conformer(env.observation_space)
+        self._below_wrappers = below_wrappers
+        if not below_wrappers:
+            self.observation_space = plain_space(env.observation_space)
+            self.action_space = plain_space(env.action_space)
+        self._conform = copied if below_wrappers else conformer(self.observation_space)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict]:
         if arguments.get("options") is None:
@@ -113,8 +135,8 @@ class Conformed(SeeThrough):
         if arguments.get("seed"):
             arguments["seed"] %= SEED_LIMIT  # a first seed near the limit, plus an env's or episode's number
         first = self.env.reset(**arguments)
-        if not isinstance(first, tuple):  # a bare observation of two numbers would unpack without an error
-            raise SpecError(("env", "id"), f"its reset does not return (observation, info). {OLD_GYM_ADVICE}")
+        if not isinstance(first, tuple):  # A bare observation of two numbers would unpack without an error.
+            raise TuneError(f"a wrapper's reset does not return (observation, info). {OLD_GYM_ADVICE}")
         observation, info = first
         return self._conform(observation), info or {}
 
@@ -122,7 +144,7 @@ class Conformed(SeeThrough):
         # The env may change its action, or keep it.
         given = action.copy() if type(action) is np.ndarray else action
         observation, reward, terminated, truncated, info = self.env.step(given)
-        if not isinstance(reward, _SCALARS):
+        if not isinstance(reward, _SCALARS) and not (reward is None and self._below_wrappers):
             reward = _one_reward(reward)
         if terminated or truncated:
             # The reset that follows may write into the same array and the same dict.

@@ -14,8 +14,10 @@ from tune.trainers.sb3.config import (
     SB3Config,
     evaluation_env_of,
     holdout_env_of,
+    with_env,
     with_normalize,
 )
+from tune.trainers.sb3.env_traits import handling_of
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed, taking_turns
 from tune.trainers.sb3.envs.normalizing import usable_normalize
 from tune.trainers.sb3.envs.repaired import repair_of
@@ -31,6 +33,7 @@ from tune.trainers.sb3.envs.vec_envs import (
 )
 from tune.trainers.sb3.model.arguments import algorithm_class, values_in_use
 from tune.trainers.sb3.probes.sharing import needs_own_processes
+from tune.trainers.sb3.probes.traits import settled
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,11 @@ class RunEnvs:
 
 def open_envs(config: SB3Config, repairing: bool = True) -> RunEnvs:
     """Without `repairing`, for a model that was trained on the env as it is."""
-    notes = []
+    config = settled(config)
+    notes = handling_of(config)
     if config.env.vectorize == "auto":
         reason = repairing and not config.env.one_instance and needs_own_processes(config)
-        config = _with_env(config, vectorize="subprocess" if reason else "sync")
+        config = with_env(config, vectorize="subprocess" if reason else "sync")
         notes += [f"env.vectorize auto -> subprocess, since {reason}"] if reason else []
     try:
         return _opened(config, repairing, notes)
@@ -59,11 +63,7 @@ def open_envs(config: SB3Config, repairing: bool = True) -> RunEnvs:
         if config.env.n_envs > 1 or not same_instance_serves(config):
             raise
     note = "env.one_instance false -> true, since a second instance cannot be built"
-    return _opened(_with_env(config, one_instance=True, vectorize="sync"), repairing, [note])
-
-
-def _with_env(config: SB3Config, **changes: Any) -> SB3Config:
-    return config.model_copy(update={"env": config.env.model_copy(update=changes)})
+    return _opened(with_env(config, one_instance=True, vectorize="sync"), repairing, [*notes, note])
 
 
 def same_instance_serves(config: SB3Config, holdout: bool = False) -> bool:
@@ -78,11 +78,11 @@ def same_instance_serves(config: SB3Config, holdout: bool = False) -> bool:
 def _opened(config: SB3Config, repairing: bool, notes: list[str]) -> RunEnvs:
     needs = needs_of(config) if repairing else None
     for_training, for_tests = _one_instance(config) if config.env.one_instance else (None, None)
-    raw = raw_train_envs(_with_env(config, n_envs=1) if for_training else config, needs, for_training)
+    raw = raw_train_envs(with_env(config, n_envs=1) if for_training else config, needs, for_training)
     repairs = repair_of(raw).notes
     if raw.num_envs != config.env.n_envs:
         notes = [*notes, f"env.n_envs {config.env.n_envs} -> {raw.num_envs}"]
-    config = _with_env(config, n_envs=raw.num_envs, repairs=repairs)
+    config = with_env(config, n_envs=raw.num_envs, repairs=repairs)
     normalize = usable_normalize(config.env.normalize, raw.observation_space, _has_cnn(config))
     if repairing and normalize != config.env.normalize:
         kept = ", ".join(normalize.obs_keys or []) if normalize.obs else "no observation"

@@ -10,10 +10,12 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from tune.core.errors import TuneError
-from tune.trainers.sb3.envs.conforming import as_numbers
+from tune.trainers.sb3.envs.conforming import as_numbers, plain_space
+from tune.trainers.sb3.envs.layers import all_layers
 
 Infos = list[dict[str, Any]]
 # Observations, rewards, terminated, truncated and infos.
@@ -82,7 +84,9 @@ class _Sb3Vector:
 
     def __init__(self, made: VecEnv) -> None:
         self.made, self.size = made, made.num_envs
-        self.observation_space, self.action_space = made.observation_space, made.action_space
+        self.observation_space, self.action_space = map(
+            plain_space, (made.observation_space, made.action_space)
+        )
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         if seed is not None:
@@ -121,15 +125,27 @@ class _Sb3Vector:
         return self.made.env_method(name, *args, indices=members, **kwargs)
 
 
+class _KeptOptions(dict):
+    """Gymnasium's vector envs take the mask out of the options, so that their wrappers would reset every member."""
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        return self.get(key, *default)
+
+
 class _GymnasiumVector:
     def __init__(self, made: Any) -> None:
         self.made, self.size = made, made.num_envs
-        self.observation_space, self.action_space = made.single_observation_space, made.single_action_space
+        # SuperSuit gives a member's spaces as the vector's, and resets within the step without saying so.
+        is_supersuits = type(made).__module__.startswith("supersuit.")
+        self.observation_space, self.action_space = (
+            plain_space(getattr(made, name if is_supersuits else f"single_{name}"))
+            for name in ("observation_space", "action_space")
+        )
         self._core = made.unwrapped
         self._has_members = self.follows_reset_seed = isinstance(self._core, SyncVectorEnv | AsyncVectorEnv)
         # The metadata may be a dict that all vectors of one env class share.
         mode = getattr(self._core, "autoreset_mode", None) or made.metadata.get("autoreset_mode")
-        mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode.SAME_STEP if is_supersuits else AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.resets_at_once, self.needs_resets = (
             mode == AutoresetMode.SAME_STEP,
             mode == AutoresetMode.DISABLED,
@@ -139,6 +155,9 @@ class _GymnasiumVector:
             self._core, "shared_memory", True
         )
         self._ending_actions: Any = None
+        self._statistics_keys = [
+            layer._stats_key for layer in all_layers(made) if isinstance(layer, RecordEpisodeStatistics)
+        ]
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
         for _ in range(_FLUSHING_STEPS if self._forgets_resets else 0):
@@ -153,10 +172,12 @@ class _GymnasiumVector:
             raise TuneError(
                 f"the vector env stepped {len(rewards)} of its {self.size} envs. It must step them all"
             )
-        infos = _per_member(info, self.size)
-        for each in infos if "final_obs" in info else ():
-            if each.get("final_obs") is not None:  # beside it is the next episode's first info
-                last = each.get("final_info", {}) | {FINAL: each["final_obs"]}
+        infos = _per_member(info, self.size) if isinstance(info, dict) else list(map(dict, info))
+        for each in infos:
+            if each.get("final_obs") is not None:
+                # Beside it are the next episode's first info, and the statistics of a vector wrapper.
+                statistics = {key: each[key] for key in self._statistics_keys if key in each}
+                last = statistics | each.get("final_info", {}) | {FINAL: each["final_obs"]}
                 each.clear()
                 each.update(last)
         terminated, truncated = (
@@ -193,7 +214,7 @@ class _GymnasiumVector:
     def _reset_with_mask(self, members: np.ndarray) -> Any:
         mask = np.zeros(self.size, bool)
         mask[members] = True
-        return self.reset(None, {"reset_mask": mask})
+        return self.reset(None, _KeptOptions(reset_mask=mask))
 
     def has(self, name: str) -> bool:
         return (

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import inspect
 import re
+import sys
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -19,13 +20,25 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import tune.envs  # noqa: F401 (registers the shipped envs)
 from tune.core.errors import KeyPath, SpecError, missing_extra, nearest
-from tune.core.user_code import OLD_GYM_ADVICE, load_module, load_reference
+from tune.core.user_code import load_reference
 from tune.trainers.sb3.config import Component, Env
 from tune.trainers.sb3.envs.conforming import Conformed, SeeThrough, Step
 from tune.trainers.sb3.envs.instances import claim_numbers
+from tune.trainers.sb3.envs.layers import layers_of, name_of, public_names, with_layer_above
+from tune.trainers.sb3.envs.learning_wrappers import States, Taught
+from tune.trainers.sb3.envs.old_gym import load_env_module, old_registry, with_gymnasium_api
 from tune.trainers.sb3.envs.own_vector import OwnVector, own_vector
 from tune.trainers.sb3.envs.rendering import choose_mujoco_backend
+from tune.trainers.sb3.envs.several_agents import (
+    WorldAsOneEnv,
+    Worlds,
+    as_parallel,
+    has_several_agents,
+    without_supersuit,
+)
+from tune.trainers.sb3.envs.training_aids import made_for_tests, with_whole_games
 from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv
+from tune.trainers.sb3.whole_numbers import with_whole_numbers
 
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
 _EXTRA_BY_FAMILY = {"gymnasium.envs.box2d": ("Box2D", "box2d"), "gymnasium.envs.mujoco": ("mujoco", "mujoco")}
@@ -35,7 +48,9 @@ def find_env_maker(env: Env, section: str) -> Callable[..., Any]:
     path = (section, "id")
     source, _, name = env.id.rpartition(":")
     if source:
-        module = load_module(source, path)
+        module = load_env_module(source, path)
+        if name not in gym.registry and name in old_registry():
+            return partial(sys.modules["gym"].make, name)
         if name not in gym.registry and (hasattr(module, name.split(".")[0]) or name.isidentifier()):
             maker: Callable[..., Any] = load_reference(env.id, path)
             return maker
@@ -72,8 +87,13 @@ def load_components(components: list[Component], path: KeyPath) -> list[Callable
         ((reference, kwargs),) = component.items()
         factory = load_reference(reference, (*path, index))
         check_argument_names(factory, kwargs, (*path, index, reference))
-        loaded.append(partial(factory, **copy.deepcopy(kwargs)))
+        loaded.append(partial(factory, **_as_arguments(factory, kwargs)))
     return loaded
+
+
+def _as_arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """They are a copy, since an env or a wrapper may change what it is given."""
+    return with_whole_numbers(copy.deepcopy(kwargs), inspect.signature(function).parameters.values())
 
 
 def check_argument_names(function: Callable[..., Any], kwargs: dict[str, Any], path: KeyPath) -> None:
@@ -99,15 +119,42 @@ def call_maker(env: Env, section: str, num_envs: int, seed: int, **extra_kwargs:
         choose_mujoco_backend()
     offered = {"num_envs": num_envs, "seed": seed}
     for_vector = {name: offered[name] for name in vector_arguments(env, section)}
-    made = _numbered(maker, env, kwargs, extra_kwargs | for_vector)
+
+    def make(extra: dict[str, Any]) -> Any:
+        build = partial(_numbered, maker, env, kwargs, extra_kwargs | extra)
+        return build() if section == "env" else made_for_tests(build)
+
+    made = make(for_vector)
     if isinstance(made, VecEnv | VectorEnv):
         _require_no_wrappers(env, section)
-        return own_vector(made)
-    if for_vector and isinstance(made, gym.Env):  # those names mean something else to it
+        made = without_supersuit(made, for_tests=section != "env")
+        return own_vector(made) if isinstance(made, VecEnv | VectorEnv) else made
+    if has_several_agents(made):
+        further = (make({}) for _ in range((num_envs - 1) // len(made.possible_agents)))
+        worlds = [_wrapped_world(each, env, section) for each in (made, *further)]
+        return Worlds(worlds, env.max_episode_steps, resets_at_once=True)
+    if not all(hasattr(made, name) for name in ("observation_space", "action_space", "reset", "step")):
+        problem = f"gave a {type(made).__name__}, not a Gymnasium, Gym or PettingZoo env or a vector env."
+        raise SpecError(
+            (section, "id"), f"{problem} An env has observation_space, action_space, reset and step."
+        )
+    if for_vector:  # Those names mean something else to it.
         made.close()
-        made = _numbered(maker, env, kwargs, extra_kwargs)
-    _require_gymnasium_api(made, section)
+        made = make({})
+    made = with_gymnasium_api(made)
     return TimeLimit(made, env.max_episode_steps) if env.max_episode_steps and not registered else made
+
+
+def _wrapped_world(made: Any, env: Env, section: str) -> Any:
+    made = as_parallel(made, section)
+    for wrap in load_components(_studys_own(env.wrappers), (section, "wrappers")):
+        made = wrap(made)
+    return made
+
+
+def _studys_own(wrappers: list[Component]) -> list[Component]:
+    """They leave out ours, which watch a test episode from outside a vector env."""
+    return [wrapper for wrapper in wrappers if not next(iter(wrapper)).startswith("tune.trainers.")]
 
 
 def vector_arguments(env: Env, section: str) -> list[str]:
@@ -118,7 +165,7 @@ def vector_arguments(env: Env, section: str) -> list[str]:
 
 
 def _numbered(maker: Callable[..., Any], env: Env, kwargs: dict[str, Any], extra: dict[str, Any]) -> Any:
-    kwargs = copy.deepcopy(kwargs)  # an env may change what it is given
+    kwargs = _as_arguments(maker, kwargs)
     if not env.instance_arg or env.instance_arg in extra:
         return maker(**kwargs | extra)
     lowest = kwargs.get(env.instance_arg)
@@ -131,20 +178,10 @@ def _numbered(maker: Callable[..., Any], env: Env, kwargs: dict[str, Any], extra
 
 
 def _require_no_wrappers(env: Env, section: str) -> None:
-    for key in ("wrappers", "preset"):
-        if getattr(env, key):
-            problem = "the factory gives a vector env, whose envs cannot be wrapped from outside."
-            raise SpecError((section, key), f"{problem} Wrap them in the factory, or use vec_wrappers.")
-
-
-def _require_gymnasium_api(made: Any, section: str) -> None:
-    if not isinstance(made, gym.Env):
-        advice = OLD_GYM_ADVICE if hasattr(made, "step") else ""
-        problem = f"gave a {type(made).__name__}, not a gymnasium.Env, a VectorEnv or an SB3 VecEnv."
-        raise SpecError((section, "id"), f"{problem} {advice}".strip())
-    reset_arguments = inspect.signature(made.unwrapped.reset).parameters
-    if "seed" not in reset_arguments and all(p.kind != p.VAR_KEYWORD for p in reset_arguments.values()):
-        raise SpecError((section, "id"), f"its reset takes no seed. {OLD_GYM_ADVICE}")
+    if env.preset or _studys_own(env.wrappers):
+        problem = "the factory gives a vector env, whose envs cannot be wrapped from outside."
+        key = "preset" if env.preset else "wrappers"
+        raise SpecError((section, key), f"{problem} Wrap them in the factory, or use vec_wrappers.")
 
 
 def make_bare_env(env: Env, section: str, **extra_kwargs: Any) -> gym.Env:
@@ -157,7 +194,9 @@ def make_bare_env(env: Env, section: str, **extra_kwargs: Any) -> gym.Env:
     if isinstance(made, gym.Env):
         return made
     remakes = "seed" in vector_arguments(env, section) and not made.follows_reset_seed
-    single = VectorAsOneEnv(made, make if remakes else None)
+    single = (
+        WorldAsOneEnv(made) if isinstance(made, Worlds) else VectorAsOneEnv(made, make if remakes else None)
+    )
     return TimeLimit(single, env.max_episode_steps) if env.max_episode_steps else single
 
 
@@ -166,7 +205,7 @@ def is_vector(made: gym.Env) -> bool:
 
 
 def with_wrappers(bare: gym.Env, env: Env, section: str, scorer: Callable[[gym.Env], gym.Env]) -> gym.Env:
-    """`scorer` goes below the study's wrappers, so that clipping or shaping cannot change what it adds up."""
+    """`scorer` goes just above what pays, so that clipping or shaping cannot change what it adds up."""
     if not (env.wrappers or env.preset):
         return scorer(Conformed(_recording_afresh(bare)))
     return Conformed(apply_wrappers(bare, env, section, scorer))
@@ -177,13 +216,42 @@ def apply_wrappers(
 ) -> gym.Env:
     if not (env.wrappers or env.preset):
         return bare
-    made: gym.Env = SeeThrough(scorer(Conformed(bare, below_wrappers=True)))
+    base = Conformed(bare, below_wrappers=True)
+    made: gym.Env = SeeThrough(base)
     if env.preset == "atari":
-        # Ending episodes at each lost life helps learning, but the score is that of whole games.
-        made = AtariWrapper(made, terminal_on_life_loss=section == "env")
-    for index, wrap in enumerate(load_components(env.wrappers, (section, "wrappers"))):
+        made = AtariWrapper(made)
+    wrappers = env.wrappers[len(_studys_own(env.wrappers)) :] if is_vector(bare) else env.wrappers
+    for index, wrap in enumerate(load_components(wrappers, (section, "wrappers"))):
         made = wrap(made, **_mask_function(wrap, made, (section, "wrappers", index)))
-    return _recording_afresh(made)
+    paying = base if env.reward_from in ("auto", "env") else _paying_layer(made, env, section)
+    made = with_layer_above(
+        made, paying, scorer if paying is base else lambda layer: SeeThrough(scorer(layer))
+    )
+    return _recording_afresh(made if section == "env" else with_whole_games(made))
+
+
+def _paying_layer(made: gym.Env, env: Env, section: str) -> gym.Env:
+    by_name = {name_of(layer): layer for layer in study_layers(made)}
+    if env.reward_from not in by_name:
+        problem = f"no wrapper is named {env.reward_from!r}. {nearest(env.reward_from, ['env', *by_name])}"
+        raise SpecError((section, "reward_from"), problem)
+    return by_name[env.reward_from]
+
+
+def study_layers(made: gym.Env) -> list[gym.Env]:
+    """The layers that the study's wrappers have added, from the innermost out."""
+    layers = layers_of(made)[::-1]
+    first = next((index for index, layer in enumerate(layers) if type(layer) is SeeThrough), len(layers))
+    return [layer for layer in layers[first:] if not isinstance(layer, SeeThrough)]
+
+
+def make_users_env(env: Env, states: States, **extra_kwargs: Any) -> Any:
+    """One test env for a user's own loop. With several agents, it has PettingZoo's parallel API."""
+    bare = make_bare_env(env, "test_env", **extra_kwargs)
+    if isinstance(bare.unwrapped, WorldAsOneEnv):
+        return bare.unwrapped.world.env
+    made = apply_wrappers(bare, env, "test_env")
+    return Taught(made, states) if states else made
 
 
 def _mask_function(wrap: Any, made: gym.Env, path: KeyPath) -> dict[str, Any]:
@@ -198,10 +266,6 @@ def _mask_function(wrap: Any, made: gym.Env, path: KeyPath) -> dict[str, Any]:
     method = made.get_wrapper_attr(name)
     takes_env = any(p.default is p.empty for p in inspect.signature(method).parameters.values())
     return {"action_mask_fn": method if takes_env else lambda _: method()}
-
-
-def public_names(made: gym.Env) -> list[str]:
-    return [name for name in dir(made.unwrapped) if not name.startswith("_")]
 
 
 def _recording_afresh(made: gym.Env) -> gym.Env:
@@ -222,12 +286,3 @@ class _WithoutInfo(gym.Wrapper):
         if terminated or truncated:
             info = {key: value for key, value in info.items() if key != self._key}
         return observation, reward, terminated, truncated, info
-
-
-def layers_of(made: gym.Env) -> list[gym.Env]:
-    """From the outermost wrapper to the env itself."""
-    return [made, *layers_of(made.env)] if isinstance(made, gym.Wrapper) else [made]
-
-
-def time_limit_of(made: gym.Env) -> int | None:
-    return next((layer._max_episode_steps for layer in layers_of(made) if isinstance(layer, TimeLimit)), None)

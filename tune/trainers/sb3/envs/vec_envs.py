@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -14,13 +15,23 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 from tune.algorithms.vec_env import FastVecEnv
 from tune.core.errors import SpecError
 from tune.core.user_code import describe_error
-from tune.study.seeds import evaluation_episodes
+from tune.study.seeds import evaluation_episodes, holdout_episodes
 from tune.trainers.sb3.config import Env, Normalize, SB3Config, evaluation_env_of, holdout_env_of
-from tune.trainers.sb3.envs.episodes import ATARI_STEP_CAP, EpisodeQueue, RawReward
+from tune.trainers.sb3.env_traits import carries_state, learning_wrappers
+from tune.trainers.sb3.envs.episodes import (
+    ATARI_STEP_CAP,
+    EpisodeQueue,
+    RawReward,
+    VectorForTests,
+    step_cap_finder,
+)
 from tune.trainers.sb3.envs.instances import SecondInstanceFailed
+from tune.trainers.sb3.envs.learning_wrappers import Learning, Taught, states_in
 from tune.trainers.sb3.envs.normalizing import normalized
 from tune.trainers.sb3.envs.own_vector import own_vector
+from tune.trainers.sb3.envs.random_play import staggered
 from tune.trainers.sb3.envs.repaired import repaired, vectorisable
+from tune.trainers.sb3.envs.several_agents import Worlds
 from tune.trainers.sb3.envs.single_env import (
     call_maker,
     is_vector,
@@ -71,12 +82,17 @@ def raw_train_envs(config: SB3Config, needs: Needs | None, instance: gym.Env | N
     """Up to the repair of their spaces. `instance` is a bare env to use in place of a new one."""
     env = config.env
 
-    def wrap(bare: gym.Env) -> gym.Env:
-        return vectorisable(with_wrappers(bare, env, "env", Monitor), needs)
+    def wrap(bare: gym.Env, index: int) -> gym.Env:
+        made = with_wrappers(bare, env, "env", Monitor)
+        if env.stagger not in ("auto", 0):
+            made = staggered(made, index, env.n_envs, int(env.stagger), config.budget.timesteps)
+        return vectorisable(Learning(made) if learning_wrappers(env) else made, needs)
 
     def first() -> gym.Env | VecEnv:
         made = instance or call_maker(env, "env", env.n_envs, config.seed)
-        return made if isinstance(made, gym.Env) else VectorForTraining(made, env.max_episode_steps)
+        if isinstance(made, gym.Env):
+            return made
+        return VectorForTraining(made, None if isinstance(made, Worlds) else env.max_episode_steps)
 
     envs = _side_by_side(env, first, lambda: make_bare_env(env, "env"), wrap, config.seed)
     return _with_vec_wrappers(envs, env, "env", needs)
@@ -99,14 +115,31 @@ def make_test_envs(
     def make() -> gym.Env:
         return instance or make_bare_env(env, section, **env_kwargs)
 
-    def wrap(bare: gym.Env) -> gym.Env:
-        wrapped = vectorisable(with_wrappers(bare, env, section, RawReward), needs)
-        return EpisodeQueue(wrapped, evaluation.metrics, step_cap)
+    def scored(bare: gym.Env) -> gym.Env:
+        made = with_wrappers(bare, env, section, RawReward)
+        return made if is_vector(bare) else vectorisable(made, needs)
 
-    n_envs = 1 if config.env.one_instance else min(env.n_envs, len(evaluation_episodes(evaluation)))
+    def build() -> gym.Env:
+        return scored(make())
+
+    def wrap(bare: gym.Env, index: int = 0) -> EpisodeQueue:
+        return EpisodeQueue(
+            scored(bare), evaluation.metrics, step_cap, find_step_cap, build if rebuilds else None
+        )
+
+    def first() -> gym.Env | VecEnv:
+        return VectorForTests(wrap(bare)) if is_vector(bare := make()) else bare
+
+    episodes = holdout_episodes(evaluation, config.seed) if holdout else evaluation_episodes(evaluation)
+    # A fork must not step the only instance, which may be a simulator at the end of a socket.
+    find_step_cap = (lambda: 0) if instance else step_cap_finder(build, episodes[0])
+    rebuilds = carries_state(env) and not instance
+    # Instances that each walk through the days would all play the first of them.
+    alone = config.env.one_instance or carries_state(env)
+    n_envs = 1 if alone else min(env.n_envs, len(evaluation_episodes(evaluation)))
     normalize = config.env.normalize.model_copy(update={"reward": False})
     env = env.model_copy(update={"n_envs": n_envs, "normalize": normalize})
-    envs = _with_vec_wrappers(_side_by_side(env, make, make, wrap, evaluation.seed), env, section, needs)
+    envs = _with_vec_wrappers(_side_by_side(env, first, make, wrap, evaluation.seed), env, section, needs)
     return normalised_and_stacked(envs, env, config, training=False)
 
 
@@ -114,29 +147,29 @@ def _side_by_side(
     env: Env,
     first: Callable[[], gym.Env | VecEnv],
     further: Callable[[], gym.Env],
-    wrap: Callable[[gym.Env], gym.Env],
+    wrap: Callable[[gym.Env, int], gym.Env],
     seed: int,
 ) -> VecEnv:
-    def in_process() -> gym.Env:
+    def in_process(index: int) -> gym.Env:
         if is_vector(bare := further()):
             bare.close()
             raise _IsVector((), "")
-        return wrap(bare)
+        return wrap(bare, index)
 
     if env.vectorize == "subprocess" and not env.one_instance:
         with contextlib.suppress(_IsVector):
-            return ForkedVecEnv([in_process] * env.n_envs, seed)
+            return ForkedVecEnv([partial(in_process, index) for index in range(env.n_envs)], seed)
     made = first()
     if isinstance(made, VecEnv):
         return made
     with contextlib.ExitStack() as on_failure:
-        members = [wrap(on_failure.enter_context(made))]
-        for _ in range(0 if is_vector(made) else env.n_envs - 1):
+        members = [wrap(on_failure.enter_context(made), 0)]
+        for index in range(1, env.n_envs):
             try:
                 bare = on_failure.enter_context(further())
             except Exception as error:
                 raise SecondInstanceFailed(describe_error(error)) from error
-            members.append(wrap(bare))
+            members.append(wrap(bare, index))
         envs = FastVecEnv([lambda member=member: member for member in members])  # type: ignore[misc]
         on_failure.pop_all()
     return envs
@@ -153,14 +186,14 @@ def _with_vec_wrappers(envs: VecEnv, env: Env, section: str, needs: Needs | None
 
 
 def make_lone_env(env: Env, section: str, vec_wrappers: bool = False) -> gym.Env:
-    """One env with the study's wrappers, and no repair of its spaces."""
+    """One env with the study's wrappers, and no repair of its spaces. Wrappers that learn stay as they begin."""
     made = with_wrappers(make_bare_env(env, section), env, section, RawReward)
-    if not (vec_wrappers and env.vec_wrappers):
-        return made
-    envs: VecEnv = FastVecEnv([lambda: made])
-    for wrap in load_components(env.vec_wrappers, (section, "vec_wrappers")):
-        envs = wrap(envs)
-    return VectorAsOneEnv(own_vector(envs))
+    if vec_wrappers and env.vec_wrappers:
+        envs: VecEnv = FastVecEnv([lambda: made])
+        for wrap in load_components(env.vec_wrappers, (section, "vec_wrappers")):
+            envs = wrap(envs)
+        made = VectorAsOneEnv(own_vector(envs))
+    return Taught(made, states_in(made, names)) if (names := learning_wrappers(env)) else made
 
 
 def stacks_before_normalising(config: SB3Config) -> bool:
@@ -199,7 +232,7 @@ def share_statistics(source: VecNormalize | None, target: VecNormalize | None) -
 
 def require_same_spaces(train: VecEnv, test: VecEnv, section: str) -> None:
     for kind in ("observation_space", "action_space"):
-        in_training, in_test = _layout(getattr(train, kind)), _layout(getattr(test, kind))
+        in_training, in_test = layout_of(getattr(train, kind)), layout_of(getattr(test, kind))
         if in_training != in_test:
             raise SpecError(
                 (section,),
@@ -207,8 +240,8 @@ def require_same_spaces(train: VecEnv, test: VecEnv, section: str) -> None:
             )
 
 
-def _layout(space: gym.Space) -> str:
+def layout_of(space: gym.Space) -> str:
     """What a network depends on. Bounds may differ, as they do between two splits of a data set."""
     if isinstance(space, gym.spaces.Dict):
-        return "Dict(" + ", ".join(f"{key}: {_layout(part)}" for key, part in space.items()) + ")"
+        return "Dict(" + ", ".join(f"{key}: {layout_of(part)}" for key, part in space.items()) + ")"
     return f"a Box of shape {space.shape}" if isinstance(space, gym.spaces.Box) else str(space)

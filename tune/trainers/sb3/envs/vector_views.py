@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvO
 from tune.algorithms.vec_env import check_finite
 from tune.core.errors import SpecError
 from tune.trainers.sb3.envs.conforming import Step, conformer
-from tune.trainers.sb3.envs.own_vector import FINAL, OwnVector, map_arrays, rows_of, stacked
+from tune.trainers.sb3.envs.own_vector import FINAL, Infos, OwnVector, map_arrays, rows_of, stacked
 
 
 class VectorForTraining(VecEnv):
@@ -35,6 +35,9 @@ class VectorForTraining(VecEnv):
         self._conform = conformer(vector.observation_space)
         self._began = time.time()
         super().__init__(vector.size, vector.observation_space, vector.action_space)
+
+    def inner_layers(self) -> list[Any]:
+        return [self.vector.made]
 
     def reset(self) -> VecEnvObs:
         self._observations = self.vector.reset(self._seeds[0], None)
@@ -110,44 +113,56 @@ class VectorForTraining(VecEnv):
 
 
 class VectorAsOneEnv(gym.Env):
-    """Each episode is that of one member, which gets exactly the episode's seed. The others only keep step.
+    """Each episode is that of one member, which gets exactly the episode's seed.
 
-    The member changes with the seed, since a factory may give each its own data.
+    The member changes with the seed, since a factory may give each its own data. The others take `actions`,
+    if someone sets them before each step, and else the member's own.
     """
 
     def __init__(self, vector: OwnVector, remake: Callable[[int], OwnVector] | None = None) -> None:
         """`remake` gives a new vector with a seed, for one that takes its seed only when it is made."""
         self.vector = vector
         self._remake = remake
-        self._member = 0
+        self.member = 0
+        self.actions: Any = None
         self.observation_space, self.action_space = vector.observation_space, vector.action_space
         self.metadata = dict(vector.made.metadata)
 
+    def inner_layers(self) -> list[Any]:
+        return [self.vector.made]
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         if seed is not None:
-            self._member = seed % self.vector.size
-            seed -= self._member
+            self.member = seed % self.vector.size
+            seed -= self.member
             if self._remake:
                 self.close()
                 self.vector = self._remake(seed)
-        return rows_of(self.vector.reset(seed, options), self._member), {}
+        self.observations = self.vector.reset(seed, options)
+        return rows_of(self.observations, self.member), {}
 
     def step(self, action: Any) -> Step:
-        vector, member = self.vector, self._member
-        observations, rewards, terminated, truncated, infos = vector.step(self._for_all(action))
-        ended = terminated | truncated
-        if ended.any() and not ended[member] and vector.needs_resets:
-            vector.reset_some(ended.nonzero()[0])
+        rewards, terminated, truncated, infos = self._step_all(action)
+        member, ended = self.member, self.ended
+        if ended.any() and not ended[member] and self.vector.needs_resets:
+            self.vector.reset_some(ended.nonzero()[0])
         info = infos[member]
-        observation = info.pop(FINAL) if FINAL in info and ended[member] else rows_of(observations, member)
+        is_final = FINAL in info and ended[member]
+        observation = info.pop(FINAL) if is_final else rows_of(self.observations, member)
         return observation, rewards[member], bool(terminated[member]), bool(truncated[member]), info
+
+    def _step_all(self, action: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, Infos]:
+        actions = self._for_all(action) if self.actions is None else map_arrays(np.copy, self.actions)
+        self.observations, rewards, terminated, truncated, infos = self.vector.step(actions)
+        self.ended = terminated | truncated
+        return rewards, terminated, truncated, infos
 
     def _for_all(self, action: Any) -> Any:
         actions = stacked([action] * self.vector.size)
         space = self.action_space
         if self.vector.size > 1 and isinstance(space, gym.spaces.Discrete) and self._has_masks:
             allowed = np.argmax(self.vector.call("action_masks", list(range(self.vector.size))), axis=1)
-            actions = np.where(np.arange(self.vector.size) == self._member, actions, space.start + allowed)
+            actions = np.where(np.arange(self.vector.size) == self.member, actions, space.start + allowed)
         return actions
 
     @cached_property
@@ -160,17 +175,17 @@ class VectorAsOneEnv(gym.Env):
     def get_wrapper_attr(self, name: str) -> Any:
         if hasattr(self, name) or not self.vector.has(name):
             return getattr(self, name)
-        if name == "action_masks" or callable(value := self.vector.attribute(name)[self._member]):
+        if name == "action_masks" or callable(value := self.vector.attribute(name)[self.member]):
             return partial(self._call, name)
         return value
 
     def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        return self.vector.call(name, [self._member], *args, **kwargs)[0]
+        return self.vector.call(name, [self.member], *args, **kwargs)[0]
 
     def render(self) -> Any:
         made = self.vector.made
         frames = made.get_images() if isinstance(made, VecEnv) else made.render()
-        return None if frames is None else frames[self._member % len(frames)]
+        return None if frames is None else frames[self.member % len(frames)]
 
     def close(self) -> None:
         self.vector.made.close()

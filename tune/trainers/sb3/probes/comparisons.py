@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from tune.core.config import Scenario
-from tune.core.findings import Finding
+from tune.core.findings import Finding, Misleading
 from tune.study.seeds import evaluation_episodes, holdout_episodes
 from tune.trainers.sb3.config import Env, SB3Config, evaluation_env_of, holdout_env_of
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
@@ -81,14 +81,19 @@ def play_alike(first: SB3Config, second_env: Env, episodes: list[Scenario], run:
     return bool(theirs) and all(map(_surely_same, ours, theirs))
 
 
+def has_own_holdout(config: SB3Config) -> bool:
+    """It is so if the study names other data for the holdout, and does not only give it new seeds."""
+    options = [episode.options for episode in evaluation_episodes(config.evaluation)]
+    return holdout_env_of(config) != evaluation_env_of(config) or any(
+        episode.options not in options for episode in holdout_episodes(config.evaluation, config.seed)
+    )
+
+
 def holdout_finding(config: SB3Config, run: Run) -> Finding | None:
     settings, env = config.evaluation, holdout_env_of(config)
     own, episodes = evaluation_episodes(settings), holdout_episodes(settings, config.seed)
-    asked_for = env != evaluation_env_of(config) or any(
-        episode.options not in [twin.options for twin in own] for episode in episodes
-    )
     lead = "The holdout score is then the test score that chose the winner, and too good."
-    if asked_for:
+    if has_own_holdout(config):
         if not play_alike(config, env, episodes, run):
             return None
         written = "holdout_env" if config.holdout_env else "evaluation.holdout_scenarios"
@@ -98,7 +103,7 @@ def holdout_finding(config: SB3Config, run: Run) -> Finding | None:
             cure = "Give the holdout its own, as in `evaluation: {holdout_scenarios: [{options: {period: last}}]}`."
         else:
             cure = "Check that the env uses what it is given there."
-        return Finding("same-holdout", f"{seen} {lead} {cure}")
+        return Misleading("same-holdout", f"{seen} {lead} {cure}")
     options = [episode.options for episode in own]
     pairs = [(episode, own[options.index(episode.options)]) for episode in episodes[:COMPARED_EPISODES]]
     plays = [(episode, index) for index, pair in enumerate(pairs) for episode in pair]

@@ -1,9 +1,9 @@
 """Play an episode with fixed random actions, and keep enough of it to tell it from another."""
 
-import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +13,9 @@ from tune.core.config import Scenario
 from tune.core.errors import KeyPath
 from tune.core.objective import Metric
 from tune.trainers.sb3.envs.conforming import ARRAY_SPACES, as_numbers, part_at
-from tune.trainers.sb3.envs.episodes import measure, raw_reward_of
+from tune.trainers.sb3.envs.episodes import raw_reward_of
+from tune.trainers.sb3.envs.metrics import Tally
+from tune.trainers.sb3.envs.random_play import RandomActions, begin
 from tune.trainers.sb3.envs.space_repair import children_of
 from tune.trainers.sb3.global_generators import seed_globals
 
@@ -44,26 +46,12 @@ class Trace:
             same[steps] = False
         return None if same.all() else int(same.argmin())
 
+    def looks_like(self, other: "Trace") -> bool:
+        """It is so if the observations are the same for as long as both last."""
+        return all(map(partial(np.allclose, **_TOLERANCE), self.observations, other.observations))
+
     def matches(self, other: "Trace") -> bool:
         return self.first_difference(other) is None
-
-
-class RandomActions:
-    def __init__(self, env: gym.Env, seed: int) -> None:
-        self._space: Any = copy.deepcopy(env.action_space)  # the env may draw from its own
-        self._space.seed(seed)
-        maskable = isinstance(self._space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
-        self._masks = (
-            maskable and env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks")
-        )
-
-    def draw(self) -> Any:
-        if not self._masks:
-            return self._space.sample()
-        mask = np.asarray(self._masks(), np.int8).ravel()
-        if isinstance(self._space, gym.spaces.Discrete):
-            return self._space.sample(mask)
-        return self._space.sample(tuple(np.split(mask, np.cumsum(self._space.nvec)[:-1])))
 
 
 def replay(
@@ -74,35 +62,34 @@ def replay(
     steps: int = MAX_STEPS,
     metrics: dict[KeyPath, Metric] | None = None,
     watch: Callable[[Any], None] = lambda observation: None,
+    constant: bool = False,
 ) -> Trace:
-    """`watch` is called with each observation, before the next action."""
+    """`watch` is called with each observation, before the next action. `constant` repeats the first action."""
     seed_globals(global_seed)
     actions, raw, trace = RandomActions(env, action_seed), raw_reward_of(env), Trace()
-    observation = env.reset(seed=episode.seed, **_options(episode))[0]
+    observation, tally = begin(env, episode), Tally(metrics or {})
     deadline, total = time.process_time() + SECONDS, 0.0
     late = time.monotonic() + 3 * SECONDS  # for an env that waits for its simulator
     while True:
-        trace.observations.append(_digest(env.observation_space, observation))
+        trace.observations.append(digest(env.observation_space, observation))
         watch(observation)
         done = len(trace.totals)
         out_of_time = done >= MIN_STEPS and (time.process_time() > deadline or time.monotonic() > late)
         if trace.ended or done == steps or out_of_time:
             return trace
-        observation, reward, terminated, truncated, info = env.step(actions.draw())
+        action = actions.again() if constant else actions.draw()
+        observation, reward, terminated, truncated, info = env.step(action)
         total = raw.total if raw else total + float(as_numbers(reward).sum())
         trace.totals.append(total)
+        tally.see(info)
         if terminated or truncated:
             trace.ended = True
-            trace.metrics = list(measure(env, metrics or {}, info, capped=False).values())
+            trace.metrics = list(tally.values(env, total, capped=False).values())
 
 
-def _options(episode: Scenario) -> dict[str, Any]:
-    return {} if episode.options is None else {"options": copy.deepcopy(episode.options)}
-
-
-def _digest(space: gym.Space, observation: Any) -> np.ndarray:
+def digest(space: gym.Space, observation: Any) -> np.ndarray:
     if (children := children_of(space)) is not None:
-        return np.concatenate([[], *(_digest(child, part_at(observation, key)) for key, child in children)])
+        return np.concatenate([[], *(digest(child, part_at(observation, key)) for key, child in children)])
     if not isinstance(space, ARRAY_SPACES):
         return np.zeros(0)
     values = as_numbers(observation).ravel()

@@ -1,66 +1,124 @@
 """Does a seed give the same episode twice, and does the env leave the global generators alone?"""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any, cast
 from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from tune.core.config import Scenario
-from tune.core.findings import Finding
+from tune.core.findings import Finding, Misleading
 from tune.trainers.sb3.config import Env
-from tune.trainers.sb3.envs.single_env import layers_of, vector_arguments
+from tune.trainers.sb3.env_traits import carries_state
+from tune.trainers.sb3.envs.conforming import SeeThrough, Step
+from tune.trainers.sb3.envs.layers import all_layers, name_of
+from tune.trainers.sb3.envs.learning_wrappers import States, Taught, states_in
+from tune.trainers.sb3.envs.single_env import vector_arguments
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv
-from tune.trainers.sb3.probes.replay import Trace, replay
+from tune.trainers.sb3.probes.replay import MIN_STEPS, Trace, digest, replay
 
-Run = Callable[[Callable[[], Any]], Any]  # carries out an experiment in a fork
+Run = Callable[[Callable[[], Any]], Any]  # It carries out an experiment in a fork.
 _FEW_STEPS = 32
-_STATISTICS = ("obs_rms", "ret_rms", "return_rms")
 _SEED_IT = "In reset, call `super().reset(seed=seed)` and draw only from `self.np_random`"
 _SEED_THE_VECTOR = "Let the factory take a seed and pass it on, as in `def make(num_envs, seed):`"
 
 
+def stateful_layers(env: Env, episode: Scenario) -> list[str]:
+    """The wrappers that learn from what they see, and `env` if more carries over. Call it in a fork."""
+    with closing(make_lone_env(env, "test_env", vec_wrappers=True)) as made:
+        names = list(dict.fromkeys(name_of(layer) for layer in all_layers(made) if "obs_rms" in vars(layer)))
+        untaught = states_in(made, names)
+        while not _repeats(taught := Taught(made, untaught), episode):
+            layer = _culprit(made, episode, untaught)
+            if name_of(layer) in names or not _changes_only_observations(layer, episode):
+                break
+            names.append(name_of(layer))
+            untaught |= states_in(taught, names[-1:])
+        else:
+            return names
+    try:
+        make_lone_env(env, "test_env").close()
+    except Exception:  # A process can build it only once.
+        return names
+    return names if env.one_instance else [*names, "env"]
+
+
+def _repeats(made: gym.Env, episode: Scenario) -> bool:
+    return replay(made, episode).matches(replay(made, episode))
+
+
+def _culprit(made: gym.Env, episode: Scenario, states: States) -> gym.Env:
+    """The innermost layer that does not repeat an episode."""
+    layers = [layer for layer in all_layers(made) if isinstance(layer, gym.Env)]
+    return next((layer for layer in layers[::-1] if not _repeats(Taught(layer, states), episode)), made)
+
+
+class _Watched(SeeThrough):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._seen: list[np.ndarray] = []
+
+    def step(self, action: Any) -> Step:
+        result = self.env.step(action)
+        self._seen.append(digest(self.env.observation_space, result[0]))
+        return result
+
+
+def _changes_only_observations(layer: gym.Env, episode: Scenario) -> bool:
+    """A wrapper that picks the next day changes what happens below it, and one that keeps statistics does not."""
+    if not isinstance(layer, gym.Wrapper):
+        return False
+    below, plays = layer.env, []
+    for _ in range(2):
+        layer.env = watched = _Watched(below)
+        plays.append((replay(layer, episode, steps=MIN_STEPS).totals, watched._seen))
+    layer.env = below
+    return data_equivalence(*plays)
+
+
 def seed_finding(env: Env, section: str, episode: Scenario, run: Run) -> Finding | None:
-    """For an env that gives scores."""
+    """For a settled env that gives scores."""
     used = run(lambda: _in_a_used_instance(env, section, episode))
     if used is None:
         return None
-    first, culprit, from_globals = used
-    new = run(lambda: _in_a_new_instance(env, section, episode))
-    repeatable = new is None or first.matches(new)
-    if repeatable and not culprit and not from_globals:
-        return None
-    kind, name = culprit or ("env", env.id)
-    if kind == "wrapper" and repeatable:
-        return Finding(
+    first, repeats, from_globals, vector = used
+    if vector and vector.hides_statistics:
+        return Misleading(
             "learning-wrapper",
-            f"The wrapper {name} keeps learning while {section} is scored: the same episode came out differently "
-            "the second time. The agent is then tested on inputs that are scaled unlike its training inputs, and "
-            "each score depends on the episodes before it. Remove the wrapper. To normalise, write "
-            "`env: {normalize: true}`, which tests with the training statistics, frozen.",
+            f"The envs of {env.id} normalise their observations in other processes, where tests cannot be given "
+            "the training statistics. The agent would be tested on inputs that are scaled by the test data. "
+            "Remove that wrapper, and write `env: {normalize: true}`.",
         )
-    if culprit and repeatable:
-        seen, cure = (
-            "a used instance gave another episode than a new one",
-            (
-                f"{_SEED_IT}, and carry nothing over from the last episode. To test on given days or levels, read them "
-                "from reset's options and write `evaluation: {scenarios: [{options: {day: 1}}, {options: {day: 2}}]}`"
-            ),
-        )
-    elif repeatable:
-        seen, cure = "the episode changed with the global random generators", _SEED_IT
+    new = run(lambda: _in_a_new_instance(env, section, episode))
+    lead = (
+        f"The episodes of {env.id} in {section} do not follow their seed: with one seed and the same actions,"
+    )
+    if new is not None and not first.matches(new):
+        seen = "two new instances gave different episodes"
+    elif from_globals:
+        seen = "the episode changed with the global random generators"
+    elif repeats:
+        return None
     else:
-        seen, cure = "two new instances gave different episodes", _SEED_IT
-    cure = _SEED_THE_VECTOR if kind == "vector" else cure
+        return Misleading(
+            "unseeded-episodes",
+            f"{lead} a later episode differed from the first, and a new test env for each evaluation cannot mend "
+            "that here. Each evaluation would be on other episodes, so a curve could rise whatever the agent does. "
+            f"{_SEED_IT}, and carry nothing over in the env, its class or its wrappers. To test on given days, read "
+            "them from reset's options and write `evaluation: {scenarios: [{options: {day: 1}}, ...]}`.",
+        )
+    cure = _SEED_THE_VECTOR if vector and not vector.is_given_a_seed else _SEED_IT
     return Finding(
         "unseeded-episodes",
-        f"The episodes of {name} in {section} do not follow their seed: with one seed and the same actions, {seen}. "
-        "Evaluations and trials are then scored on different episodes, so a curve can rise, or a trial win, "
-        f"whatever the agent does. {cure}.",
+        f"{lead} {seen}. Trials are then scored on different draws, which adds noise to their ranking. {cure}.",
     )
 
 
@@ -81,47 +139,35 @@ def _in_a_new_instance(env: Env, section: str, episode: Scenario) -> Trace:
         return replay(made, episode)
 
 
+@dataclass(frozen=True)
+class _Vector:
+    is_given_a_seed: bool
+    hides_statistics: bool
+
+
 def _in_a_used_instance(
     env: Env, section: str, episode: Scenario
-) -> tuple[Trace, tuple[str, str] | None, bool]:
-    """Its first episode; what made it differ later, if it did; and whether the global generators change it."""
-    with closing(make_lone_env(env, section, vec_wrappers=True)) as made:
-        first = replay(made, episode)
-        if not _repeats(made, episode, first):
-            return first, _culprit(made, env, section, episode), False
-        return first, None, not first.matches(replay(made, episode, global_seed=1))
+) -> tuple[Trace, bool, bool, _Vector | None]:
+    """Its first episode, whether a later evaluation repeats it, and whether the global generators change it."""
+    with ExitStack() as opened:
+        made = opened.enter_context(make_lone_env(env, section, vec_wrappers=True))
 
+        def as_in_the_next_evaluation(global_seed: int) -> bool:
+            nonlocal made
+            if carries_state(env):
+                opened.close()
+                made = opened.enter_context(make_lone_env(env, section, vec_wrappers=True))
+            return first.matches(replay(made, episode, global_seed=global_seed))
 
-def _repeats(made: gym.Env, episode: Scenario, first: Trace) -> bool:
-    if not first.matches(replay(made, episode)):
-        return False
-    replay(made, episode.model_copy(update={"seed": (episode.seed or 0) + 1}), action_seed=1)
-    return first.matches(replay(made, episode))
-
-
-def _culprit(made: Any, env: Env, section: str, episode: Scenario) -> tuple[str, str]:
-    """The kind and the name of the innermost layer that does not repeat an episode."""
-    layers = layers_of(made)
-    if env.vec_wrappers:
-        layers += layers_of(made.vector.made.unwrapped.envs[0])
-    failing = (layer for layer in reversed(layers) if not _repeats(layer, episode, replay(layer, episode)))
-    layer = next(failing, layers[-1])
-    if isinstance(layer, gym.Wrapper):
-        return "wrapper", type(layer).__name__
-    if not isinstance(layer, VectorAsOneEnv):
-        return "env", env.id
-    if learner := _holder_of_statistics(layer.vector.made):
-        return "wrapper", type(learner).__name__
-    if layer is not layers[-1]:
-        return "wrapper", "under vec_wrappers"
-    is_given_a_seed = layer.vector.follows_reset_seed or "seed" in vector_arguments(env, section)
-    return "env" if is_given_a_seed else "vector", env.id
-
-
-def _holder_of_statistics(vector: Any) -> Any:
-    while vector is not None and vars(vector).keys().isdisjoint(_STATISTICS):
-        vector = vars(vector).get("venv") or vars(vector).get("env")
-    return vector
+        first, vector = replay(made, episode), None
+        if not env.vec_wrappers and isinstance(core := made.unwrapped, VectorAsOneEnv):
+            is_seeded = core.vector.follows_reset_seed or "seed" in vector_arguments(env, section)
+            is_apart = any(isinstance(each, SubprocVecEnv | AsyncVectorEnv) for each in all_layers(core))
+            vector = _Vector(is_seeded, is_apart and core.vector.has("obs_rms"))
+        repeats = as_in_the_next_evaluation(0)
+        replay(made, episode.model_copy(update={"seed": (episode.seed or 0) + 1}), action_seed=1)
+        repeats = repeats and as_in_the_next_evaluation(0)
+        return first, repeats, repeats and not as_in_the_next_evaluation(1), vector
 
 
 def global_seed_finding(env: Env, episode: Scenario) -> Finding | None:

@@ -4,14 +4,18 @@ import contextlib
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.utils.env_checker import data_equivalence
 
 from tune.core.config import Scenario
 from tune.core.forking import in_fork
 from tune.trainers.sb3.config import Env, SB3Config, evaluation_env_of
-from tune.trainers.sb3.envs.single_env import find_env_maker, is_vector, vector_arguments
+from tune.trainers.sb3.envs.own_vector import rows_of, stacked
+from tune.trainers.sb3.envs.random_play import RandomActions
+from tune.trainers.sb3.envs.single_env import call_maker, find_env_maker, is_vector, vector_arguments
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
+from tune.trainers.sb3.envs.vector_views import VectorAsOneEnv
 from tune.trainers.sb3.global_generators import restoring_globals
-from tune.trainers.sb3.probes.replay import MIN_STEPS, RandomActions, replay
+from tune.trainers.sb3.probes.replay import MIN_STEPS, replay
 
 SECONDS = 120  # enough to start two slow simulators
 SHARES_STATE = "two instances in one process disturb each other"
@@ -63,6 +67,29 @@ def disturbance(config: SB3Config, vectors_too: bool) -> str | None:
 
         together = replay(env, episode, steps=MIN_STEPS, watch=move_neighbours)
         return None if alone.matches(together) else SHARES_STATE
+
+
+def members_share_a_world(env: Env, num_envs: int) -> bool:
+    """It is so if a vector's first member fares otherwise when only the others act otherwise. Call it in a fork."""
+    vector: Any = call_maker(env, "test_env", num_envs, 0)
+    with contextlib.closing(vector.made):
+
+        def play(others_seed: int) -> list[Any]:
+            vector.reset(0, None)
+            own, others = (RandomActions(VectorAsOneEnv(vector), seed) for seed in (0, others_seed))
+            seen = []
+            for _ in range(2 * MIN_STEPS):
+                actions = stacked([own.draw(), *(others.draw() for _ in range(vector.size - 1))])
+                observations, rewards, terminated, truncated, _ = vector.step(actions)
+                if terminated[0] or truncated[0]:
+                    return [*seen, rewards[0]]
+                seen += [rewards[0], rows_of(observations, 0)]
+            return seen
+
+        first = play(1)
+        return data_equivalence(first, play(1)) and not all(
+            data_equivalence(first, play(seed)) for seed in (2, 3)
+        )
 
 
 class _Neighbour:

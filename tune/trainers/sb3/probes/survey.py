@@ -2,24 +2,28 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from tune.core.config import Scenario
-from tune.core.findings import Finding
+from tune.core.findings import Finding, Misleading
 from tune.core.forking import in_fork
 from tune.study.seeds import evaluation_episodes, holdout_episodes
-from tune.trainers.sb3.config import SB3Config, evaluation_env_of, holdout_env_of
+from tune.trainers.sb3.config import SB3Config, evaluation_env_of, holdout_env_of, with_env
+from tune.trainers.sb3.env_traits import handling_of
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.vector_views import VectorForTraining
 from tune.trainers.sb3.jobs import ProbeOptions
 from tune.trainers.sb3.probes.comparisons import holdout_finding, identical_episodes_finding
 from tune.trainers.sb3.probes.observations import observation_finding
+from tune.trainers.sb3.probes.overlap import overlap_finding
+from tune.trainers.sb3.probes.rewards import reward_finding
 from tune.trainers.sb3.probes.scales import scale_finding
 from tune.trainers.sb3.probes.seeding import Run, global_seed_finding, seed_finding, train_seed_finding
 from tune.trainers.sb3.probes.sharing import SHARES_STATE, disturbance
+from tune.trainers.sb3.probes.traits import settled
 
 
 def within(seconds: float) -> Run:
@@ -44,7 +48,10 @@ def survey(config: SB3Config, options: ProbeOptions) -> Iterator[Finding]:
         )
 
 
-def _findings(config: SB3Config, options: ProbeOptions, run: Run) -> Iterator[Finding | None]:
+def _findings(written: SB3Config, options: ProbeOptions, run: Run) -> Iterator[Finding | None]:
+    config = settled(written, run)
+    yield from (Finding("repaired", line) for line in handling_of(config))
+    as_this = config.env.model_dump(include={"reward_from", "stateful", "stagger"})
     test_env, holdout_env = evaluation_env_of(config), holdout_env_of(config)
     train_episodes = [Scenario(seed=config.seed + index) for index in range(2)]
     test_episodes = evaluation_episodes(config.evaluation)[:2]
@@ -53,18 +60,20 @@ def _findings(config: SB3Config, options: ProbeOptions, run: Run) -> Iterator[Fi
         scored.append(("holdout_env", holdout_env, holdout_episodes(config.evaluation, config.seed)[:2]))
     apart = bool(config.test_env or any(episode.options for episode in test_episodes))
 
-    unseeded = next(
-        filter(None, (seed_finding(env, name, episodes[0], run) for name, env, episodes in scored)), None
-    )
+    is_open = written.env.reward_from == "auto" and config.env.reward_from == "env"
+    if is_open and config.evaluation.metric.name == "reward" and (test_env.wrappers or test_env.vec_wrappers):
+        yield run(lambda: reward_finding(test_env, "test_env", test_episodes[0]))
+    unseeded = _gravest(seed_finding(env, name, episodes[0], run) for name, env, episodes in scored)
     yield unseeded or (train_seed_finding(config.env, train_episodes[0], run) if apart else None)
     if options.holdout or len(scored) > 1:
-        yield holdout_finding(config, run)
+        tasks = {task: with_env(each, **as_this) for task, each in options.tasks.items()}
+        yield holdout_finding(config, run) or overlap_finding(tasks, run)
     for name, variants in options.variants.items():
-        yield scale_finding(name, variants, run)
+        yield scale_finding(name, [settled(with_env(each, **as_this), run) for each in variants], run)
     yield run(lambda: global_seed_finding(config.env, train_episodes[0]))
     sections = [("env", config.env, train_episodes), *scored[0 if apart else 1 :]]
     misfits = (run(partial(observation_finding, env, name, episodes)) for name, env, episodes in sections)
-    yield next(filter(None, misfits), None)
+    yield _gravest(misfits)
     yield None if unseeded else identical_episodes_finding(config, run)
     built, is_vector = run(lambda: _findings_as_built(config)) or ([], False)
     yield from built
@@ -73,12 +82,16 @@ def _findings(config: SB3Config, options: ProbeOptions, run: Run) -> Iterator[Fi
         cure = (
             "Let the factory give each env a process" if is_vector else "Write `env: {vectorize: subprocess}`"
         )
-        yield Finding(
+        yield Misleading(
             "shared-state",
             f"Two instances of {config.env.id} in one process disturb each other: an episode changed when another "
             "instance was built and stepped. Each agent then acts on one world and is paid from another, in "
             f"training and in tests. {cure}, or keep the state in `self`.",
         )
+
+
+def _gravest(findings: Iterable[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=lambda finding: isinstance(finding, Misleading), default=None)
 
 
 def _findings_as_built(config: SB3Config) -> tuple[list[Finding], bool]:
