@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +17,22 @@ from tune.results import listing
 from tune.results.listing import Run, Trial
 from tune.results.status import Status, read_status, require_success
 from tune.results.summary import plan_line
-from tune.runtime.lifecycle import submit
-from tune.runtime.worker.local_pool import LocalPool
+from tune.runtime.process.launcher import ForkServer
 from tune.storage import studies
 from tune.storage.connecting import open_database
 from tune.storage.outages import retry_on_outage
+from tune.storage.workers import why_none_can_run
 from tune.study.loading import find_study_file, load_study, with_baseline_inline
 
 log = logging.getLogger("tune")
-POLL_SECONDS = 0.5
+POLL_SECONDS = (0.1, 0.5)  # The pause grows from the first to the second.
 OnProgress = Callable[[Status], None]
 
 
 class Study(Exports):
     """A stored study. Get one from `start`, `open_study` or `list_studies`."""
+
+    _server: ForkServer | None = None  # The study's check has warmed it.
 
     def __repr__(self) -> str:
         return f"<Study {self.name!r} in {self._db.name}>"
@@ -56,33 +58,58 @@ class Study(Exports):
 
     def run(self, workers: int | None = None, progress: OnProgress | None = None) -> None:
         """Run local workers until the study ends. Raises TuneError if it halts or no trial completes."""
-        status = self.status()
-        count = _worker_count(workers, status)
-        if count and not status.finished:
-            with LocalPool(self._db.url, self.name, count) as pool:
-                self._wait(status, progress, pool.any_alive)
+        self._work(workers, progress)
         require_success(self._stored())
+
+    def _work(self, workers: int | None, progress: OnProgress | None, forking: bool = False) -> None:
+        from tune.runtime.worker.local_pool import LocalPool, default_count
+
+        status = self.status()
+        if (workers is not None and not whole_number("workers", workers, 0)) or status.finished:
+            return
+        count = workers or default_count(self._stored(), _useful_workers(status))
+        if forking:
+            self._db.close()  # It connects again when it is asked.
+        server, self._server = self._server or ForkServer(), None
+        with (
+            contextlib.closing(server),
+            LocalPool(self._db.url, self.name, count, server, server.is_started, forking) as pool,
+        ):
+            self._wait(status, progress, pool.any_alive)
 
     def wait(self, progress: OnProgress | None = None) -> Status:
         """Wait for other workers to end the study."""
         return self._wait(self.status(), progress, lambda: True)
 
     def _wait(self, status: Status, progress: OnProgress | None, can_go_on: Callable[[], bool]) -> Status:
+        said, pause = set[str](), POLL_SECONDS[0]
         while not status.finished:
             alive = can_go_on()
-            time.sleep(POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(1.2 * pause, POLL_SECONDS[1])
             try:
                 status = retry_on_outage(self.status)
             except studies.StudyNotFound as error:
                 raise TuneError(f"{self.name} was deleted while it ran.") from error
             if progress:
                 progress(status)
-            if not alive and not status.finished:
+            if status.finished:
+                break
+            stuck = why_none_can_run(status.workers)
+            if not alive and stuck:
+                raise TuneError(f"{stuck}\n{self.name} stays submitted, for a worker that can.")
+            if not alive and all(worker.silent for worker in status.workers):
                 raise TuneError(f"Every local worker has left, and {self.name} is not finished.")
+            refusals = {f"{w.id} cannot run this study: {w.refusal}" for w in status.workers if w.refusal}
+            for line in sorted(({stuck} if stuck else refusals) - said):
+                log.warning("%s", line)
+                said.add(line)
         return status
 
     def stop(self) -> None:
         """End the study on every worker. `start` resumes it."""
+        from tune.runtime.lifecycle import submit
+
         submit.stop(self._db, self.name)
 
     def delete(self) -> None:
@@ -97,6 +124,8 @@ class Study(Exports):
         workers: int | None = None,
     ) -> None:
         """Confirm a search that has ended, or add runs. `baseline` is "defaults" or a config file."""
+        from tune.runtime.lifecycle import submit
+
         given = {"runs": runs, "holdout": holdout, "baseline": baseline and os.fspath(baseline)}
         changes = {key: value for key, value in given.items() if value is not None}
         changes = with_baseline_inline({"confirm": changes}, Path.cwd())["confirm"]
@@ -104,12 +133,19 @@ class Study(Exports):
         self.run(workers)
 
 
-def _worker_count(workers: int | None, status: Status) -> int:
-    if workers is not None:
-        return whole_number("workers", workers, 0)
+def _useful_workers(status: Status) -> int:
     trials_left = usable_cores() if status.budget is None else status.budget - status.trials_done
-    useful = max(trials_left * status.runs_per_trial, status.extra_runs - status.extra_runs_done, 1)
-    return min(usable_cores(), useful)
+    return max(trials_left * status.runs_per_trial, status.extra_runs - status.extra_runs_done, 1)
+
+
+def run_in_command(study: Study, workers: int | None, progress: OnProgress) -> TuneError | None:
+    """`Study.run` for the `tune` command. It returns the error about the result, which is printed after it."""
+    study._work(workers, progress, forking=True)
+    try:
+        require_success(study._stored())
+    except TuneError as error:
+        return error
+    return None
 
 
 def start(
@@ -130,13 +166,36 @@ def start(
     `study` is a path, a shipped study's name, a stored study's name, or a dict in the study file's format.
     Each of `overrides` is `a.b=VALUE`. With `stored`, no file is read, even if one has the study's name.
     """
-    if keep_trials and not from_study:
-        raise InputError("--keep-trials needs --from, which names the study whose trials to keep.")
+    overrides = with_budget(overrides, trials, timesteps)
+    with submitted(study, name, storage, workers, overrides, from_study, keep_trials, stored) as started:
+        started.run(workers)
+    return started
+
+
+def with_budget(overrides: Sequence[str], trials: int | None, timesteps: int | None) -> list[str]:
     budget = {"trials": trials, "timesteps": timesteps}
-    overrides = [
+    return [
         *as_list(overrides)[0],
         *(f"budget.{key}={value}" for key, value in budget.items() if value is not None),
     ]
+
+
+@contextlib.contextmanager
+def submitted(
+    study: PathLike | dict[str, Any],
+    name: str | None,
+    storage: str | None,
+    workers: int | None,
+    overrides: Sequence[str],
+    from_study: str | None,
+    keep_trials: bool,
+    stored: bool,
+) -> Iterator[Study]:
+    """The first half of `start`. Within the block, the study's workers take over its check's fork server."""
+    from tune.runtime.lifecycle import submit
+
+    if keep_trials and not from_study:
+        raise InputError("--keep-trials needs --from, which names the study whose trials to keep.")
     source = study if isinstance(study, dict) else os.fspath(study)
     started = None
     if stored:
@@ -144,16 +203,17 @@ def start(
     elif isinstance(source, str) and name is None and find_study_file(source) is None:
         with contextlib.suppress(studies.StudyNotFound):
             started = open_study(source, storage)
-    if started:
-        submit.resume_stored(started._db, started.name, overrides, from_study)
-    else:
-        file = load_study(source, overrides)
-        started = Study(open_database(storage, create=True), file.name if name is None else name)
-        submit.submit(started._db, file, started.name, from_study, keep_trials=keep_trials)
-    if not (status := started.status()).finished:
-        log.info("%s", plan_line(status, started._stored()))
-    started.run(workers)
-    return started
+    with contextlib.closing(ForkServer()) as server:
+        if started:
+            submit.resume_stored(started._db, started.name, overrides, from_study)
+        else:
+            file = load_study(source, overrides)
+            started = Study(open_database(storage, create=True), file.name if name is None else name)
+            submit.submit(started._db, file, started.name, from_study, server, keep_trials, workers == 0)
+        if not (status := started.status()).finished:
+            log.info("%s", plan_line(status, started._stored()))
+        started._server = server
+        yield started
 
 
 def open_study(name: str, storage: str | None = None) -> Study:

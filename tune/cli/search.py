@@ -43,19 +43,11 @@ def start(
     storage: Storage = None,
 ) -> None:
     """Create or resume a study, and run it to its end."""
-    submitted = tune.start(
-        study,
-        name=name,
-        storage=storage,
-        workers=0,
-        trials=trials,
-        timesteps=timesteps,
-        overrides=overrides or [],
-        from_study=from_study,
-        keep_trials=keep_trials,
-        stored=stored,
-    )
-    _run_to_end(submitted, workers, storage, "the same command resumes the study.")
+    from tune.api.studies import submitted, with_budget
+
+    overrides = with_budget(overrides or [], trials, timesteps)
+    with submitted(study, name, storage, workers, overrides, from_study, keep_trials, stored) as started:
+        _run_to_end(started, workers, storage, "the same command resumes the study.")
 
 
 def confirm(
@@ -86,6 +78,7 @@ def confirm(
 
 
 def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to_resume: str) -> None:
+    from tune.api.studies import run_in_command
     from tune.cli.study_progress import following, headline
     from tune.core.findings import warning_lines
     from tune.results.summary import result_lines
@@ -93,7 +86,7 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with following() as progress:
-            study.run(workers, progress)
+            failure = run_in_command(study, workers, progress)
     except KeyboardInterrupt:
         say(f"Stopped. Finished runs are kept, and {how_to_resume}")
         raise
@@ -111,19 +104,12 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to
             f"report {named} -o report.html",
             "dashboard",
         ]
+    lines = [headline(status), *result_lines(status), *warning_lines(status.warnings)]
+    if failure:
+        show("\n".join(lines))
+        raise failure
     heading = "Next, with the same --storage:" if storage else "Next:"
-    show(
-        "\n".join(
-            [
-                headline(status),
-                *result_lines(status),
-                *warning_lines(status.warnings),
-                "",
-                heading,
-                *(f"  tune {line}" for line in commands),
-            ]
-        )
-    )
+    show("\n".join([*lines, "", heading, *(f"  tune {line}" for line in commands)]))
     if status.learnt_nothing:
         raise typer.Exit(1)
 

@@ -10,6 +10,7 @@ from tune.core.findings import repair_lines, warning_lines
 from tune.core.text import duration, number, printable
 from tune.results.status import Status, WorkerStatus
 from tune.results.summary import outcome_counts, result_lines
+from tune.storage.workers import why_none_can_run
 
 PLAIN_LINE_SECONDS = 30
 MAX_LIVE_WORKERS = 16
@@ -37,7 +38,12 @@ def describe(status: Status, max_workers: int | None = None) -> str:
             lines.append(f"and {hidden} more")
     elif not status.finished:
         lines.append("No worker is on it at present.")
-    lines += [printable(f"{w.id} cannot run this study: {w.refusal}") for w in status.workers if w.refusal]
+    if stuck := why_none_can_run(status.workers):
+        lines.append(printable(stuck))
+    else:
+        lines += [
+            printable(f"{w.id} cannot run this study: {w.refusal}") for w in status.workers if w.refusal
+        ]
     return "\n".join(lines)
 
 

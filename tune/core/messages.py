@@ -45,6 +45,7 @@ class Limits:
     seconds: float | None
     memory_mb: int | None
     grace_seconds: float
+    worker_index: str | None  # It chooses the GPU, and workers may share a fork server.
 
 
 @dataclass(frozen=True)

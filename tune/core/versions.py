@@ -29,6 +29,12 @@ def version_conflicts(expected: Mapping[str, str], here: Mapping[str, str] | Non
     ]
 
 
+def changed_versions(expected: Mapping[str, str]) -> list[str]:
+    """The conflicts among the packages that are installed here. A machine that only submits may lack some."""
+    here = installed_versions(expected)
+    return version_conflicts({name: expected[name] for name in here}, here)
+
+
 def _minor(version: str) -> list[str]:
     """Before 0.1, each release may change anything."""
     return version.split(".")[: 3 if version.startswith("0.0.") else 2]

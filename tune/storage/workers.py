@@ -1,6 +1,7 @@
 """Workers' heartbeats, and what each of them is doing."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import select
@@ -27,6 +28,16 @@ class WorkerStatus:
     seconds_since_beat: float
     silent: bool
     refusal: str | None  # why it cannot run this study
+
+
+@dataclasses.dataclass(frozen=True)
+class Peer:
+    """A live worker that may take runs of a study."""
+
+    id: str
+    memory_mb: int
+    refusal: str | None
+    is_active: bool  # It is running one of them, or is willing to.
 
 
 def beat(db: Database, worker_id: str, **values: Any) -> None:
@@ -82,3 +93,30 @@ def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatu
                 )
             )
     return found
+
+
+def why_none_can_run(workers: Sequence[WorkerStatus]) -> str | None:
+    """It is None unless the study has live workers, and every one of them refuses it."""
+    live = [worker for worker in workers if not worker.silent]
+    if not live or any(worker.trial is not None or not worker.refusal for worker in live):
+        return None
+    return (
+        f"No live worker can run this study: {'; '.join(dict.fromkeys(str(each.refusal) for each in live))}"
+    )
+
+
+def peers(db: Database, study_id: int, study_name: str, worker_id: str) -> list[Peer]:
+    """The others of that worker, including those that are busy with another study for now."""
+    is_busy = select(_attempt.id).where(
+        _attempt.worker_id == column.id, _attempt.study_id == study_id, _attempt.outcome.is_(None)
+    )
+    query = select(column.id, column.memory_mb, column.refusals, is_busy.exists()).where(
+        column.id != worker_id,
+        column.beat_at + column.grace_seconds > db.now(),
+        column.only_study.is_(None) | (column.only_study == study_name),
+    )
+    with db.reading() as connection:
+        return [
+            Peer(peer_id, memory_mb or 0, refusals.get(study_name), busy or study_name not in refusals)
+            for peer_id, memory_mb, refusals, busy in connection.execute(query)
+        ]

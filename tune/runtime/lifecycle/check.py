@@ -10,9 +10,10 @@ from typing import Any
 
 from tune.core.errors import InputError
 from tune.core.findings import Finding, Misleading
+from tune.core.memory import usable_megabytes
 from tune.core.messages import CheckJob, Emit
 from tune.core.records import RunResult
-from tune.core.trainer import TryOut
+from tune.core.versions import installed_versions
 from tune.runtime.process.launcher import ForkServer, Launcher
 from tune.search.rehearsal import rehearse
 from tune.storage.artifacts.stores import Location, max_bytes
@@ -34,6 +35,8 @@ class CheckResult:
 
     warnings: list[dict[str, str]]  # Each has a code and a message, and may be silenced.
     references: list[dict[str, Any]]
+    versions: dict[str, str]  # Its scores depend on these packages.
+    memory: dict[str, int]  # In MB: what a "run" is expected to need, and what this "machine" offers.
 
 
 def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> list[dict[str, str]]:
@@ -46,7 +49,9 @@ def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None
             )
 
 
-def check_study(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> CheckResult:
+def check_study(
+    file: StudyFile, bundle: Bundle, launcher: Launcher | None = None, for_other_machines: bool = False
+) -> CheckResult:
     """In a copy of the files that travel with the study, since a worker has no others."""
     space = file.space
     if not space.distributions:
@@ -54,9 +59,11 @@ def check_study(file: StudyFile, bundle: Bundle, launcher: Launcher | None = Non
     with contextlib.ExitStack() as stack:
         launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
+        try_out = _TryOut(launcher, for_other_machines=for_other_machines)
         with file.places.locating():
             workdir = bundle.workdir_under(Path(folder))
-            findings = check_space(space, workdir, launcher)
+            rehearse(space)
+            findings = space.trainer.check(workdir, try_out, thorough=True)
         for stop in findings:
             if isinstance(stop, Misleading) and stop.code not in space.settings.silence:
                 meant = f"If you mean this, write `silence: [{stop.code}]` in the study."
@@ -64,7 +71,14 @@ def check_study(file: StudyFile, bundle: Bundle, launcher: Launcher | None = Non
                     f"{file.places.source} would give misleading scores. {stop.message}\n{meant}"
                 )
         warnings = list(map(dataclasses.asdict, findings))
-        return CheckResult(warnings, space.trainer.references(workdir, _trying_with(launcher, lambda: False)))
+        references = space.trainer.references(workdir, try_out)
+    versions, machine_mb = installed_versions(["rl-tune", *space.trainer.libraries]), usable_megabytes()
+    for ended in try_out.results:
+        versions |= ended.packages
+    # A config that cannot fit at all is no reason for fewer workers.
+    needs = [ended.memory_mb for ended in try_out.results if not ended.out_of_memory]
+    run_mb = round(max((need for need in needs if need < machine_mb), default=0))
+    return CheckResult(warnings, references, versions, {"run": run_mb, "machine": machine_mb})
 
 
 def check_space(
@@ -77,21 +91,27 @@ def check_space(
     """Raise an InputError unless the study can run. Its trainer says how to find out."""
     rehearse(space)
     with contextlib.suppress(_GivenUp):
-        return space.trainer.check(workdir, _trying_with(launcher, give_up), thorough)
+        return space.trainer.check(workdir, _TryOut(launcher, give_up), thorough)
     return []
 
 
-def _trying_with(launcher: Launcher, give_up: Callable[[], bool]) -> TryOut:
-    def try_out(job: CheckJob, seconds: float, emit: Emit) -> RunResult:
-        child = launcher.launch(job, seconds)
+@dataclasses.dataclass
+class _TryOut:
+    launcher: Launcher
+    give_up: Callable[[], bool] = lambda: False
+    for_other_machines: bool = False
+    results: list[RunResult] = dataclasses.field(default_factory=list)
+
+    def __call__(self, job: CheckJob, seconds: float, emit: Emit) -> RunResult:
+        job = dataclasses.replace(job, for_other_machines=self.for_other_machines)
+        child = self.launcher.launch(job, seconds)
         while not isinstance(message := child.receive(0.1), RunResult):
             if message:
                 emit(message)
-            if give_up():
+            if self.give_up():
                 raise _GivenUp
+        self.results.append(message)
         return message
-
-    return try_out
 
 
 class _GivenUp(Exception):

@@ -1,6 +1,7 @@
 """Create a study, resume one, reopen it for confirmation, or stop it."""
 
 import contextlib
+import dataclasses
 import logging
 import shlex
 import time
@@ -10,10 +11,10 @@ from typing import Any
 
 from tune.core.errors import InputError
 from tune.core.findings import unsilenced, warning_lines
-from tune.core.machine import library_versions
-from tune.core.versions import version_conflicts
+from tune.core.versions import changed_versions, installed_versions
 from tune.runtime.lifecycle import carrying, changes, old_study, transitions
 from tune.runtime.lifecycle.check import CheckResult, bundle_of, check_study
+from tune.runtime.lifecycle.old_study import OldStudy
 from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.runtime.process.launcher import Launcher
 from tune.search import plan
@@ -38,6 +39,7 @@ def submit(
     from_study: str | None = None,
     launcher: Launcher | None = None,
     keep_trials: bool = False,
+    for_other_machines: bool = False,
 ) -> StoredStudy:
     """Check the study and create it, or resume the stored one if it is the same."""
     began = time.monotonic()
@@ -46,13 +48,14 @@ def submit(
     store = _store_of(stored) if stored else configured_location()
     bundle = bundle_of(file, store)
     written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
-    queue, checked, old = file.space.settings.enqueue, CheckResult([], []), None
+    queue, checked, old = file.space.settings.enqueue, CheckResult([], [], {}, {}), None
     if stored is None:
         if from_study:
             old = old_study.read_old_study(db, from_study, file.space, bundle.manifest)
+            old = _with_same_versions(db, old) if keep_trials else old
             queue = queue + carrying.head_start(old, keep_trials)
         log.info("Checking %s.", name)
-        checked = check_study(file, bundle, launcher)
+        checked = check_study(file, bundle, launcher, for_other_machines)
         for line in warning_lines(unsilenced(checked.warnings, file.space.settings.silence)):
             log.warning("%s", line)
     elif from_study:
@@ -71,17 +74,31 @@ def submit(
                 defaults=changes.present_defaults(file.space.settings),
                 written=written,
                 flagged=flagged,
-                versions=library_versions(),
                 queue=queue,
-                warnings=checked.warnings,
-                references=checked.references,
                 confirm_every=TRIALS_PER_RUN,
                 setup_seconds=time.monotonic() - began,
+                **vars(checked),
             )
             if old and keep_trials:
                 carrying.carry_trials(db, old, study)
     contents.remove_orphans(db, study.artifact_store)
     return study
+
+
+def _with_same_versions(db: Database, old: OldStudy) -> OldStudy:
+    """A trial that ran with other versions can guide the new study's sampler, and cannot win."""
+    fitting, conflicts = [], set[str]()
+    for trial in old.fitting:
+        own = runs.of_trials(db, [trial.comparable.id]) if trial.comparable else []
+        used = (runs.details(db, run.id).versions or {} for run in own)
+        found = {conflict for each in used for conflict in changed_versions(each)}
+        fitting.append(dataclasses.replace(trial, comparable=None) if found else trial)
+        conflicts |= found
+    if conflicts:
+        log.warning(
+            "Warning: %s %s, whose trials therefore cannot win.", "; ".join(sorted(conflicts)), old.name
+        )
+    return dataclasses.replace(old, fitting=fitting)
 
 
 def _store_of(study: StoredStudy) -> str | None:
@@ -130,9 +147,9 @@ def _resume(
             + f"To search the new settings, add --name NEW, and --from {quoted} to begin from its best configs. "
             f"To go on as before, undo the change or run: tune start --study {quoted} --stored"
         )
-    if conflicts := version_conflicts(study.versions):
+    if conflicts := changed_versions(study.versions):
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
-        study = studies.update_study(db, study, versions=library_versions())
+        study = studies.update_study(db, study, versions=study.versions | installed_versions(study.versions))
     document, flagged = changes.changed_document(study, given, flagged)
     snapshot, total = read_snapshot(db, study), SearchSpace(document).settings.budget.total_trials
     begun = snapshot.trials_done + snapshot.outcomes[None]

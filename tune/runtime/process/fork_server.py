@@ -31,7 +31,7 @@ def _dying_with_caller(caller_pid: int) -> Iterator[None]:
 
 def serve(requests: socket.socket, caller_pid: int) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: reap_children())
-    signal.signal(signal.SIGTERM, _leave)
+    signal.signal(signal.SIGTERM, lambda *_: _leave(requests))
     loaded: set[bytes] = set()
     while True:
         request, handles, _, _ = socket.recv_fds(requests, REQUEST_BYTES, MAX_HANDLES)
@@ -55,8 +55,9 @@ def serve(requests: socket.socket, caller_pid: int) -> None:
             os.close(handle)
 
 
-def _leave(*_: object) -> NoReturn:
+def _leave(requests: socket.socket) -> NoReturn:
     """After its supervisors, so that their CPU time reaches whoever times the caller."""
+    requests.close()
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
@@ -64,6 +65,7 @@ def _leave(*_: object) -> NoReturn:
 
 
 if __name__ == "__main__":
+    from_caller = socket.socket(fileno=int(sys.argv[1]))
     with contextlib.suppress(ConnectionError):
-        serve(socket.socket(fileno=int(sys.argv[1])), os.getppid())
-    _leave()
+        serve(from_caller, os.getppid())
+    _leave(from_caller)

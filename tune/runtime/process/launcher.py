@@ -22,6 +22,7 @@ from tune.core.records import Job, RunResult
 from tune.core.trainer import trainers
 
 STDERR = 2
+WORKER_INDEX = "TUNE_WORKER_INDEX"
 GRACE_SECONDS = 2.5  # for a stopped child to close its envs
 # A request to the fork server names the trainer and what it is to preload, and carries the job's handles.
 REQUEST_BYTES = 64
@@ -49,18 +50,32 @@ class Launcher(Protocol):
 
 
 class ForkServer:
-    """It starts with the first job, so a worker that is only waiting stays small. Jobs may overlap."""
+    """It starts with the first job, so a worker that is only waiting stays small. Jobs may overlap.
 
-    def __init__(self) -> None:
+    With `borrowed`, which is another process's `handle()`, it uses that one's server for as long as it lives.
+    """
+
+    def __init__(self, borrowed: int | None = None) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._requests = None if borrowed is None else socket.socket(fileno=borrowed)
         self._children: weakref.WeakSet[_ForkedChild] = weakref.WeakSet()
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    @property
+    def is_started(self) -> bool:
+        return self._requests is not None
+
+    def handle(self) -> int:
+        """For a process that inherits it to use this server too."""
+        return self._started().fileno()
+
+    def _started(self) -> socket.socket:
+        if self._requests:
+            return self._requests
         self._requests, theirs = socket.socketpair()
         self._requests.setblocking(True)  # whatever default timeout the caller has set
         with theirs:
             theirs.setblocking(True)
-            return subprocess.Popen(
+            self._process = subprocess.Popen(
                 # -P: a file such as random.py in the current folder must not hide a library.
                 [sys.executable, "-P", "-m", "tune.runtime.process.fork_server", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
@@ -69,22 +84,25 @@ class ForkServer:
                 stdout=STDERR,
                 start_new_session=True,  # Ctrl-C is for the caller, which then stops its child in good order
             )
+        return self._requests
 
     def launch(
         self, job: Job, seconds: float | None = None, memory_mb: int | None = None, held: Sequence[int] = ()
     ) -> Child:
         """The handles in `held` stay open for as long as the child lives, even if this process dies."""
-        if self._process and self._process.poll() is not None:
-            self._end_server()
-        self._process = self._process or self._start()
         grace = math.inf if isinstance(job, FolderJob) else GRACE_SECONDS  # it saves a checkpoint first
         control, their_control = Pipe()
         pipe, their_pipe = Pipe()
         with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
-            control.send(Limits(seconds, memory_mb, grace))
+            control.send(Limits(seconds, memory_mb, grace, os.environ.get(WORKER_INDEX)))
             key = trainers()[job.config.trainer].preload_key(job.config)
             request = f"{job.config.trainer} {key}".encode().ljust(REQUEST_BYTES)
-            socket.send_fds(self._requests, [request], [their_control.fileno(), their_pipe.fileno(), *held])
+            handles = [their_control.fileno(), their_pipe.fileno(), STDERR, *held]
+            try:
+                socket.send_fds(self._started(), [request], handles)
+            except ConnectionError:  # The server has died since the last job.
+                self._end_server()
+                socket.send_fds(self._started(), [request], handles)
         child = _ForkedChild(job, pipe, control, grace)
         self._children.add(child)
         return child
@@ -96,9 +114,10 @@ class ForkServer:
         self._end_server()
 
     def _end_server(self) -> None:
-        process, self._process = self._process, None
+        process, requests, self._process, self._requests = self._process, self._requests, None, None
+        if requests:
+            requests.close()
         if process:
-            self._requests.close()
             process.terminate()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)

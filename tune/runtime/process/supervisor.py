@@ -23,7 +23,7 @@ from tune.core.messages import Exited, Limits, Stop
 from tune.core.records import RunResult
 from tune.core.user_code import describe_exit, place_in_dump
 from tune.runtime.process.child import run_child
-from tune.runtime.process.launcher import GRACE_SECONDS, STDERR
+from tune.runtime.process.launcher import GRACE_SECONDS, STDERR, WORKER_INDEX
 
 POLL_SECONDS = 0.1
 OOM_KILL_SECONDS = (
@@ -33,11 +33,15 @@ _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def supervise(control_handle: int, job_handle: int, *held: int) -> NoReturn:
+def supervise(control_handle: int, job_handle: int, stderr: int, *held: int) -> NoReturn:
     """`held` are handles, such as a folder's lock, that must stay open for as long as the child lives."""
     try:
         control = Connection(control_handle)
         limits = control.recv()
+        os.dup2(stderr, STDERR)
+        os.close(stderr)
+        if limits.worker_index:
+            os.environ[WORKER_INDEX] = limits.worker_index
         if sys.platform == "linux":  # orphans then become our children, even those in a session of their own
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         lifeline, held_open = os.pipe()

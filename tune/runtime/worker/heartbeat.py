@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 from tune.core.errors import TuneError
+from tune.core.memory import usable_megabytes
 from tune.runtime.lifecycle.endings import sweep
 from tune.storage import attempts, workers
 from tune.storage.attempts import Attempt
@@ -56,6 +57,7 @@ class Heartbeat:
         self.worker_id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
         self.current: CurrentAttempt | None = None
         self.refusals: dict[str, str] = {}
+        self.memory_mb = usable_megabytes()
         self._only_study = only_study
         self._interval = heartbeat_seconds()
         self._tick = min(self._interval, WATCHED_SECONDS) if watched else self._interval
@@ -81,6 +83,7 @@ class Heartbeat:
             host=socket.gethostname(),
             pid=os.getpid(),
             only_study=self._only_study,
+            memory_mb=self.memory_mb,
             grace_seconds=MISSED_BEATS * self._interval,
             timesteps=current and current.timesteps,
             steps_per_second=current and current.steps_per_second,

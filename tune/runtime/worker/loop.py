@@ -3,13 +3,12 @@
 import contextlib
 import logging
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
-from tune.core.errors import InputError, TuneError
-from tune.core.versions import version_conflicts
+from tune.core.records import RunResult
+from tune.core.versions import installed_versions
 from tune.runtime.lifecycle import transitions
 from tune.runtime.lifecycle.check import check_space
 from tune.runtime.lifecycle.claim import Claim, claim
@@ -18,6 +17,14 @@ from tune.runtime.process.launcher import Launcher
 from tune.runtime.worker.attempt import RunningAttempt
 from tune.runtime.worker.heartbeat import CurrentAttempt, Heartbeat
 from tune.runtime.worker.served_study import ServedStudy
+from tune.runtime.worker.trouble import (
+    CannotRun,
+    Trouble,
+    as_own_trouble,
+    describe_cause,
+    is_own_trouble,
+    require_same_versions,
+)
 from tune.storage import attempts, studies, workers
 from tune.storage.database import Database
 from tune.storage.outages import DatabaseAway, retry_on_outage
@@ -26,7 +33,6 @@ from tune.storage.studies import StoredStudy
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
 IDLE_SECONDS = (0.1, 2.0)  # the pause doubles from the first to the second while there is no work
-RECHECK_SECONDS = 120  # before a refused study is tried again, since what it lacked may have been installed
 
 
 class Worker:
@@ -40,6 +46,7 @@ class Worker:
         shutdown: threading.Event | None = None,
         ignore_versions: bool = False,
         watched: bool = False,
+        was_just_checked: bool = False,
     ) -> None:
         self.db = db
         self.launcher = launcher
@@ -48,7 +55,9 @@ class Worker:
         self.heartbeat = Heartbeat(db, study_name, watched)
         self._ignore_versions = ignore_versions
         self._served: dict[str, ServedStudy] = {}  # by the study's token
-        self._refused_at: dict[str, float] = {}
+        self._troubles: dict[str, Trouble] = {}
+        self._versions: dict[str, str] = {}
+        self._was_just_checked = was_just_checked  # `tune start` has done so on this machine.
 
     def run(self) -> None:
         with contextlib.suppress(DatabaseAway):  # raised only when told to shut down during an outage
@@ -75,6 +84,8 @@ class Worker:
             for token in self._served.keys() - {study.token for study in waiting}:
                 self._served[token].remove_orphans()
                 self._served.pop(token).close()
+            for token in self._troubles.keys() - {study.token for study in waiting}:
+                self._retry_on_outage(self._troubles.pop(token).withdraw_refusal)
             if only_token and not waiting:
                 return
             if any(self._work_on(study) for study in waiting):
@@ -97,90 +108,88 @@ class Worker:
 
     def _work_on(self, study: StoredStudy) -> bool:
         """Whether there was anything to do. No fault of one study's goes further than this."""
-        served = self._served.get(study.token)
-        if served and (cause := self._retry_on_outage(served.cause_for_doubt)):
-            log.warning("Unpacking and checking %s again, since %s.", study.name, cause)
-            self._served.pop(study.token).close()
-        served = self._served.get(study.token) or self._begin_serving(study)
-        if served is None or self.shutdown.is_set():
+        trouble = self._troubles.setdefault(study.token, Trouble(self.db, study, self.heartbeat))
+        if not self._retry_on_outage(trouble.allows_work):
             return False
         try:
-            return self._attempt_next(study, served)
+            served = self._serving(study, trouble)
+            return not self.shutdown.is_set() and self._attempt_next(study, served, trouble)
         except DatabaseAway:
             raise
         except Exception as error:
             log.debug("%s", traceback.format_exc())
-            self._contain(study, error)
+            self._contain(study, trouble, error)
             return False
 
-    def _attempt_next(self, study: StoredStudy, served: ServedStudy) -> bool:
-        claimed = self._retry_on_outage(lambda: self._claim(study))
+    def _serving(self, study: StoredStudy, trouble: Trouble) -> ServedStudy:
+        """Unpack and check the study before claiming from it, so that a fault here costs no budget."""
+        here = installed_versions(study.versions)
+        if any(self._versions.get(name, version) != version for name, version in here.items()):
+            self.launcher.close()  # Its fork server has loaded what was installed before.
+        self._versions |= here
+        if not self._ignore_versions:
+            require_same_versions(study, here)
+        served = self._served.get(study.token)
+        if served and (cause := self._retry_on_outage(served.cause_for_doubt)):
+            log.warning("Unpacking and checking %s again, since %s.", study.name, cause)
+            self._served.pop(study.token).close()
+        if study.token not in self._served:
+            with as_own_trouble():
+                self._served[study.token] = self._retry_on_outage(lambda: ServedStudy(self.db, study))
+            if not self._was_just_checked:
+                self._check(study)
+            self._was_just_checked = False
+            self._retry_on_outage(trouble.offer_memory)
+            log.info("Working on %s as %s.", study.name, self.heartbeat.worker_id)
+        return self._served[study.token]
+
+    def _check(self, study: StoredStudy) -> None:
+        workdir = self._served[study.token].workdir
+        with as_own_trouble():
+            check_space(study.space, workdir, self.launcher, thorough=False, give_up=self.shutdown.is_set)
+
+    def _attempt_next(self, study: StoredStudy, served: ServedStudy, trouble: Trouble) -> bool:
+        claimed = self._retry_on_outage(lambda: self._claim(study, trouble))
         if claimed is None:
             return False
+
+        def judge(ended: RunResult) -> RunResult:
+            if ended.fault_path is not None and not ended.out_of_memory:
+                self._check(study)  # The study file has passed before, so this machine may have changed.
+            return retry_on_outage(lambda: trouble.judge(claimed, ended))
+
         served.last_attempt_id, self.heartbeat.current = claimed.attempt.id, CurrentAttempt(claimed.attempt)
-        ended = RunningAttempt(claimed, served, self.heartbeat.current, self.shutdown).carry_out(
-            self.launcher
-        )
+        running = RunningAttempt(claimed, served, self.heartbeat.current, self.shutdown)
+        ended = running.carry_out(self.launcher, judge)
         self.heartbeat.current = None
         served.crashes_in_a_row = served.crashes_in_a_row + 1 if ended.outcome == "crashed" else 0
         return True
 
-    def _claim(self, study: StoredStudy) -> Claim | None:
-        self.heartbeat.beat()  # after a freeze or an outage, the new attempt must not look lost from the start
-        return claim(self.db, study, self.heartbeat.worker_id)
+    def _claim(self, study: StoredStudy, trouble: Trouble) -> Claim | None:
+        self.heartbeat.beat()  # After a freeze or an outage, the new attempt must not look lost from the start.
+        claimed = claim(self.db, study, self.heartbeat.worker_id, trouble.passed_over)
+        if claimed or not trouble.passed_over:
+            trouble.withdraw_refusal()
+        return claimed
 
-    def _contain(self, study: StoredStudy, error: Exception) -> None:
-        """The fault is the machine's, or it is in the study's sampler, pruner or plan. Neither uses up budget."""
-        cause, current = _described(error), self.heartbeat.current
+    def _contain(self, study: StoredStudy, trouble: Trouble, error: Exception) -> None:
+        """The worker refuses the study or halts it. Neither uses up budget."""
+        cause, current = describe_cause(error), self.heartbeat.current
         if current:
             ending = Ending("interrupted", f"its worker failed with {cause}")
             self._retry_on_outage(lambda: end_attempt(self.db, current.attempt, ending))
             self.heartbeat.current = None
-        self._served.pop(study.token).close()
-        if isinstance(error, OSError | MemoryError):
-            self._refuse(study, error)
-            return
-        log.warning("Halting %s, since a worker failed on it with %s", study.name, cause)
-        self._retry_on_outage(lambda: transitions.halt(self.db, study, f"A worker failed on it with {cause}"))
-
-    def _begin_serving(self, study: StoredStudy) -> ServedStudy | None:
-        """Unpack and check the study before claiming from it, so that a fault here costs no budget."""
-        if time.monotonic() < self._refused_at.get(study.token, -RECHECK_SECONDS) + RECHECK_SECONDS:
-            return None
-        try:
-            self._served[study.token] = self._checked(study)
-        except DatabaseAway:
-            raise
-        except Exception as error:
-            self._refuse(study, error)
-            return None
-        self.heartbeat.refusals.pop(study.name, None)
-        log.info("Working on %s as %s.", study.name, self.heartbeat.worker_id)
-        return self._served[study.token]
-
-    def _refuse(self, study: StoredStudy, error: Exception) -> None:
-        cause = _described(error)
-        message = f"This worker cannot run {study.name!r}: {cause}"
-        if self.heartbeat.refusals.get(study.name) != cause and not self.study_name:
-            log.warning("%s", message)
-        self.heartbeat.refusals[study.name] = cause
-        self._refused_at[study.token] = time.monotonic()
-        if self.study_name:
-            raise TuneError(message) from error
-
-    def _checked(self, study: StoredStudy) -> ServedStudy:
-        if not self._ignore_versions and (conflicts := version_conflicts(study.versions)):
-            raise InputError(f"{'; '.join(conflicts)}. Install the same versions, or pass --ignore-versions.")
-        served = self._retry_on_outage(lambda: ServedStudy(self.db, study))
-        try:
-            check_space(
-                study.space, served.workdir, self.launcher, thorough=False, give_up=self.shutdown.is_set
-            )
-        except BaseException:
+        if served := self._served.pop(study.token, None):
             served.close()
-            raise
-        return served
-
-
-def _described(error: Exception) -> str:
-    return str(error) if isinstance(error, TuneError) else f"{type(error).__name__}: {error}"
+        if not is_own_trouble(error):
+            log.warning("Halting %s, since a worker failed on it with %s", study.name, cause)
+            reason = f"A worker failed on it with {cause}"
+            self._retry_on_outage(lambda: transitions.halt(self.db, study, reason))
+            return
+        message, is_news = f"This worker cannot run {study.name!r}: {cause}", cause != trouble.refusal
+        trouble.passed_over.clear()
+        self._retry_on_outage(lambda: trouble.refuse(cause))
+        if self.study_name:
+            raise CannotRun(message) from error
+        if is_news:
+            log.warning("%s", message)

@@ -7,12 +7,12 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 
 from tune.core.machine import heeded_stop_signals
 from tune.results.status import require_success
 from tune.runtime.process.launcher import ForkServer, Launcher
 from tune.runtime.worker.loop import Worker
+from tune.runtime.worker.trouble import CannotRun
 from tune.storage import studies
 from tune.storage.connecting import connect
 from tune.storage.database import Database
@@ -20,6 +20,7 @@ from tune.storage.outages import DatabaseAway, retry_on_outage
 from tune.storage.url import URL
 
 log = logging.getLogger("tune")
+FORK_SERVER, JUST_CHECKED = "TUNE_FORK_SERVER", "TUNE_JUST_CHECKED"  # A managed worker is given these.
 SHUTDOWN_SECONDS = 8  # Compose and Docker kill a container ten seconds after asking it to stop
 
 
@@ -28,11 +29,10 @@ def run_worker(
     study_name: str | None,
     ignore_versions: bool = False,
     managed: bool = False,
-    make_launcher: Callable[[], Launcher] = ForkServer,
 ) -> None:
     """Call it from the main thread. The work runs in another, since a stuck query would block signals.
 
-    A `managed` worker belongs to `tune start`, which reports the study's end for it.
+    A `managed` worker belongs to `tune start`, which lends it a fork server, and reports for it.
     """
     shutdown = threading.Event()
     signalled: list[int] = []
@@ -40,6 +40,8 @@ def run_worker(
         signal.signal(number, lambda received, _: signalled.append(received))
     if managed:
         threading.Thread(target=_wait_for_stdin, args=(signalled,), daemon=True).start()
+    borrowed = int(os.environ.pop(FORK_SERVER)) if managed else None
+    was_just_checked = managed and bool(os.environ.pop(JUST_CHECKED))
     done: concurrent.futures.Future[None] = concurrent.futures.Future()
 
     def work(launcher: Launcher) -> None:
@@ -48,14 +50,14 @@ def run_worker(
                 contextlib.suppress(DatabaseAway),
                 retry_on_outage(lambda: connect(url), shutdown.is_set) as db,
             ):
-                Worker(db, launcher, study_name, shutdown, ignore_versions, watched=managed).run()
+                Worker(db, launcher, study_name, shutdown, ignore_versions, managed, was_just_checked).run()
                 if study_name and not managed and not shutdown.is_set():
                     _report_end(db, study_name)
             done.set_result(None)
         except BaseException as error:
             done.set_exception(error)
 
-    with contextlib.closing(make_launcher()) as launcher:
+    with contextlib.closing(ForkServer(borrowed)) as launcher:
         thread = threading.Thread(target=work, args=(launcher,), daemon=True, name="worker")
         thread.start()
         while thread.is_alive() and not signalled:
@@ -64,7 +66,7 @@ def run_worker(
         thread.join(SHUTDOWN_SECONDS)
     if thread.is_alive():
         log.warning("Leaving without an answer from the database. Another worker will run this trial again.")
-    else:
+    elif not (managed and isinstance(done.exception(), CannotRun)):
         done.result()
 
 
