@@ -347,7 +347,7 @@ def differences_in_optuna(study: tune.Study, ledger: Ledger) -> Iterator[str]:
     ours = {trial.optuna_id: trial for trial in ledger.trials}
     ours |= {ledger.attempts[run.id][-1].optuna_id: run for run in ledger.runs if run.phase != "search"}
     for optuna_id, theirs in frozen.items():
-        entry = ours.get(optuna_id)  # else it was handed back
+        entry = ours.get(optuna_id)  # Otherwise it was lost or interrupted.
         expected = (OPTUNA_STATES.get(entry.outcome), entry.cost) if entry else (OPTUNA_STATES["lost"], None)
         curve = [-cost for _, cost in sorted(theirs.intermediate_values.items())]
         if (theirs.state, theirs.value) != expected or (entry and entry.cost and curve != entry.rewards):

@@ -248,7 +248,7 @@ def test_a_worker_shares_itself_and_says_what_it_cannot_run(search, sqlite_url, 
     assert worker.poll() is None
 
 
-def test_a_hang_up_hands_the_attempt_back_unless_under_nohup(search, sqlite_url, spawn, gated):
+def test_a_hang_up_interrupts_the_attempt_unless_under_nohup(search, sqlite_url, spawn, gated):
     study = search.submit(gated.study(2))
     command = ["worker", "--study=study", "--storage", sqlite_url]
     # The tests themselves may be running under nohup.

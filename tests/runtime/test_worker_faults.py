@@ -76,7 +76,7 @@ def test_an_error_in_one_study_halts_it_and_the_worker_serves_the_next(scripted,
 
 
 @pytest.mark.slow
-def test_a_worker_that_cannot_fork_hands_its_attempt_back_and_says_why(scripted):
+def test_a_worker_that_cannot_fork_interrupts_its_attempt_and_says_why(scripted):
     def fail(*_):
         raise OSError(24, "Too many open files")
 

@@ -69,10 +69,10 @@ def main() -> None:
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = "--debug" in sys.argv[1:]
     configure_logging(logging.DEBUG if debug else logging.INFO)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for its background jobs
-    os.environ.update(single_threaded())  # before numpy and torch load
-    gc.set_threshold(50_000)  # at the usual 700, a sixth of the time to import goes on collections
-    atexit.register(gc.freeze)  # collecting the libraries' objects on the way out takes up to a second
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it for its background jobs.
+    os.environ.update(single_threaded())  # This must come before numpy and torch load.
+    gc.set_threshold(50_000)  # At the usual 700, a sixth of the time to import goes on collections.
+    atexit.register(gc.freeze)  # Collecting the libraries' objects on the way out takes up to a second.
     try:
         app(arguments, prog_name="tune")
     except KeyboardInterrupt:

@@ -29,7 +29,7 @@ def headline(status: Status) -> str:
 
 def describe(status: Status, max_workers: int | None = None) -> str:
     lines = [headline(status), *map(printable, filter(None, [status.reason, *result_lines(status)]))]
-    if max_workers is None:  # a live view has no room for them
+    if max_workers is None:  # A live view has no room for them.
         lines += map(printable, repair_lines(status.repairs) + warning_lines(status.warnings))
     if status.workers:
         headings = ["worker", "host", "trial", "steps", "steps/s", status.metric, "last beat"]

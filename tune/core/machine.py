@@ -40,7 +40,7 @@ def loading_libraries() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()  # a forked child's collections would otherwise copy every page that it shares with us
+        gc.freeze()  # A forked child's collections would otherwise copy every page that it shares with us.
         gc.enable()
 
 

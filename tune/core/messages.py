@@ -22,7 +22,7 @@ class GoingOn:
     """The finished run whose last agent trains on."""
 
     folder: Path
-    done: int  # steps
+    done: int  # These two count steps.
     planned: int
 
 
@@ -34,7 +34,7 @@ class FolderJob(Job[OwnConfig]):
     checkpoint_seconds: float
     resuming: bool
     tensorboard: bool
-    index: int  # among the caller's runs, which it spreads over the GPUs
+    index: int  # The caller numbers its runs, to spread them over the GPUs.
     going_on: GoingOn | None = None
 
 
@@ -50,7 +50,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Stop:
-    grace_seconds: float  # from SIGTERM to SIGKILL
+    grace_seconds: float  # SIGKILL comes this long after SIGTERM.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Overhead:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    path: Path  # removed once there is a later one, so a worker on a slow link skips it
+    path: Path  # It is removed once there is a later one, so a worker on a slow link skips it.
 
 
 @dataclass(frozen=True)

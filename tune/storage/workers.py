@@ -19,7 +19,7 @@ class WorkerStatus:
     id: str
     host: str
     pid: int
-    trial: int | None  # its number in the search, or in the confirmation study
+    trial: int | None  # This is its number in the search, or in the confirmation study.
     phase: str | None
     task: str | None
     timesteps: int | None
@@ -27,7 +27,7 @@ class WorkerStatus:
     reward: float | None
     seconds_since_beat: float
     silent: bool
-    refusal: str | None  # why it cannot run this study
+    refusal: str | None  # This says why it cannot run the study.
 
 
 @dataclasses.dataclass(frozen=True)

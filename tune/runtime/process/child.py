@@ -22,7 +22,7 @@ class _Stopped(BaseException):
 
 
 def _unwind() -> None:
-    on_stop(lambda: None)  # let the envs close; the supervisor kills a laggard
+    on_stop(lambda: None)  # The envs may close now. The supervisor kills a job that is too slow to.
     raise _Stopped
 
 
@@ -30,12 +30,12 @@ def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -
     """`lifeline` is a pipe that closes if the supervisor dies. The stop signals are blocked on entry."""
     status = 1
     try:
-        os.dup2(output, 1)  # whatever envs print is not a result
+        os.dup2(output, 1)  # Whatever envs print is not a result.
         os.dup2(output, 2)
         sys.stdout = sys.stderr
         faulthandler.enable(stacks, all_threads=False)
         faulthandler.register(signal.SIGUSR1, stacks, all_threads=False)
-        os.register_at_fork(after_in_child=caller.close)  # env processes must not hold the pipe open
+        os.register_at_fork(after_in_child=caller.close)  # Env processes must not hold the pipe open.
         threading.Thread(target=_end_all_when_closed, args=(lifeline,), daemon=True).start()
         with contextlib.suppress(_Stopped):
             caller.send(_carry_out(caller.recv(), caller.send))
@@ -43,11 +43,11 @@ def run_child(caller: Connection, lifeline: int, output: int, stacks: IO[str]) -
     finally:
         with contextlib.suppress(Exception):
             sys.stderr.flush()
-        os._exit(status)  # without waiting for threads that an env has left behind
+        os._exit(status)  # This waits for no thread that an env has left behind.
 
 
 def _end_all_when_closed(lifeline: int) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGUSR1})  # these are for the job
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGUSR1})  # These are for the job.
     os.read(lifeline, 1)
     kill_descendants()
     os.killpg(0, signal.SIGKILL)

@@ -61,7 +61,7 @@ def _leave(requests: socket.socket) -> NoReturn:
     with contextlib.suppress(ChildProcessError):
         while True:
             os.wait()
-    os._exit(0)  # tearing torch down takes a second
+    os._exit(0)  # Tearing torch down takes a second.
 
 
 if __name__ == "__main__":

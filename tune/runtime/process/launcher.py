@@ -23,7 +23,7 @@ from tune.core.trainer import trainers
 
 STDERR = 2
 WORKER_INDEX = "TUNE_WORKER_INDEX"
-GRACE_SECONDS = 2.5  # for a stopped child to close its envs
+GRACE_SECONDS = 2.5  # A stopped child has this long to close its envs.
 # A request to the fork server names the trainer and what it is to preload, and carries the job's handles.
 REQUEST_BYTES = 64
 MAX_HANDLES = 8
@@ -72,7 +72,7 @@ class ForkServer:
         if self._requests:
             return self._requests
         self._requests, theirs = socket.socketpair()
-        self._requests.setblocking(True)  # whatever default timeout the caller has set
+        self._requests.setblocking(True)  # The caller may have set a default timeout.
         with theirs:
             theirs.setblocking(True)
             self._process = subprocess.Popen(
@@ -90,10 +90,10 @@ class ForkServer:
         self, job: Job, seconds: float | None = None, memory_mb: int | None = None, held: Sequence[int] = ()
     ) -> Child:
         """The handles in `held` stay open for as long as the child lives, even if this process dies."""
-        grace = math.inf if isinstance(job, FolderJob) else GRACE_SECONDS  # it saves a checkpoint first
+        grace = math.inf if isinstance(job, FolderJob) else GRACE_SECONDS  # It saves a checkpoint first.
         control, their_control = Pipe()
         pipe, their_pipe = Pipe()
-        with their_control, their_pipe, contextlib.suppress(ConnectionError):  # the reader reports a death
+        with their_control, their_pipe, contextlib.suppress(ConnectionError):  # The reader reports a death.
             control.send(Limits(seconds, memory_mb, grace, os.environ.get(WORKER_INDEX)))
             key = trainers()[job.config.trainer].preload_key(job.config)
             request = f"{job.config.trainer} {key}".encode().ljust(REQUEST_BYTES)
@@ -172,5 +172,5 @@ class _ForkedChild:
         self._order(Stop(0.0))
 
     def _order(self, stop: Stop) -> None:
-        with self._control_lock, contextlib.suppress(OSError):  # it may have ended
+        with self._control_lock, contextlib.suppress(OSError):  # It may have ended.
             self._control.send(stop)

@@ -42,7 +42,7 @@ def supervise(control_handle: int, job_handle: int, stderr: int, *held: int) -> 
         os.close(stderr)
         if limits.worker_index:
             os.environ[WORKER_INDEX] = limits.worker_index
-        if sys.platform == "linux":  # orphans then become our children, even those in a session of their own
+        if sys.platform == "linux":  # Orphans then become our children, whatever their session.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         lifeline, held_open = os.pipe()
         alive, held_by_child = os.pipe()
@@ -55,7 +55,7 @@ def supervise(control_handle: int, job_handle: int, stderr: int, *held: int) -> 
                 control.close()
                 _close(held_open, alive, output, *held)
                 run_child(Connection(job_handle), lifeline, written_by_child, stacks)
-            os.setpgid(pid, pid)  # on both sides, so that neither can outrun the other
+            os.setpgid(pid, pid)  # Both sides do this, so that neither can outrun the other.
             _close(job_handle, lifeline, held_by_child, written_by_child)
             relay = threading.Thread(target=_relay, args=(output,), daemon=True)
             relay.start()
@@ -69,7 +69,7 @@ def supervise(control_handle: int, job_handle: int, stderr: int, *held: int) -> 
         cpu_seconds, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / _MAXRSS_PER_MB
         control.send(Exited(cpu_seconds, peak_mb, oom_killer.has_struck(), verdict))
     finally:
-        os._exit(0)  # a caller that has had no Exited takes the job for lost
+        os._exit(0)  # A caller that has had no Exited takes the job for lost.
 
 
 def _close(*handles: int) -> None:
@@ -97,7 +97,7 @@ def reap_children() -> dict[int, int]:
 def _end_the_rest(group: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
-    deadline = time.monotonic() + GRACE_SECONDS  # one that runs as another user cannot be killed
+    deadline = time.monotonic() + GRACE_SECONDS  # One that runs as another user cannot be killed.
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:
             if not os.waitpid(-1, os.WNOHANG)[0]:
@@ -129,7 +129,7 @@ class _Supervisor:
         self.signalled = False
 
     def wait(self, limits: Limits, alive: int) -> RunResult | None:
-        for number in STOP_SIGNALS:  # service managers and batch schedulers signal every process at once
+        for number in STOP_SIGNALS:  # Service managers and batch schedulers signal every process at once.
             signal.signal(number, lambda *_: setattr(self, "signalled", True))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         started = time.monotonic()
@@ -137,12 +137,12 @@ class _Supervisor:
         while (code := reap_children().get(self.pid)) is None:
             ready = select.select(watched, [], [], POLL_SECONDS if alive in watched else 0.002)[0]
             self.oom_killer.has_struck()
-            if alive in ready:  # the child is on its way out
+            if alive in ready:  # The child is on its way out.
                 watched.remove(alive)
             if self.control in ready:
                 try:
                     order: Stop = self.control.recv()
-                except (EOFError, OSError):  # the caller has died
+                except (EOFError, OSError):  # The caller has died.
                     watched.remove(self.control)
                     order = Stop(limits.grace_seconds)
                 self.stop(order.grace_seconds)
@@ -156,7 +156,7 @@ class _Supervisor:
             cause = " for want of memory" if self.oom_killer.has_struck() else ", perhaps for want of memory"
             hint = cause if code == -signal.SIGKILL else ""
             return RunResult("crashed", f"its process {describe_exit(code)}{hint}{self.place()}")
-        if self.verdict and self.verdict.outcome == "timed_out":  # only now is its stack dump whole
+        if self.verdict and self.verdict.outcome == "timed_out":  # Only now is its stack dump whole.
             return RunResult("timed_out", f"{self.verdict.reason}{self.place()}")
         return self.verdict
 
@@ -181,9 +181,9 @@ class _Supervisor:
         ours = psutil.Process()
         for process in ours.children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if process.cmdline() == ours.cmdline():  # a simulator would die of this signal
+                if process.cmdline() == ours.cmdline():  # A simulator would die of this signal.
                     process.send_signal(signal.SIGUSR1)
-                    time.sleep(0.05)  # one at a time, or their lines would mix
+                    time.sleep(0.05)  # They write one at a time, or their lines would mix.
 
     def place(self) -> str:
         self.stacks.seek(0)

@@ -17,7 +17,7 @@ from tune.storage.attempts import Attempt
 from tune.storage.database import MISSED_BEATS, Database, heartbeat_seconds
 
 log = logging.getLogger("tune")
-WATCHED_SECONDS = 1.0  # progress travels with the beat, so a worker that someone watches beats this often
+WATCHED_SECONDS = 1.0  # Progress travels with the beat, so a worker that someone watches beats this often.
 
 
 class AwakeClock:
@@ -97,7 +97,9 @@ class Heartbeat:
             try:
                 self.beat()
                 now = time.monotonic()
-                if now - last_success > MISSED_BEATS * self._interval / 2:  # we, or the database, stood still
+                if (
+                    now - last_success > MISSED_BEATS * self._interval / 2
+                ):  # We, or the database, stood still.
                     connected_since = now
                 last_success = now
                 self._check_attempt()
@@ -105,7 +107,7 @@ class Heartbeat:
                     last_sweep = now
                     for lost in sweep(self.db, now - connected_since):
                         log.info("Worker %s is silent, and its attempt is lost.", lost.worker_id)
-            except Exception as error:  # whatever went wrong, the next beat must still be tried
+            except Exception as error:  # Whatever went wrong, the next beat must still be tried.
                 log.debug("A heartbeat failed: %s", error)
                 last_success = -float("inf")
 

@@ -32,7 +32,7 @@ from tune.storage.studies import StoredStudy
 
 log = logging.getLogger("tune")
 Result = TypeVar("Result")
-IDLE_SECONDS = (0.1, 2.0)  # the pause doubles from the first to the second while there is no work
+IDLE_SECONDS = (0.1, 2.0)  # The pause doubles from the first to the second while there is no work.
 
 
 class Worker:
@@ -54,13 +54,13 @@ class Worker:
         self.shutdown = shutdown or threading.Event()
         self.heartbeat = Heartbeat(db, study_name, watched)
         self._ignore_versions = ignore_versions
-        self._served: dict[str, ServedStudy] = {}  # by the study's token
+        self._served: dict[str, ServedStudy] = {}  # The key is the study's token.
         self._troubles: dict[str, Trouble] = {}
         self._versions: dict[str, str] = {}
         self._was_just_checked = was_just_checked  # `tune start` has done so on this machine.
 
     def run(self) -> None:
-        with contextlib.suppress(DatabaseAway):  # raised only when told to shut down during an outage
+        with contextlib.suppress(DatabaseAway):  # It is raised only on a shutdown during an outage.
             only = self.study_name and self._retry_on_outage(
                 lambda: studies.require_study(self.db, str(self.study_name))
             )
