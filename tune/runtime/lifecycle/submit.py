@@ -45,7 +45,7 @@ def submit(
     began = time.monotonic()
     studies.check_name(name)
     stored = studies.find_study(db, name)
-    store = _store_of(stored) if stored else configured_location()
+    store = _store_of(db, stored) if stored else configured_location()
     bundle = bundle_of(file, store)
     written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
     queue, checked, old = file.space.settings.enqueue, CheckResult([], [], {}, {}), None
@@ -101,11 +101,12 @@ def _with_same_versions(db: Database, old: OldStudy) -> OldStudy:
     return dataclasses.replace(old, fitting=fitting)
 
 
-def _store_of(study: StoredStudy) -> str | None:
-    if configured_location() not in (None, study.artifact_store):
-        where = study.artifact_store or "the database"
+def _store_of(db: Database, study: StoredStudy) -> str | None:
+    here = files.store_here(db, study.id, study.artifact_store)
+    if configured_location() not in (None, here):
+        where = here or "the database"
         log.warning("Warning: TUNE_ARTIFACTS is for new studies. %s goes on with %s.", study.name, where)
-    return study.artifact_store
+    return here
 
 
 def resume_stored(db: Database, name: str, overrides: Sequence[str], from_study: str | None = None) -> None:

@@ -97,10 +97,8 @@ class Heartbeat:
             try:
                 self.beat()
                 now = time.monotonic()
-                if (
-                    now - last_success > MISSED_BEATS * self._interval / 2
-                ):  # We, or the database, stood still.
-                    connected_since = now
+                if now - last_success > MISSED_BEATS * self._interval / 2:
+                    connected_since = now  # We, or the database, stood still.
                 last_success = now
                 self._check_attempt()
                 if now - last_sweep >= self._interval:
