@@ -26,7 +26,10 @@ log = logging.getLogger("tune")
 
 def bundle_of(file: StudyFile, store: Location = None) -> Bundle:
     with file.places.locating():
-        return collect_bundle(file.space.document, file.workdir, max_bytes(store))
+        bundle = collect_bundle(file.space.document, file.workdir, max_bytes(store))
+    for line in bundle.describe():
+        log.info("%s", line)
+    return bundle
 
 
 @dataclasses.dataclass(frozen=True)
