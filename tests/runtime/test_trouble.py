@@ -85,12 +85,12 @@ def test_a_study_too_large_for_the_machine_that_starts_it_ends():
 
 @pytest.fixture
 def memory_group():
-    """A cgroup beneath this process's own, and a function that enters it."""
-    lines = Path("/proc/self/cgroup").read_text().splitlines() if sys.platform == "linux" else []
-    own = next((line.split(":", 2)[2] for line in lines if ":memory:" in line), None)
-    if own is None or not os.access(parent := Path(f"/sys/fs/cgroup/memory{own}"), os.W_OK):
-        pytest.skip("this needs the right to make a memory group of cgroups 1")
-    (group := parent / f"tune-test-{uuid.uuid4().hex}").mkdir()
+    """A function that enters a new cgroup of 900 MB."""
+    if not (parent := os.environ.get("TEST_MEMORY_CGROUP")):
+        pytest.skip(
+            "set TEST_MEMORY_CGROUP to a memory group of cgroups 1, under which tests may make others"
+        )
+    (group := Path(parent, f"tune-test-{uuid.uuid4().hex}")).mkdir()
     (group / "memory.limit_in_bytes").write_text(str(900 * 2**20))
     with contextlib.suppress(FileNotFoundError):  # Otherwise it would swap.
         (group / "memory.memsw.limit_in_bytes").write_text(str(900 * 2**20))
