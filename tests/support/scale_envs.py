@@ -11,19 +11,25 @@ class Dial(gym.Env):
     """Set a dial to `middle` plus or minus `swing`, as a cue says, 10 times. The best score is 10 * pay.
 
     The cue is shown as `offset` plus or minus `size`. An action outside the env's own space is an error.
+    A second number beside it is the same, but for the last step of an episode, where it may be a `hole`.
     """
 
     def __init__(self, low=-1, high=1, middle=0, swing=0.7, actions="float32", **units):
         self.action_space = spaces.Box(float(low), float(high), (1,), np.dtype(actions).type)
-        self.observation_space = spaces.Box(
-            -np.inf, np.inf, (1,), np.dtype(units.get("shown", "float32")).type
-        )
+        self.hole, self.nested = units.get("hole"), units.get("nested")
+        shape = (1 if self.hole is None else 2,)
+        self.box = spaces.Box(-np.inf, np.inf, shape, np.dtype(units.get("shown", "float32")).type)
+        parts = {"cue": self.box, "step": spaces.Discrete(2)}
+        self.observation_space = spaces.Dict(parts) if self.nested else self.box
         self.middle, self.swing = middle, swing
         self.offset, self.size, self.pay = units.get("offset", 0), units.get("size", 1), units.get("pay", 1)
 
     def _look(self):
         self.cue = self.np_random.choice((-1, 1))
-        return np.array([self.offset + self.size * self.cue], self.observation_space.dtype)
+        shown = np.full(self.box.shape, self.offset + self.size * self.cue, self.box.dtype)
+        if self.hole is not None and self.steps == 9:
+            shown[0] = float(self.hole)
+        return {"cue": shown, "step": self.steps % 2} if self.nested else shown
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -74,6 +80,34 @@ class Basket(gym.Env):
 
     def action_masks(self):
         return self.left
+
+
+class OtherBasket(gym.Env):
+    """A Basket that offers its mask in another `place`, and may charge a `fine` for a forbidden item."""
+
+    action_space = Basket.action_space
+
+    def __init__(self, place, fine=None):
+        self.basket, self.place, self.fine = Basket(), place, fine
+        parts = {"time": Basket.observation_space, "action_mask": spaces.MultiBinary(5)}
+        self.observation_space = spaces.Dict(parts) if place == "observation" else parts["time"]
+        if place == "method":
+            self.valid_action_mask = self.basket.action_masks
+
+    def _shown(self, time):
+        mask = {"action_mask": self.basket.left.astype(np.int8)}
+        return {
+            "time": time
+        } | mask if self.place == "observation" else time, mask if self.place == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        return self._shown(self.basket.reset(seed=seed)[0])
+
+    def step(self, action):
+        is_fined = self.fine and not self.basket.left[action]
+        time, reward, *ends, _ = self.basket.step(action)
+        observation, info = self._shown(time)
+        return observation, -self.fine if is_fined else reward, *ends, info
 
 
 class LeansLate(BaseCallback):

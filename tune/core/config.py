@@ -29,7 +29,11 @@ class Scenario(Section):
 class EvaluationSettings(Section):
     count: Annotated[Count, Field(le=1000)] = 10
     episodes: Annotated[Count, Field(le=100_000)] = 10
-    deterministic: Switch = "auto"
+    deterministic: Switch = Field(
+        "auto",
+        description="Test the agent by its likeliest actions, and not by sampling. `auto` tries both, and takes "
+        "sampling if that scores clearly better. An exported agent acts in the same way.",
+    )
     score: ScoreRule = "best"
     seed: Seed = 1_000_000
     metric: Metric = Metric()

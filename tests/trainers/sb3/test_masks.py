@@ -7,12 +7,15 @@ import pytest
 from sb3_contrib import MaskablePPO
 
 from tests.support.agents import AGENT_ENVS, PARAMS, recorded_rewards, trained
-from tests.support.quizzes import LEARNS, config_in, train
+from tests.support.quizzes import LEARNS, config_in, evaluate, mostly_slow, train
 from tests.support.studies import tiny
 from tune import InputError, TuneError, load_agent
+from tune.study.loading import load_study
+from tune.trainers.sb3.first_look import after_first_look
 
 CHOOSY = {"id": f"{AGENT_ENVS}:Choosy"}
 BASKET = {"id": f"{AGENT_ENVS.with_name('scale_envs.py')}:Basket"}
+OTHER_BASKET = f"{AGENT_ENVS.with_name('scale_envs.py')}:OtherBasket"
 SLOW = [("ppo", "sb3"), ("a2c", "sb3"), ("a2c", "compiled"), ("acktr", "sb3"), ("acktr", "compiled")]
 
 
@@ -43,6 +46,33 @@ def test_masks_that_are_offered_are_obeyed_unless_the_study_says_otherwise():
     assert (max(legal.rewards), config_in(legal.out).masks, max(free.rewards)) == (9, True, 12)
     with pytest.warns(UserWarning, match="pass action_masks"):
         load_agent(legal.out).act(np.zeros(1, np.float32))
+
+
+@pytest.mark.parametrize("place", mostly_slow(["info", "observation", "method"]))
+def test_a_mask_is_found_wherever_it_is_offered(place):
+    study = {"algo": "ppo", "env": {"id": OTHER_BASKET, "kwargs": {"place": place}}, "params": LEARNS}
+    result = train(study | {"test_env": {"wrappers": []}, "budget": {"timesteps": 2048}})
+    assert max(result.rewards) == evaluate(result.out).mean_reward == 9
+
+
+def test_the_references_obey_a_mask_in_the_info(search):
+    study = search.submit(tiny(env={"id": OTHER_BASKET, "kwargs": {"place": "info"}}))
+    assert study.status().references.constant <= 9
+
+
+@pytest.mark.parametrize(
+    ("env", "masks"),
+    [
+        ("Taxi-v4", False),
+        ("Knapsack-v0", False),
+        ({"id": OTHER_BASKET, "kwargs": {"place": "info", "fine": 1}}, False),
+        ({"id": OTHER_BASKET, "kwargs": {"place": "info"}}, "auto"),  # The run is then refused.
+    ],
+    ids=["Taxi", "Knapsack", "fined", "trusting"],
+)
+def test_an_algorithm_without_masks_may_play_an_env_that_punishes_forbidden_actions(env, masks):
+    config = load_study({"algo": "dqn", "env": env, "params": {}}).space.fixed_config()
+    assert after_first_look(config)[0].masks == masks
 
 
 def test_an_algorithm_that_cannot_obey_offered_masks_is_refused(search):

@@ -12,7 +12,7 @@ from tests.support.agents import command
 from tests.support.quizzes import LEARNS, config_in, evaluate, mostly_slow, played_by_act, train
 from tune.study.loading import load_study
 from tune.trainers.sb3.agents.onnx_export import open_session
-from tune.trainers.sb3.auto_normalize import with_chosen_normalize
+from tune.trainers.sb3.first_look import after_first_look
 from tune.trainers.sb3.zoo.to_zoo import zoo_yaml
 
 SCALE_ENVS = Path(__file__).parents[2] / "support/scale_envs.py"
@@ -29,6 +29,8 @@ FAR_FROM_ONE = {
     "large observations": {"offset": 1e6, "size": 1},
     "tiny observations": {"size": 1e-7},
     "integer observations": {"offset": 5000, "size": 100, "shown": "int64"},
+    "large observations in a dict": {"offset": 1e4, "size": 100, "nested": True},
+    "holes marked by -9999": {"hole": -9999},
     "large rewards": {"pay": 1e6},
     "tiny rewards": {"pay": 1e-7},
 }
@@ -55,7 +57,7 @@ def test_it_learns_and_acts_in_the_envs_own_units(kind, algo):
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "FrozenLake-v1", "ReachGoal-v0"])
 def test_an_ordinary_env_is_not_normalised(env):
-    config, lines = with_chosen_normalize(
+    config, lines = after_first_look(
         load_study({"algo": "ppo", "env": env, "params": {}}).space.fixed_config()
     )
     assert (config.to_document()["env"]["normalize"], lines) == (False, [])
@@ -67,9 +69,25 @@ def test_auto_changes_no_digit_on_an_ordinary_env():
     assert train(study).rewards == train(by_hand).rewards
 
 
+@pytest.mark.parametrize(
+    ("kwargs", "normalised"),
+    [
+        ({"hole": -9999}, False),
+        ({"hole": "nan"}, False),
+        ({"hole": "inf", "size": 1e4}, True),
+        ({"hole": -9999, "size": 1e-6}, True),
+        ({"hole": 0, "offset": 1e4, "nested": True}, True),
+    ],
+    ids=str,
+)
+def test_a_hole_in_the_data_does_not_decide_its_scale(kwargs, normalised):
+    config = after_first_look(load_study(dial(kwargs)).space.fixed_config())[0]
+    assert config.env.normalize.obs == normalised
+
+
 def test_one_switch_can_be_left_open():
     study = dial({"size": 1e4, "pay": 1e4}, normalize={"obs": False, "reward": "auto"})
-    config = with_chosen_normalize(load_study(study).space.fixed_config())[0]
+    config = after_first_look(load_study(study).space.fixed_config())[0]
     assert config.to_document()["env"]["normalize"] == {"obs": False, "reward": True}
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import pickle
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -13,20 +12,16 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.preprocessing import is_image_space
 
-from tune.core.forking import in_fork
-from tune.trainers.sb3.config import Env, SB3Config, with_normalize
+from tune.trainers.sb3.config import SB3Config, with_normalize
 from tune.trainers.sb3.envs.conforming import as_numbers, part_at
-from tune.trainers.sb3.envs.single_env import find_env_maker
+from tune.trainers.sb3.envs.random_play import RandomActions
 from tune.trainers.sb3.envs.space_repair import ends_of
-from tune.trainers.sb3.envs.vec_envs import make_lone_env
-from tune.trainers.sb3.global_generators import seed_globals
-from tune.trainers.sb3.probes.replay import RandomActions
 
-STEPS, SECONDS = 1000, 2.0
-START_SECONDS = 120  # A simulator may be slow to start.
+STEPS = 1000
 # Networks and optimisers are set up for values near 1, and the usual benchmarks lie within these limits.
 LARGE_OBSERVATION, SMALL_SPREAD = 20.0, 0.1
 LARGE_REWARD, SMALL_REWARD = 20.0, 0.05
+MARKER = 100  # A lone value this many times the spread of the others is no measurement.
 ROUNDING = 1e-12  # A spread below this share of the largest observation is taken for none.
 
 
@@ -36,15 +31,12 @@ class Verdict:
     finest: float = 1.0  # Normalisation must not lose a spread as small as this.
 
 
-def with_chosen_normalize(config: SB3Config) -> tuple[SB3Config, list[str]]:
-    """And a line for each thing that is normalised. It tries the env in a fork, which leaves no trace."""
-    env, normalize = config.env, config.env.normalize
+def with_chosen_normalize(config: SB3Config, seen: dict[str, Verdict | None]) -> tuple[SB3Config, list[str]]:
+    """The config, and a line for each thing that is normalised."""
+    normalize = config.env.normalize
     if not normalize.auto:
         return config, []
-    find_env_maker(env, "env")  # This imports its code once, and not again after the fork.
-    # The preset gives images and clipped rewards.
-    found = {} if env.preset == "atari" else in_fork(lambda: _verdicts(env), START_SECONDS) or {}
-    found = {key: verdict for key, verdict in found.items() if verdict and key in normalize.auto}
+    found = {key: verdict for key, verdict in seen.items() if verdict and key in normalize.auto}
     changes: dict[str, Any] = {key: key in found for key in normalize.auto}
     finest = min((verdict.finest for verdict in found.values()), default=1.0)
     changes["epsilon"] = min(normalize.epsilon, float(f"1e{2 * math.floor(math.log10(finest)) - 4}"))
@@ -65,37 +57,27 @@ def with_normalize_of_agent(config: SB3Config, statistics: bytes | None, keys: l
     return with_normalize(config, normalize.model_copy(update=changes))
 
 
-def _verdicts(env: Env) -> dict[str, Verdict | None]:
-    """The seed is fixed, so that every trial chooses alike."""
-    seed_globals(0)
+def verdicts(env: gym.Env, first: Any) -> dict[str, Verdict | None]:
+    """Play on from the observation `first`, until a fault or a timeout if one comes."""
     rewards: list[float] = []
-    with make_lone_env(env, "env", vec_wrappers=True) as made:
-        boxes = [
-            path
-            for path, space in ends_of(made.observation_space, [])
-            if isinstance(space, gym.spaces.Box) and not is_image_space(space)
-        ]
-        ranges = [_Range() for _ in boxes]
-        signal.signal(signal.SIGALRM, _time_is_up)
-        # What was seen before a fault still counts. Training meets that fault too, and reports it.
-        with contextlib.suppress(Exception):
-            for observation, reward in _random_steps(made):
-                rewards += [] if reward is None else as_numbers(reward).ravel().tolist()
-                for path, seen in zip(boxes, ranges, strict=True):
-                    seen.add(as_numbers(reduce(part_at, path, observation)))
-        signal.setitimer(signal.ITIMER_REAL, 0)
+    boxes = [
+        path
+        for path, space in ends_of(env.observation_space, [])
+        if isinstance(space, gym.spaces.Box) and not is_image_space(space)
+    ]
+    ranges = [_Range() for _ in boxes]
+    with contextlib.suppress(Exception):
+        for observation, reward in _random_steps(env, first):
+            rewards += [] if reward is None else as_numbers(reward).ravel().tolist()
+            for path, seen in zip(boxes, ranges, strict=True):
+                seen.add(as_numbers(reduce(part_at, path, observation)))
     return {"obs": _on_observations(ranges), "reward": _on_rewards(np.array(rewards, float))}
 
 
-def _time_is_up(*_: Any) -> None:
-    raise TimeoutError
-
-
-def _random_steps(env: gym.Env) -> Iterator[tuple[Any, Any]]:
+def _random_steps(env: gym.Env, first: Any) -> Iterator[tuple[Any, Any]]:
     """Each observation, with the reward that came with it."""
     actions = RandomActions(env, 0)
-    yield env.reset(seed=0)[0], None
-    signal.setitimer(signal.ITIMER_REAL, SECONDS)
+    yield first, None
     for _ in range(STEPS):
         observation, reward, terminated, truncated, _ = env.step(actions.draw())
         yield observation, reward
@@ -104,19 +86,25 @@ def _random_steps(env: gym.Env) -> Iterator[tuple[Any, Any]]:
 
 
 class _Range:
-    """Of each element of one Box, without the values that are not finite."""
+    """It holds the lowest and the highest of each element's ordinary values, and of its large ones."""
 
     def __init__(self) -> None:
-        self.low = self.high = np.array([np.nan])
+        self.low = self.high = np.full((2, 1, 1), np.nan)
 
     def add(self, values: np.ndarray) -> None:
-        finite = np.where(np.isfinite(values), values, np.nan).astype(float)
-        self.low, self.high = np.fmin(self.low, finite), np.fmax(self.high, finite)
+        values = np.atleast_1d(values).astype(float)
+        values = values.reshape(-1, values.shape[-1])  # A table or a picture has a range for each column.
+        is_large = abs(values) > LARGE_OBSERVATION
+        by_size = np.where([~is_large, is_large & np.isfinite(values)], values, np.nan)
+        self.low, self.high = np.fmin(self.low, by_size), np.fmax(self.high, by_size)
 
     def of_columns(self) -> np.ndarray:
-        """Its two rows are the lows and the highs. A table or a picture has a range for each column."""
-        low, high = (ends.reshape(-1, ends.shape[-1]) for ends in (self.low, self.high))
-        return np.nan_to_num([np.fmin.reduce(low), np.fmax.reduce(high)])
+        """Its two rows are the lows and the highs."""
+        (low, large_low), (high, large_high) = np.fmin.reduce(self.low, 1), np.fmax.reduce(self.high, 1)
+        # One value such as -9999 marks a hole in the data. Normalising by it would flatten all the others.
+        is_marker = (large_low == large_high) & (high > low) & (abs(large_low) > MARKER * (high - low))
+        large_low, large_high = np.where(is_marker, np.nan, [large_low, large_high])
+        return np.nan_to_num([np.fmin(low, large_low), np.fmax(high, large_high)])
 
 
 def _on_observations(ranges: list[_Range]) -> Verdict | None:

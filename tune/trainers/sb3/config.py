@@ -35,14 +35,21 @@ Components = Annotated[list[Component], OneOrMore]
 
 
 class Normalize(Section):
-    obs: bool = True
-    reward: bool = True
-    clip_obs: Positive = 10.0
-    clip_reward: Positive = 10.0
-    obs_keys: list[str] | None = None
-    images: bool = False  # They then lose their CNN.
-    epsilon: Positive = 1e-8
-    auto: list[Literal["obs", "reward"]] = []  # These are off until a run has settled them.
+    obs: bool = Field(True, description="Normalise observations. It may also be `auto`.")
+    reward: bool = Field(True, description="Scale the rewards in training. It may also be `auto`.")
+    clip_obs: Positive = Field(10.0, description="The largest size of a normalised observation.")
+    clip_reward: Positive = Field(10.0, description="The largest size of a scaled reward.")
+    obs_keys: list[str] | None = Field(
+        None, description="The keys of a Dict to normalise. By default, every Box that is no image."
+    )
+    images: bool = Field(False, description="Normalise images too. They then lose their CNN.")
+    epsilon: Positive = Field(
+        1e-8, description="It is added to each variance. `auto` lowers it for tiny values."
+    )
+    auto: list[Literal["obs", "reward"]] = Field(
+        [],
+        description="The switches that were written as `auto`. tune fills it in, and each run settles them.",
+    )
 
 
 def _expand_normalize(value: Any) -> Any:
@@ -60,10 +67,16 @@ class Env(Section):
     wrappers: Components = []
     vec_wrappers: Components = []
     n_envs: Annotated[Count, Field(le=4096)] = 1
-    normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Normalize(
-        **_expand_normalize("auto")
+    normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Field(
+        Normalize(**_expand_normalize("auto")),
+        description="Keep observations and rewards near 1 by their running statistics: `auto`, `true`, `false`, "
+        "or options. `auto` normalises those that are very large or small. Scores stay in the env's units.",
     )
-    rescale_actions: Switch = "auto"
+    rescale_actions: Switch = Field(
+        "auto",
+        description="Let the policy act from -1 to 1, while the env gets its own units. `auto` does so for a Box "
+        "that is far from that range, holds integers or lacks a bound.",
+    )
     frame_stack: Annotated[Count, Field(le=1024)] | None = None
     max_episode_steps: Count | None = None
     vectorize: Literal["auto", "sync", "subprocess"] = "auto"
@@ -113,8 +126,15 @@ class SB3Config(Config):
     env: Env
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
-    masks: Switch = "auto"
-    save_as: Literal["MaskablePPO"] | None = None  # That class obeys masks without tune.
+    masks: Switch = Field(
+        "auto",
+        description="Take only the actions that the env's mask allows. `auto` does so if the env offers a mask, "
+        "by `action_masks()` or as `action_mask` in its observation or info.",
+    )
+    save_as: Literal["MaskablePPO"] | None = Field(
+        None,
+        description="Save the agent as this class, which obeys masks without tune. `algo: ppo_mask` sets it.",
+    )
     callbacks: Components = []
     stages: list[Stage] = []
     init_from: str | None = None

@@ -27,7 +27,7 @@ from tune.storage.folders.run_record import RunRecord
 from tune.study.seeds import derived_seed, evaluation_episodes
 from tune.trainers.sb3 import continuing, replay_buffers, saving
 from tune.trainers.sb3.acting import WaysOfActing, can_sample
-from tune.trainers.sb3.auto_normalize import with_chosen_normalize, with_normalize_of_agent
+from tune.trainers.sb3.auto_normalize import with_normalize_of_agent
 from tune.trainers.sb3.config import SB3Config, keys_left_open, with_deterministic, with_env
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
@@ -38,6 +38,7 @@ from tune.trainers.sb3.envs.single_env import load_components
 from tune.trainers.sb3.envs.vec_envs import share_statistics
 from tune.trainers.sb3.evaluation import NoValue, evaluation_of, play_episodes, with_scores
 from tune.trainers.sb3.faults import require_finite_losses, require_finite_weights
+from tune.trainers.sb3.first_look import after_first_look
 from tune.trainers.sb3.model.adjustments import adjusted
 from tune.trainers.sb3.model.arguments import algorithm_class, constructor_arguments, values_in_use
 from tune.trainers.sb3.model.families import family_of
@@ -120,7 +121,7 @@ class TrainingRun:
         if self._resume_from:
             statistics = self._resume_from.get(run_folder.FINAL_STATISTICS)
             config = with_normalize_of_agent(config, statistics, ["obs", "reward"])
-        return with_chosen_normalize(config)
+        return after_first_look(config)
 
     def _begin_record(self) -> None:
         asked = self.config.evaluation.deterministic

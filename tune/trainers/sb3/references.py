@@ -19,6 +19,7 @@ from tune.study.seeds import evaluation_episodes
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.evaluation import further_metrics, play_episodes, scores_of
+from tune.trainers.sb3.first_look import after_first_look
 from tune.trainers.sb3.reference_job import ReferenceJob
 from tune.trainers.sb3.rescaling import NO_BOUND
 
@@ -37,7 +38,9 @@ class _Untrained:
     ) -> None:
         self.action_space = envs.action_space
         self._envs, self._action, self._deadline = envs, action, deadline
-        self._masks = masks and envs.has_attr("action_masks")
+        self._masks = (
+            masks and envs.has_attr("action_masks") and not isinstance(envs.action_space, spaces.Box)
+        )
         self._generator = np.random.default_rng(seed)
 
     def predict(self, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
@@ -121,7 +124,7 @@ def _player(
 
 def score_on_test(job: ReferenceJob) -> RunResult:
     objective = job.config.evaluation.objective
-    with contextlib.closing(open_envs(job.config)) as envs:
+    with contextlib.closing(open_envs(after_first_look(job.config)[0])) as envs:
         play = _player(envs.config, envs.test, evaluation_episodes(job.config.evaluation), job.seconds)
         numbers = [None, *range(len(fixed_actions(envs.test.action_space)))]
         means = {number: float(scores.mean()) for number in numbers if (scores := play(number)) is not None}

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tests.support.agents import command, drift, recorded_rewards, trained
 from tests.support.studies import tiny, toy_env
 from tune import TuneError, load_agent
-from tune.trainers.sb3.agents.agent import evaluate_agent
+from tune.trainers.sb3.agents.evaluate import score_agent
 
 PLAIN_SB3 = """
 import json, sys
@@ -82,7 +82,7 @@ def test_act_plays_the_episodes_that_the_evaluation_does(algo, changes):
             observation, reward, done, _, _ = env.step(agent.act(observation))
             total += reward
         totals.append(total)
-    assert totals == pytest.approx([result.reward for result in evaluate_agent(agent)], rel=1e-7)
+    assert np.std(totals) == pytest.approx(score_agent(agent, run, None, None, None).std_reward, abs=1e-4)
     assert np.mean(totals) == pytest.approx(max(recorded_rewards(run)), rel=1e-7)
 
 
@@ -95,8 +95,7 @@ def test_a_stochastic_evaluation_with_gsde_repeats_and_leaves_training_alone(alg
 
     often, once = train("often", 4), train("once", 1)
     assert recorded_rewards(often)[-1] == recorded_rewards(once)[-1]
-    rewards = [result.reward for result in evaluate_agent(load_agent(often))]
-    assert np.mean(rewards) == max(recorded_rewards(often))
+    assert score_agent(load_agent(often), often, None, None, None).mean_reward == max(recorded_rewards(often))
 
 
 def test_trials_can_write_tensorboard_logs(search):

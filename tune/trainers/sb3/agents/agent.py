@@ -23,7 +23,6 @@ from tune.study.seeds import evaluation_episodes
 from tune.trainers.sb3.agents.callers_paths import with_callers_paths
 from tune.trainers.sb3.agents.own_code import OwnCode
 from tune.trainers.sb3.config import Component, SB3Config, evaluation_env_of, of_an_env
-from tune.trainers.sb3.envs.episodes import EpisodeResult
 from tune.trainers.sb3.envs.learning_wrappers import attached_states
 from tune.trainers.sb3.envs.single_env import make_users_env
 from tune.trainers.sb3.envs.vec_envs import (
@@ -34,7 +33,6 @@ from tune.trainers.sb3.envs.vec_envs import (
     share_statistics,
     stacks_before_normalising,
 )
-from tune.trainers.sb3.evaluation import play_episodes
 from tune.trainers.sb3.model.arguments import constructor_arguments
 from tune.trainers.sb3.model.resolving import has_device
 from tune.trainers.sb3.rescaling import rescaled
@@ -201,20 +199,6 @@ def open_test_envs(
         )
         share_statistics(agent._statistics, unwrap_vec_normalize(envs))
         yield rescaled(envs, agent._scale)
-
-
-def evaluate_agent(
-    agent: Agent,
-    episodes: list[Scenario] | None = None,
-    holdout: bool = False,
-    instance: gym.Env | None = None,
-) -> list[EpisodeResult]:
-    """By default, on the episodes that scored it in training. `instance` is a bare env to play them on."""
-    settings = agent._config.evaluation
-    with open_test_envs(agent, holdout, instance=instance) as envs:
-        return play_episodes(
-            agent.model, envs, episodes or evaluation_episodes(settings), agent.deterministic
-        )
 
 
 def chosen_episodes(settings: EvaluationSettings, count: int | None, seed: int | None) -> list[Scenario]:

@@ -70,7 +70,7 @@ def _with_masks(config: SB3Config, envs: VecEnv) -> tuple[SB3Config, list[str]]:
             f"illegal actions. Algorithms that can: {MASKING}. If the env copes with any action, write "
             "`masks: false`.",
         )
-    lines = ["masks auto -> true, since the env has action_masks()"] * offered
+    lines = ["masks auto -> true, since the env offers them"] * offered
     return config.model_copy(update={"masks": offered}), lines
 
 
@@ -151,7 +151,10 @@ def _require_compatible(config: SB3Config, envs: VecEnv) -> None:
         mismatch = f"masks need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
         raise SpecError(asked_by, mismatch)
     if config.masks and not has_masks:
-        raise SpecError(asked_by, f"masks need an action_masks() method, and {config.env.id} has none.")
+        hint = "`masks: auto` also finds a mask in the observation or the info."
+        raise SpecError(
+            asked_by, f"masks need an action_masks() method, and {config.env.id} has none. {hint}"
+        )
 
     def obstacle(name: str) -> str | None:
         algorithm = ALGORITHMS[name]
