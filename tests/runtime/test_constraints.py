@@ -11,6 +11,7 @@ from tests.support.agents import command
 from tests.support.scripted import paying
 from tests.support.studies import tiny, toy_env
 from tune import TuneError
+from tune.core.records import RunResult
 from tune.study.yaml_io import dump_yaml
 
 CAPPED = {"count": 5, "constraints": [{"info": "risk", "max": 10}]}
@@ -70,6 +71,16 @@ def test_holdout_runs_that_were_never_feasible_are_named_as_such(scripted):
     assert "1 further runs never kept within the constraints" in text
     assert "2 of 3 runs kept risk at most 10. Its mean over the 2 that have a score was 8." in text
     assert "seed noise" not in text
+
+
+def test_a_baseline_that_timed_out_is_not_said_to_have_broken_a_constraint(scripted):
+    scripted.launcher.script = lambda config, at: (
+        risky(config, at) if config.params else RunResult("timed_out")
+    )
+    study = scripted(paying(4, evaluation=CAPPED, confirm={"holdout": 2, "baseline": "defaults"}))
+    baseline, text = study.status().confirmed.baseline, study.export_text()
+    assert (baseline.failed, baseline.infeasible, baseline.constraints[0].runs) == (2, 0, 0)
+    assert "2 further runs timed out" in text and "0 of 2" not in text
 
 
 def test_the_sampler_learns_to_keep_within_the_constraints(scripted):

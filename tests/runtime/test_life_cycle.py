@@ -235,7 +235,7 @@ def test_a_winner_with_no_holdout_score_is_a_failure(search):
         study.run(workers=0)
 
 
-def test_the_winners_only_agent_stays_until_another_winner_has_one(scripted):
+def test_a_new_winner_leaves_the_old_ones_agents(scripted):
     scripted.launcher.script = lucky
     source = scripts.paying(1, 2, 3, 8, 9, confirm={"runs": 1, "holdout": 2}, **LUCKY)
     study = scripted(source, overrides=["budget.trials=4"])
@@ -253,7 +253,7 @@ def test_the_winners_only_agent_stays_until_another_winner_has_one(scripted):
         carry_out(scripted, claimed)
     scripted.work()
     assert pay_of_agent(study, "new") == 9
-    assert len(kept.holders(scripted.db, 1)["agent"]) == 2 + 1
+    assert len(kept.holders(scripted.db, 1)["agent"]) == 2 + 2 + 2
     assert "agent" not in [run.phase for run in study.runs()]
 
 

@@ -275,7 +275,7 @@ def test_confirmation_holdout_and_baseline_cover_every_task(scripted):
         for path in Path("agents").rglob("*.zip")
     }
     assert factors == {"a": 1, "b": 10}
-    assert len(kept.holders(scripted.db, 1)["agent"]) == 2 + 2
+    assert len(kept.holders(scripted.db, 1)["agent"]) == 2 + 8 + 8
     assert "  b: reward 80." in study.export_text()
     assert "mean reward on new seeds" in study.report().read_text()
 

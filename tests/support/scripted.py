@@ -34,12 +34,14 @@ class ScriptedLauncher:
     def __init__(self, script=pay_of):
         self.script = script
         self.jobs = []
+        self.time_limits = []
         self.checkpoint = b"a checkpoint"
 
     def launch(self, job, seconds=None, memory_mb=None):
         if isinstance(job, CheckJob):
             return _Child(iter([RunResult("completed")]))
         self.jobs.append(job)
+        self.time_limits.append(seconds)
         return _Child(self._messages(job))
 
     def _ask(self, config, evaluation):

@@ -122,11 +122,17 @@ class Study(Exports):
         holdout: int | None = None,
         baseline: PathLike | None = None,
         workers: int | None = None,
+        timesteps: int | None = None,
     ) -> None:
         """Confirm a search that has ended, or add runs. `baseline` is "defaults" or a config file."""
         from tune.runtime.lifecycle import submit
 
-        given = {"runs": runs, "holdout": holdout, "baseline": baseline and os.fspath(baseline)}
+        given = {
+            "runs": runs,
+            "holdout": holdout,
+            "timesteps": timesteps,
+            "baseline": baseline and os.fspath(baseline),
+        }
         changes = {key: value for key, value in given.items() if value is not None}
         changes = with_baseline_inline({"confirm": changes}, Path.cwd())["confirm"]
         submit.reopen_for_confirmation(self._db, self.name, changes)

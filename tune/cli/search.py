@@ -61,12 +61,16 @@ def confirm(
     baseline: Annotated[
         str | None, typer.Option(metavar="defaults|FILE", help="Also score this, and compare.")
     ] = None,
+    timesteps: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Train the holdout and baseline runs for this long."),
+    ] = None,
     workers: Workers = None,
     storage: Storage = None,
 ) -> None:
     """Re-run the finalists on new seeds, and score the winner."""
     opened = tune.open_study(study, storage)
-    opened.confirm(runs, holdout, baseline, workers=0)
+    opened.confirm(runs, holdout, baseline, workers=0, timesteps=timesteps)
     status = opened.status()
     # A winner that stays the winner keeps its holdout runs.
     say(

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 # An agent run trains the winner's trial again, when no other run of it has kept an agent.
 Phase = Literal["search", "confirm", "holdout", "baseline", "agent"]
 LATER_PHASES: tuple[Phase, ...] = ("confirm", "holdout", "baseline", "agent")
+FINAL_PHASES: tuple[Phase, ...] = ("holdout", "baseline")  # These give the scores that are reported.
+# The agents of these are trained with their trial's config.
 PHASES_WITH_AGENTS: tuple[Phase, ...] = ("search", "holdout", "agent")
 Stage = Literal["search", "confirm", "holdout", "ended"]
 Pause = Literal["stopped", "halted"]
@@ -74,6 +76,7 @@ class Run:
     agent_failed: bool = False
     references: dict[str, float] | None = None
     pruner_notes: dict[str, Any] | None = None
+    timesteps: int | None = None  # This is its planned length, unless it is as long as the search's runs.
 
     def label(self, number: int) -> str:
         """`number` is that of the Optuna trial which shows it."""
@@ -116,6 +119,5 @@ class Timing:
     workers: int = 1
     rounds: dict[int, RoundLengths] = field(default_factory=dict)  # They are by trial number, the best first.
     leader_id: int | None = None
-    baseline: RoundLengths = field(
-        default_factory=dict
-    )  # It holds the tasks on which the baseline has begun.
+    baseline: RoundLengths = field(default_factory=dict)  # It has the tasks on which the baseline has begun.
+    holdout: dict[int, RoundLengths] = field(default_factory=dict)  # These differ under `confirm.timesteps`.

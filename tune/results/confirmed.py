@@ -1,16 +1,20 @@
 """The winner's scores on new seeds, beside the baseline's."""
 
+import math
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from tune.core.objective import Constraint, mean
+from tune.core.ledger import Phase, Run
+from tune.core.objective import Constraint, bounded, mean
 from tune.results.references import NAMES, why_all_are_alike, why_nothing_was_learnt
 from tune.search import finalists, intervals
 from tune.search.intervals import Interval
-from tune.search.rounds import Round, rounds_of
+from tune.search.rounds import Round, final_runs, rounds_of
 from tune.search.schedule import holdout_rounds
 from tune.storage.database import Database
-from tune.storage.runs import Phase, Run, all_of, details, of_completed_trials
+from tune.storage.runs import all_of, details, of_completed_trials
 from tune.storage.studies import StoredStudy
 from tune.study.space import SearchSpace
 from tune.study.tasks import TaskName, Tasks
@@ -23,6 +27,7 @@ class Scores:
     scores: list[float]
     failed: int  # seeds that gave no score
     infeasible: int  # those of them that never kept within the constraints
+    timed_out: int  # and those that passed budget.trial_seconds
     metrics: dict[str, float]  # the means of those under evaluation.record
 
 
@@ -36,7 +41,7 @@ class Kept:
     mean: float | None
     values: list[float | None]  # of each run that gave a score
     within: int
-    runs: int
+    runs: int  # A run that crashed or timed out says nothing of the constraint, and is not counted.
 
 
 @dataclass(frozen=True)
@@ -59,11 +64,30 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class AtLength(Holdout):
+    """The winner's holdout from an earlier confirmation."""
+
+    timesteps: int | None
+
+
+@dataclass(frozen=True)
+class Decline:
+    """The winner's mean scores on the test episodes, where it does clearly worse at `confirm.timesteps`."""
+
+    searched: float
+    final: float
+
+
+@dataclass(frozen=True)
 class Confirmed(Holdout):
     trial: int
     baseline: Baseline | None = None
     verdict: intervals.Verdict | None = None
     difference: Difference | None = None
+    timesteps: int | None = None  # It is None where the holdout runs are as long as the search's.
+    search_timesteps: int | None = None  # It is given if any score is of another length, and it is known.
+    other_lengths: list[AtLength] = field(default_factory=list)
+    decline: Decline | None = None
 
 
 def confirmed_of(db: Database, study: StoredStudy, later_runs: Sequence[Run]) -> Confirmed | None:
@@ -79,11 +103,8 @@ def read_confirmation(
         return None, None
 
     def over(phase: Phase) -> list[Round]:
-        return [
-            each
-            for each in rounds_of(later_runs, phase)
-            if each.trial == winner and each.is_over(space.tasks)
-        ]
+        rounds = rounds_of(final_runs(later_runs, winner, space.settings), phase)
+        return [each for each in rounds if each.is_over(space.tasks)]
 
     planned, own, baseline = holdout_rounds(space.settings), over("holdout"), over("baseline")
     if study.life.stage == "ended" and space.settings.budget.total_hours:  # It may have left some out.
@@ -93,9 +114,9 @@ def read_confirmation(
     if "nothing-learnt" not in space.settings.silence and (reason := _why_no_winner(db, study, own)):
         return None, reason
     evidence = _Evidence(study, [*of_completed_trials(db, study.id), *later_runs])
-    holdout = _holdout(own, evidence)
+    holdout = Confirmed(**vars(_holdout(own, evidence)), trial=winner, **_lengths(winner, own, evidence))
     if len(baseline) < max(planned.get("baseline", 0), 1):
-        return Confirmed(**vars(holdout), trial=winner), None
+        return holdout, None
     other = Baseline(**vars(_holdout(baseline, evidence)), description=_described(db, space, baseline))
     gain = None
     verdict: intervals.Verdict = "unclear"
@@ -109,7 +130,7 @@ def read_confirmation(
             *intervals.difference((holdout.mean, holdout.interval), (other.mean, other.interval))
         )
         verdict = intervals.verdict_on(gain.interval, space.tasks.sign)
-    return Confirmed(**vars(holdout), trial=winner, baseline=other, verdict=verdict, difference=gain), None
+    return replace(holdout, baseline=other, verdict=verdict, difference=gain), None
 
 
 def _why_no_winner(db: Database, study: StoredStudy, holdout: Sequence[Round]) -> str | None:
@@ -125,6 +146,7 @@ class _Evidence:
         self.space = study.space
         self.seeds_differ = all(warning["code"] != "seed-ignored" for warning in study.warnings)
         self._runs = [run for run in runs if run.outcome == "completed"]
+        self.runs = runs
         self._references = study.references or []
         self._earlier = [*rounds_of(runs, "search"), *rounds_of(runs, "confirm")]
 
@@ -161,6 +183,50 @@ class _Evidence:
         )
 
 
+def _lengths(winner: int, holdout: Sequence[Round], evidence: _Evidence) -> dict[str, Any]:
+    """What there is to say where the winner has been trained for more than one length."""
+    space, length = evidence.space, evidence.space.settings.final_timesteps
+    own = [run for run in evidence.runs if run.trial == winner and run.phase != "baseline"]
+    others: dict[int | None, list[Round]] = {}
+    for each in rounds_of(own, "holdout"):
+        if each.runs[0].timesteps != length and each.is_over(space.tasks):
+            others.setdefault(each.runs[0].timesteps, []).append(each)
+    if length is None and not others:
+        return {}
+    budget = space.settings.budget
+    is_known = space.trainer.fixed_length or "timesteps" in budget.model_fields_set
+    default = budget.timesteps if is_known and not budget.train_seconds else None
+    searched = {task.budget.timesteps or default for task in space.tasks.by_name.values()}
+    short = [*rounds_of(own, "search"), *rounds_of(own, "confirm"), *others.get(None, [])]
+    return {
+        "timesteps": length,
+        "search_timesteps": searched.pop() if len(searched) == 1 else None,
+        "other_lengths": [
+            AtLength(**vars(_holdout(some, evidence)), timesteps=at) for at, some in others.items()
+        ],
+        "decline": _decline(short, holdout, space) if length else None,
+    }
+
+
+def _decline(short: Sequence[Round], long: Sequence[Round], space: SearchSpace) -> Decline | None:
+    """By Student's test with a pooled variance, since the search's length may have only one run."""
+    tasks, objective = space.tasks, space.objective
+    before, after = sides = [
+        [
+            bounded(tasks.combined((run.task, objective.as_score(run.cost or 0.0)) for run in each.runs))
+            for each in rounds
+            if each.is_completed(tasks)
+        ]
+        for rounds in (short, long)
+    ]
+    if not (before and after) or (freedom := len(before) + len(after) - 2) < 1:
+        return None
+    variance = sum(statistics.pvariance(side) * len(side) for side in sides) / freedom
+    margin = intervals.t_quantile(freedom, 0.975) * math.sqrt(variance * (1 / len(before) + 1 / len(after)))
+    is_worse = objective.as_cost(statistics.mean(after) - statistics.mean(before)) > margin
+    return Decline(mean(before), mean(after)) if is_worse else None
+
+
 def _described(db: Database, space: SearchSpace, rounds: Sequence[Round]) -> str:
     """From the config that it really had."""
     run = max((run for each in rounds for run in each.runs), key=lambda run: run.outcome == "completed")
@@ -181,7 +247,8 @@ def _holdout(rounds: Sequence[Round], evidence: _Evidence) -> Holdout:
         interval,
         [_aggregate([each], tasks) for each in scored],
         len(rounds) - len(scored),
-        sum(any(run.outcome == "infeasible" for run in each.runs) for each in rounds),
+        sum(_failure(each) == "infeasible" for each in rounds),
+        sum(_failure(each) == "timed_out" for each in rounds),
         {} if tasks.named else _recorded(runs, space),
         {
             name: _scores([run for run in runs if run.task == name], name, evidence)
@@ -190,6 +257,10 @@ def _holdout(rounds: Sequence[Round], evidence: _Evidence) -> Holdout:
         },
         [_kept(constraint, runs, space) for constraint in space.settings.evaluation.constraints],
     )
+
+
+def _failure(round_: Round) -> str | None:
+    return next((run.outcome for run in round_.runs if run.outcome != "completed"), None)
 
 
 def _aggregate(rounds: Sequence[Round], tasks: Tasks) -> float:
@@ -207,9 +278,15 @@ def _spread(rounds: Sequence[Round], tasks: Tasks) -> list[float]:
 def _scores(runs: Sequence[Run], task: str, evidence: _Evidence) -> Scores:
     scores = [run.holdout_score for run in runs if run.holdout_score is not None]
     centre, interval = evidence.estimate(scores, task)
-    infeasible = sum(run.outcome == "infeasible" for run in runs)
+    infeasible, timed_out = (sum(run.outcome == name for run in runs) for name in ("infeasible", "timed_out"))
     return Scores(
-        centre, interval, scores, len(runs) - len(scores), infeasible, _recorded(runs, evidence.space)
+        centre,
+        interval,
+        scores,
+        len(runs) - len(scores),
+        infeasible,
+        timed_out,
+        _recorded(runs, evidence.space),
     )
 
 
@@ -227,7 +304,8 @@ def _kept(constraint: Constraint, runs: Sequence[Run], space: SearchSpace) -> Ke
     scored = [run for run in runs if run.outcome == "completed"]
     values = [({metric: run.holdout_score} | (run.holdout_metrics or {})).get(name) for run in scored]
     measured = [value for value in values if value is not None]
+    judged = len(scored) + sum(run.outcome == "infeasible" for run in runs)
     within = sum(not constraint.excess(value) for value in values)
     return Kept(
-        name, constraint.min, constraint.max, mean(measured) if measured else None, values, within, len(runs)
+        name, constraint.min, constraint.max, mean(measured) if measured else None, values, within, judged
     )

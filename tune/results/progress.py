@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tune.core.ledger import Phase, Run, count_settled
-from tune.search.plan import planned_rounds
-from tune.search.rounds import rounds_of
+from tune.search.choosing import planned_rounds
+from tune.search.rounds import final_runs, rounds_of
 from tune.search.schedule import Schedule, holdout_rounds
 from tune.storage import lengths
 from tune.storage.database import Database
@@ -29,9 +29,10 @@ def _planned(study: StoredStudy, counts: Counts, later: Sequence[Run]) -> dict[P
 
 
 def _counting(study: StoredStudy, later: Sequence[Run]) -> list[Run]:
-    """An earlier winner's runs do not."""
+    """The runs of an earlier winner, baseline or length do not count."""
     winner = study.life.winner
-    return [run for run in later if run.phase == "confirm" or (winner is not None and run.trial == winner)]
+    own = [run for run in later if run.phase == "confirm" or (run.phase, run.trial) == ("agent", winner)]
+    return own + final_runs(later, winner, study.space.settings)
 
 
 def extra_runs(study: StoredStudy, counts: Counts, later: Sequence[Run]) -> tuple[int, int]:

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 from tune.core.errors import TuneError
 from tune.core.findings import repairs_in, unsilenced
-from tune.core.ledger import Stage, State
+from tune.core.ledger import RETRIED, Stage, State, count_settled
 from tune.results import progress
 from tune.results.confirmed import Confirmed, read_confirmation
 from tune.results.references import References, references_of
 from tune.storage import attempts, runs, trials
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
-from tune.storage.outcomes import HANDED_BACK, OPTUNA_STATES, count_settled
+from tune.storage.outcomes import OPTUNA_STATES
 from tune.storage.studies import StoredStudy
 from tune.storage.workers import WorkerStatus, workers_of
 
@@ -88,9 +88,7 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             measure=space.tasks.measure(settings.evaluation.metric.name),
             budget=settings.budget.total_trials,
             runs_per_trial=space.tasks.runs_per_trial,
-            outcomes={
-                name: handed_back[name] if name in HANDED_BACK else counts[name] for name in OPTUNA_STATES
-            },
+            outcomes={name: handed_back[name] if name in RETRIED else counts[name] for name in OPTUNA_STATES},
             carried=optuna_trials.count_carried(db, study.optuna_id),
             running=attempts.count_trials_running(db, study.id),
             extra_runs=extra_runs,

@@ -35,6 +35,7 @@ def winner_line(status: Status) -> str:
     if confirmed.mean is None:
         return f"Winner: trial {confirmed.trial}, with no score on new seeds"
     seeds = counted(len(confirmed.scores), "new seed")
+    seeds += f" after {confirmed.timesteps:,} steps" if confirmed.timesteps else ""
     beaten = ". The baseline beats it" if confirmed.verdict == "worse" else ""
     return f"Winner: trial {confirmed.trial}, {status.measure} {number(confirmed.mean)} on {seeds}{beaten}"
 
@@ -51,6 +52,8 @@ def plan_line(status: Status, study: StoredStudy) -> str:
         winner = " and a confirmed winner" if confirm else ""
         return f"{status.name}: {trials}{done}{winner}, within {duration(3600 * hours)} in all."
     confirmation = f", then {counted(extra, 'extra run')} to confirm the winner" if extra or growing else ""
+    if extra and confirm and confirm.timesteps:
+        confirmation += f" (holdout runs have {confirm.timesteps:,} steps)"
     confirmation += f", and one more for every {study.confirm_every} new trials" if growing else ""
     return f"{status.name}: {budget}{done}{confirmation}."
 
@@ -58,8 +61,10 @@ def plan_line(status: Status, study: StoredStudy) -> str:
 def result_lines(status: Status) -> list[str]:
     lines = []
     if best := status.best:
+        steps = status.confirmed and status.confirmed.search_timesteps
+        after = f" after {steps:,} steps" if steps else ""
         lines.append(
-            f"Best trial: {best.trial}, with {status.measure} {number(best.reward)} (cost {number(best.cost)})."
+            f"Best trial: {best.trial}, with {status.measure} {number(best.reward)}{after} (cost {number(best.cost)})."
         )
     if status.references and (references := status.references.describe(status.measure)):
         lines.append(references)
@@ -72,13 +77,32 @@ def result_lines(status: Status) -> list[str]:
 
 def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[str]:
     title = "Confirmed winner" if confirmed.scores else "Winner"
-    lines = _holdout_lines(f"{title}: trial {confirmed.trial},", confirmed, metric, measure)
+    after = f" after {confirmed.timesteps:,} steps," if confirmed.timesteps else ""
+    lines = _holdout_lines(f"{title}: trial {confirmed.trial},{after}", confirmed, metric, measure)
+    lines += _length_lines(confirmed, measure)
     if confirmed.baseline and confirmed.verdict:
         lines += [
-            *_holdout_lines("Baseline:", confirmed.baseline, metric, measure),
+            *_holdout_lines(f"Baseline:{after}", confirmed.baseline, metric, measure),
             f"The baseline was {confirmed.baseline.description}.",
             verdict_line(confirmed),
         ]
+    return lines
+
+
+def _length_lines(confirmed: Confirmed, measure: str) -> list[str]:
+    searched = (
+        f"{confirmed.search_timesteps:,} steps" if confirmed.search_timesteps else "the search's length"
+    )
+    lines = [
+        f"  After {f'{each.timesteps:,} steps' if each.timesteps else searched}: {_holdout_text(each, measure)}"
+        for each in confirmed.other_lengths
+    ]
+    if decline := confirmed.decline:
+        lines.append(
+            f"The winner does worse after {confirmed.timesteps:,} steps than after {searched}: {measure} "
+            f"{number(decline.final)} against {number(decline.searched)} on the test episodes. "
+            "Its config suits the length at which it was searched."
+        )
     return lines
 
 
@@ -114,7 +138,8 @@ def constraint_line(kept: Kept) -> str:
 def _holdout_text(holdout: Scores, metric: str) -> str:
     causes = {
         "never kept within the constraints": holdout.infeasible,
-        "failed": holdout.failed - holdout.infeasible,
+        "timed out": holdout.timed_out,
+        "failed": holdout.failed - holdout.infeasible - holdout.timed_out,
     }
     failed = "".join(
         f" {count} further runs {cause} and have no score." for cause, count in causes.items() if count

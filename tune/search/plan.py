@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from tune.core.errors import InputError
 from tune.core.ledger import COUNTED, LATER_PHASES, LifeCycle, Phase, Run, Trial
-from tune.search import finalists, racing
-from tune.search.rounds import Round, evidence, rounds_of
+from tune.search import racing
+from tune.search.choosing import chooser, planned_rounds
+from tune.search.rounds import Round, final_runs, rounds_of
 from tune.search.schedule import BASELINE_TRIAL_SHARE, holdout_order
 from tune.search.snapshot import Snapshot
-from tune.study.schema import Settings
 from tune.study.tasks import TaskName
 
 
@@ -27,7 +27,7 @@ class Start:
     trial_id: int | None  # None draws a new trial
     task: TaskName = None
     repeat: int = 0
-    run_id: int | None = None  # set if an earlier attempt was handed back
+    run_id: int | None = None  # set if an earlier attempt is to be tried again
     seconds: float = math.inf  # that it may take
 
 
@@ -50,14 +50,6 @@ def next_step(study: Snapshot) -> Step:
     if study.life.state != "running":
         return Wait()
     return {"search": _search, "confirm": _confirm, "holdout": _holdout}[study.life.stage](study)
-
-
-def planned_rounds(settings: Settings, trials: int, every: int) -> int:
-    """How many confirmation rounds a search of that many trials gets. By default, one for `every` trials."""
-    confirm = settings.confirm
-    if confirm is None:
-        return 0
-    return finalists.default_runs(trials, every) if confirm.runs is None else confirm.runs
 
 
 def _confirm_rounds(study: Snapshot) -> int:
@@ -124,13 +116,9 @@ def _next_in_search(study: Snapshot) -> Start | None:
     if due := [start for start in of_open_trials if start.trial_id not in busy]:
         return due[0]
     if _has_room(study):
-        handed_back = _next_of_trials(study, [trial for trial in study.unfinished if trial.outcome])
+        retried = _next_of_trials(study, [trial for trial in study.unfinished if trial.outcome])
         slot = study.outcomes.total()
-        return (
-            handed_back[0]
-            if handed_back
-            else Start("search", slot, None, *racing.order(study.tasks, slot)[0])
-        )
+        return retried[0] if retried else Start("search", slot, None, *racing.order(study.tasks, slot)[0])
     return next(iter(of_open_trials), None)  # but no worker idles for that
 
 
@@ -138,7 +126,8 @@ def _first_of_baseline(study: Snapshot, seconds: float) -> Start | None:
     """A deadline needs to know what the baseline costs, so one round of it comes as soon as a trial completes."""
     if study.timing.leader_id is None or ("baseline", 0) not in holdout_order(study.settings):
         return None
-    rounds = [each for each in rounds_of(study.runs, "baseline") if each.trial_id][:1]
+    current = (run for run in study.runs if run.trial_id and run.timesteps == study.settings.final_timesteps)
+    rounds = rounds_of(current, "baseline")[:1]
     starts = (
         _unfinished_runs(study, rounds) if rounds else [_new_round(study, "baseline", study.timing.leader_id)]
     )
@@ -174,7 +163,7 @@ def _next_of_trials(study: Snapshot, some: Iterable[Trial]) -> list[Start]:
 def _next_of(
     phase: Phase, slot: int, trial_id: int | None, own: Sequence[Run], places: Iterable[tuple[TaskName, int]]
 ) -> Start | None:
-    """A run that was handed back, else one that has yet to begin."""
+    """A run that is to be tried again, else one that has yet to begin."""
     for run in own:
         if run.outcome is None and not run.running:
             return Start(phase, slot, trial_id, run.task, run.repeat, run.id)
@@ -188,8 +177,8 @@ def _confirm(study: Snapshot) -> Step:
     if study.settings.confirm is None:
         return _end(study)
     rounds, schedule = rounds_of(study.runs, "confirm"), study.schedule
-    first, further = evidence(study.completed_runs, rounds, study.tasks, study.settings.evaluation.objective)
-    winner = finalists.choose_winner(first, further)
+    choice = chooser(study.completed_runs, rounds, study.tasks, study.settings)
+    winner = choice.winner()
 
     def seconds_for(trial: int | None) -> float:
         """A round may make its trial the winner."""
@@ -205,11 +194,11 @@ def _confirm(study: Snapshot) -> Step:
         left = max(left, 1)  # the deadline ended the search, and this is the best use of what it left over
     if left > 0:
         in_time = {
-            trial: curve
-            for trial, curve in first.items()
+            trial
+            for trial in {run.trial or 0 for run in study.completed_runs}
             if schedule.left == math.inf or schedule.round_seconds("confirm", trial) < seconds_for(trial)
         }
-        if (number := finalists.next_to_confirm(in_time, further, in_flight, left)) is not None:
+        if (number := choice.next_to_confirm(in_time, in_flight, left)) is not None:
             trial_id = next(run.trial_id for run in study.completed_runs if run.trial == number)
             return replace(_new_round(study, "confirm", trial_id), seconds=seconds_for(number))
     if in_flight:
@@ -218,7 +207,8 @@ def _confirm(study: Snapshot) -> Step:
 
 
 def _holdout(study: Snapshot) -> Step:
-    own = [run for run in study.runs if run.trial_id == study.winner_id]
+    own = final_runs(study.runs, study.life.winner, study.settings)
+    own += [run for run in study.runs if run.phase == "agent" and run.trial_id == study.winner_id]
     for start, seconds in _due_after_confirmation(study, own):
         if seconds < study.schedule.left:
             return replace(start, seconds=study.schedule.left)

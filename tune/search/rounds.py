@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tune.core.ledger import Phase, Run
+from tune.core.ledger import FINAL_PHASES, Phase, Run
 from tune.core.objective import Objective, late_mean
 from tune.search.finalists import Curve
+from tune.study.schema import Settings
 from tune.study.space import SearchSpace
 from tune.study.tasks import Tasks
 
@@ -46,6 +47,12 @@ def rounds_of(runs: Iterable[Run], phase: Phase) -> list[Round]:
                 (run.slot, run.repeat), Round(phase, run.slot, run.trial_id, run.trial, [])
             ).runs.append(run)
     return [rounds[place] for place in sorted(rounds)]
+
+
+def final_runs(runs: Iterable[Run], winner: int | None, settings: Settings) -> list[Run]:
+    """The holdout and baseline runs that count. Those of an earlier winner, baseline or length do not."""
+    own = (run for run in runs if run.phase in FINAL_PHASES and run.timesteps == settings.final_timesteps)
+    return [run for run in own if winner is not None and run.trial == winner]
 
 
 def task_scores(own_runs: Iterable[Run], space: SearchSpace) -> dict[str, float]:

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tune.core.ledger import Phase, RoundLengths, Run, Timing
+from tune.core.ledger import FINAL_PHASES, Phase, RoundLengths, Run, Timing
 from tune.study.schema import Settings
 from tune.study.tasks import TaskName, Tasks
 
@@ -36,7 +36,9 @@ class Schedule:
 
     def __init__(self, settings: Settings, tasks: Tasks, timing: Timing, runs: Sequence[Run]) -> None:
         self._settings, self._tasks, self._timing = settings, tasks, timing
-        self._ended = [run for run in runs if run.outcome and run.trial_id]
+        self._ended = [
+            run for run in runs if run.outcome and run.trial_id and run.timesteps == settings.final_timesteps
+        ]
         self.total = 3600 * (settings.budget.total_hours or math.inf)
         spare = min(SPARE_SECONDS + SPARE_SHARE * self.total, MOST_SPARE_SHARE * self.total)
         self.left = self.total - spare - timing.used if settings.budget.total_hours else math.inf
@@ -45,7 +47,8 @@ class Schedule:
 
     def lengths(self, phase: Phase, trial: int | None) -> RoundLengths:
         """Of a round's runs. A baseline that has not run is taken to cost as much as the trial."""
-        own = self._timing.rounds.get(-1 if trial is None else trial, {})
+        known = self._timing.rounds | (self._timing.holdout if phase in FINAL_PHASES else {})
+        own = known.get(-1 if trial is None else trial, {})
         return own | self._timing.baseline if phase == "baseline" else own
 
     def run_seconds(self, phase: Phase, trial: int | None, task: TaskName) -> float:

@@ -19,7 +19,8 @@ class RunLength(NamedTuple):
     task: str | None
     outcome: str | None
     seconds: float
-    timesteps: int | None  # that it has reached
+    timesteps: int | None  # It has reached so many.
+    planned: int | None  # As in a Run, it is None for the length of the search.
 
 
 def _length(db: Database) -> ColumnElement[float]:
@@ -73,7 +74,9 @@ def _of_runs(db: Database, *conditions: ColumnElement[bool]) -> list[RunLength]:
     known = _run.trial_id, _run.task, _run.outcome
     # A carried trial took none of this study's time, and its CPU time stands for its length.
     seconds = func.coalesce(func.nullif(func.sum(_length(db)), 0), func.sum(_attempt.cpu_seconds), 0.0)
-    query = select(*known, seconds, func.max(_attempt.timesteps)).where(_of_its_run, *conditions)
+    query = select(*known, seconds, func.max(_attempt.timesteps), _run.timesteps).where(
+        _of_its_run, *conditions
+    )
     with db.reading() as connection:
         return [RunLength(*row) for row in connection.execute(query.group_by(_run.id, *known))]
 

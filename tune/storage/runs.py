@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, select, union
 
 from tune.core.ledger import LATER_PHASES, Phase, Run
-from tune.core.ledger import PHASES_WITH_AGENTS as PHASES_WITH_AGENTS
 from tune.storage import tables
 from tune.storage.database import Database
 
@@ -115,17 +114,7 @@ def curves(db: Database, study_id: int, run_ids: Collection[int] | None = None) 
         return {run_id: Curves(*rest) for run_id, *rest in rows}
 
 
-def add(
-    db: Database, study_id: int, trial_id: int, phase: Phase, slot: int, task: str | None, repeat: int
-) -> int:
-    values = {
-        "study_id": study_id,
-        "trial_id": trial_id,
-        "phase": phase,
-        "slot": slot,
-        "task": task,
-        "repeat": repeat,
-    }
+def add(db: Database, **values: Any) -> int:
     with db.transaction() as connection:
         return int(connection.execute(tables.runs.insert().returning(column.id), values).scalar_one())
 

@@ -108,6 +108,7 @@ runs = Table(
     Column("slot", Integer, nullable=False),  # its trial's, or its round's place in the phase
     Column("task", Text),
     Column("repeat", Integer, nullable=False, default=0),  # which of the trial's seeds
+    Column("timesteps", BigInteger),  # its planned length, or null for that of the search
     _json("config"),  # as drawn, and once its training has begun as really used
     Column("engine_reason", Text),
     _json("versions"),

@@ -20,14 +20,17 @@ def read_timing(db: Database, study: StoredStudy, everyone: bool = False) -> Tim
     by_trial: dict[int | None, list[RunLength]] = {}
     for run in lengths.of_trials(db, [trial.id for trial in some]):
         by_trial.setdefault(run.trial_id, []).append(run)
+    own = {trial.number: by_trial.get(trial.id, []) for trial in some}
+    length = study.space.settings.final_timesteps
     has_deadline = study.space.settings.budget.total_hours is not None
     workers = workers_of(db, study.id, study.name)
     return Timing(
         study.setup_seconds + lengths.worked_seconds(db, study.id, study.created_at) if has_deadline else 0.0,
         max(sum(not worker.silent and not worker.refusal for worker in workers), 1),
-        {trial.number: _means(by_trial.get(trial.id, [])) for trial in some},
+        {number: _means([run for run in runs if run.planned is None]) for number, runs in own.items()},
         some[0].id if some else None,
-        _baseline(lengths.of_baseline(db, study.id), study),
+        _baseline([run for run in lengths.of_baseline(db, study.id) if run.planned == length], study),
+        {number: _at_length(runs, length, study) for number, runs in own.items() if length},
     )
 
 
@@ -36,15 +39,28 @@ def _means(runs: Sequence[RunLength]) -> RoundLengths:
     return {task: statistics.fmean(run.seconds for run in runs if run.task == task) for task in tasks}
 
 
+def _planned(run: RunLength, study: StoredStudy) -> int | None:
+    """It is None for a run whose steps `train_seconds` decides."""
+    budget, own = study.space.settings.budget, study.space.tasks.by_name[run.task].budget.timesteps
+    return run.planned or own or (None if budget.train_seconds else budget.timesteps)
+
+
+def _at_length(runs: Sequence[RunLength], length: int, study: StoredStudy) -> RoundLengths:
+    """Until a run of that length has ended on a task, its time is taken to grow with its steps."""
+    stretched = [
+        run._replace(seconds=run.seconds * length / (_planned(run, study) or run.timesteps or length))
+        for run in runs
+    ]
+    return _means(stretched) | _means([run for run in runs if run.planned == length])
+
+
 def _baseline(runs: Sequence[RunLength], study: StoredStudy) -> RoundLengths:
     """Until one has ended on a task, a run that was cut short stands for the whole at its own pace."""
     space = study.space
 
     def whole(run: RunLength) -> RunLength:
-        budget = space.settings.budget
-        timesteps = space.tasks.by_name[run.task].budget.timesteps or budget.timesteps
-        if budget.train_seconds or not run.timesteps or not space.trainer.fixed_length:
-            return run._replace(seconds=max(2 * run.seconds, budget.train_seconds or 0))
-        return run._replace(seconds=run.seconds * max(timesteps / run.timesteps, 1))
+        if (planned := _planned(run, study)) and run.timesteps and space.trainer.fixed_length:
+            return run._replace(seconds=run.seconds * max(planned / run.timesteps, 1))
+        return run._replace(seconds=max(2 * run.seconds, space.settings.budget.train_seconds or 0))
 
     return _means([whole(run) for run in runs]) | _means([run for run in runs if run.outcome])

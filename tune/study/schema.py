@@ -52,6 +52,11 @@ class Baseline(Section):
 class Confirm(Section):
     runs: Annotated[int, NotBool, Field(ge=0, le=100_000)] | None = None
     holdout: Annotated[int, NotBool, Field(ge=0, le=1000)] = 5
+    timesteps: Count | None = Field(
+        default=None,
+        description="The length of the holdout and baseline runs, on every task. Schedules stretch to it. "
+        "By default they are as long as the search's runs.",
+    )
     baseline: Annotated[
         Baseline | None,
         BeforeValidator(lambda value: {} if value in ("defaults", "default") else _expand_switch(value)),
@@ -84,3 +89,8 @@ class Settings(Section):
     aggregate: Aggregate = "mean"
     seeds_per_trial: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0
+
+    @property
+    def final_timesteps(self) -> int | None:
+        """The length of the holdout and baseline runs, unless it is that of the search's runs."""
+        return self.confirm.timesteps if self.confirm else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from tune.core.config import FORMAT_VERSION
 from tune.core.errors import KeyPath, dotted
-from tune.search.finalists import default_runs
+from tune.search.choosing import planned_rounds
 from tune.storage.studies import StoredStudy
 from tune.study.bundling import Manifest
 from tune.study.distributions import is_distribution
@@ -22,21 +22,22 @@ log = logging.getLogger("tune")
 CHANGEABLE = (
     *("budget.trials", "budget.hours", "budget.total_hours"),
     *("budget.memory_mb", "budget.checkpoint_seconds"),
-    *("confirm", "confirm.runs", "confirm.holdout", "confirm.baseline"),
+    *("confirm", "confirm.runs", "confirm.holdout", "confirm.timesteps", "confirm.baseline"),
     *("keep.agents", "keep.video", "keep.tensorboard"),
 )
 _PATHS = {name: tuple(name.split(".")) for name in CHANGEABLE}
 _UNSET = "(not set)"
 
 
-def present_defaults(settings: Settings) -> dict[str, Any]:
+def present_defaults(space: SearchSpace) -> dict[str, Any]:
     """Stored with a new study, so that it keeps them when a later version has others."""
-    fixed: dict[str, Any] = dict.fromkeys(("pruner", "seed"), True)
-    fixed |= {"budget": {"timesteps"}, "evaluation": {"count", "episodes", "deterministic", "score", "seed"}}
-    return Settings().model_dump(include=fixed) | {
-        "sampler": {"name": settings.sampler.name},
-        "format": FORMAT_VERSION,
-    }
+    fixed: dict[str, Any] = {"pruner": True, "seed": True, "budget": set(), "evaluation": {"count", "score"}}
+    if space.trainer.fixed_length:  # A script sets its own length and runs its own episodes.
+        fixed["budget"] |= {"timesteps"}
+        fixed["evaluation"] |= {"episodes", "deterministic", "seed"}
+    defaults = Settings().model_dump(include=fixed)
+    defaults["budget"] |= {} if space.distributions else {"trials": 1}  # There is only one config to try.
+    return defaults | {"sampler": {"name": space.settings.sampler.name}, "format": FORMAT_VERSION}
 
 
 def flagged_by(overrides: Sequence[dict[str, Any]]) -> list[str]:
@@ -121,7 +122,7 @@ def changed_document(
     offered = merge_documents(offered, {"silence": given.get("silence")})
     held = _still_held(study, offered, [name for name in flagged_earlier(study) if name not in flagged])
     document = _with_settings(offered, study.document, held)
-    stays, asked = _values(SearchSpace(document).settings), _values(SearchSpace(offered).settings)
+    stays, asked = (_values(study.space_of(each).settings) for each in (document, offered))
     for name in held:
         if name in asked and stays.get(name) != asked[name]:
             log.warning(
@@ -135,7 +136,7 @@ def _still_held(study: StoredStudy, offered: dict[str, Any], left_out: Sequence[
     """A flag that is left out holds its setting, unless the file gives at least as much of everything without it."""
 
     def amounts(holding: Sequence[str]) -> dict[str, float]:
-        return _amounts(SearchSpace(_with_settings(offered, study.document, holding)).settings)
+        return _amounts(study.space_of(_with_settings(offered, study.document, holding)).settings)
 
     held = [name for name in CHANGEABLE if name in left_out]
     file_confirms = SearchSpace(offered).settings.confirm is not None
@@ -176,8 +177,9 @@ def _amounts(settings: Settings) -> dict[str, float]:
         f"logs in {keep.tensorboard}": keep.tensorboard is not None,
     }
     if confirm:
-        rounds = default_runs(budget.total_trials or 0) if confirm.runs is None else confirm.runs
+        rounds = planned_rounds(settings, budget.total_trials or 0)
         amounts |= {"confirm": 1, "rounds": rounds, "holdout": confirm.holdout}
+        amounts["final length"] = confirm.timesteps or 0
         amounts[f"baseline {confirm.baseline!r}"] = confirm.baseline is not None
     return amounts
 

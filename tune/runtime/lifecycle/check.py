@@ -57,7 +57,7 @@ def check_study(
 ) -> CheckResult:
     """In a copy of the files that travel with the study, since a worker has no others."""
     space = file.space
-    if not space.distributions:
+    if not space.distributions and (space.settings.budget.trials or 1) > 1:
         log.warning("Warning: nothing is searched, so trials differ only in their seed.")
     with contextlib.ExitStack() as stack:
         launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))

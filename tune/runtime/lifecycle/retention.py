@@ -2,22 +2,20 @@
 
 import math
 
+from tune.core.ledger import Run
 from tune.storage import runs, trials
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
-from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 
 
 def cost_to_keep(db: Database, study: StoredStudy, run: Run) -> float | None:
     """The cost up to which a run's agent is worth storing. None if it is not wanted, whatever it costs."""
     count = study.space.settings.keep.agents
-    if not count or run.repeat or run.phase not in runs.PHASES_WITH_AGENTS:
+    if not count or run.repeat or run.phase == "confirm":
         return None
     if run.phase != "search":
-        holders = kept.holders(db, study.id)["agent"]
-        others = runs.of_trials(db, [run.trial_id or 0], ("holdout", "agent"))
-        return None if any(other.task == run.task and other.id in holders for other in others) else math.inf
+        return math.inf
     best = trials.best(db, study.id, count)
     if len(best) < count or study.space.tasks.runs_per_trial > 1:
         return math.inf  # One run of several says too little about where its trial will end.
@@ -42,18 +40,11 @@ def tidy(db: Database, study: StoredStudy) -> None:
 
 
 def _wanted_agents(db: Database, study: StoredStudy, with_agent: list[Run], unfinished: set[int]) -> set[int]:
-    """Those of the best and the unfinished trials, and the winner's. Earlier winners' go once it has its own."""
+    """Those of the best, the unfinished and the winning trials, and all that were trained after the search."""
     leading = trials.best(db, study.id, study.space.settings.keep.agents)
-    winners = {trial.id for trial in trials.winners(db, study.id)}
-    of_winner = [run for run in with_agent if run.trial == study.life.winner and run.outcome == "completed"]
-    if {run.task for run in of_winner} >= set(study.space.tasks.names):
-        winners = {of_winner[0].trial_id or 0}
-    searched = winners | unfinished | {trial.id for trial in leading}
-    first_later = {
-        (run.trial_id, run.task): run.id
-        for run in reversed(with_agent)
-        if run.phase != "search" and run.trial_id in winners and run.outcome == "completed"
-    }
-    return {run.id for run in with_agent if run.phase == "search" and run.trial_id in searched} | {
-        *first_later.values()
+    searched = unfinished | {trial.id for trial in [*leading, *trials.winners(db, study.id)]}
+    return {
+        run.id
+        for run in with_agent
+        if (run.trial_id in searched if run.phase == "search" else run.outcome == "completed")
     }

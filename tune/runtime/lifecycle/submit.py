@@ -27,7 +27,6 @@ from tune.storage.studies import StoredStudy
 from tune.study.bundling import Manifest
 from tune.study.loading import StudyFile, parse_override, with_baseline_inline, with_overrides
 from tune.study.merging import merge_documents
-from tune.study.space import SearchSpace
 
 log = logging.getLogger("tune")
 
@@ -71,7 +70,7 @@ def submit(
                 file.space,
                 bundle.manifest,
                 uploaded,
-                defaults=changes.present_defaults(file.space.settings),
+                defaults=changes.present_defaults(file.space),
                 written=written,
                 flagged=flagged,
                 queue=queue,
@@ -152,7 +151,7 @@ def _resume(
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
         study = studies.update_study(db, study, versions=study.versions | installed_versions(study.versions))
     document, flagged = changes.changed_document(study, given, flagged)
-    snapshot, total = read_snapshot(db, study), SearchSpace(document).settings.budget.total_trials
+    snapshot, total = read_snapshot(db, study), study.space_of(document).settings.budget.total_trials
     begun = snapshot.trials_done + snapshot.outcomes[None]
     if total is not None and total < begun:  # trials that have run cannot be taken back
         document = merge_documents(document, {"budget": {"trials": begun}})

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from tune.core.ledger import Trial
+from tune.core.ledger import FINAL_PHASES, Trial
 from tune.results.note import write_note
 from tune.runtime.lifecycle import endings, mirror, retention
 from tune.runtime.lifecycle.snapshots import read_snapshot
@@ -75,7 +75,9 @@ def start(db: Database, study: StoredStudy, step: Start, worker_id: str) -> Atte
     else:
         assert step.trial_id is not None
         trial_id, shown = step.trial_id, mirror.start(db, studies.ensure_confirmation_id(db, study))
-    run_id = step.run_id or runs.add(db, study.id, trial_id, step.phase, step.slot, step.task, step.repeat)
+    timesteps = study.space.settings.final_timesteps if step.phase in FINAL_PHASES else None
+    place = {"phase": step.phase, "slot": step.slot, "task": step.task, "repeat": step.repeat}
+    run_id = step.run_id or runs.add(db, study_id=study.id, trial_id=trial_id, timesteps=timesteps, **place)
     if step.run_id:
         runs.update(db, run_id, rewards=None, steps=None, metrics=None, violations=None, pruner_notes=None)
     studies.note_claim(db, study)

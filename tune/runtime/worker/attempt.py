@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from tune.core.config import Config
 from tune.core.errors import SpecError
 from tune.core.findings import Finding
-from tune.core.ledger import Run
+from tune.core.ledger import FINAL_PHASES, Run
 from tune.core.messages import Checkpoint, Message, Notice, Output, Overhead, Progress, Resolved
 from tune.core.objective import feasible
 from tune.core.records import Evaluation, RunResult, RunSpec
@@ -78,12 +78,20 @@ class RunningAttempt:
     def _train(self, launcher: Launcher, outbox: Path) -> RunResult:
         budget = self.settings.budget
         try:
-            self.job = self._prepare(outbox)
+            self.job, seconds = self._prepare(outbox), self._time_limit()
         except (_CalledOff, CutShort):
             return self._interruption()
         except SpecError as error:  # a combination of values that validation did not try
             return RunResult("crashed", str(error))
-        return self._follow(launcher.launch(self.job, budget.trial_seconds, budget.memory_mb))
+        return self._follow(launcher.launch(self.job, seconds, budget.memory_mb))
+
+    def _time_limit(self) -> float | None:
+        """`trial_seconds` is meant for a run of the search, and grows with a longer one."""
+        run, seconds = self.claim.run, self.settings.budget.trial_seconds
+        if not (seconds and run.timesteps):
+            return seconds
+        searched = retry_on_outage(lambda: drawing.searched_config(self.db, run))
+        return seconds * max(run.timesteps / searched.budget.timesteps, 1)
 
     def _write(self, change: Callable[[], Result]) -> Result:
         """Make a change in one transaction, if the attempt is still open, however long the database is away."""
@@ -123,7 +131,7 @@ class RunningAttempt:
             keep_below_cost=cost_to_keep,
             video=keep.video,
             references=claim.study.references_on(run.task) if run.phase == "holdout" else None,
-            holdout=run.phase in ("holdout", "baseline"),
+            holdout=run.phase in FINAL_PHASES,
             untuned=claim.study.space.trainer.untuned(run.task) if run.phase == "baseline" else {},
             tensorboard=Path(keep.tensorboard, _log_folder(claim)).resolve() if keep.tensorboard else None,
         )
@@ -328,11 +336,8 @@ class RunningAttempt:
         if ended.reason or not rewards:
             return ended.reason or "no evaluation kept within the constraints"
         score = f"{evaluation.metric.name} {evaluation.objective.score_of(rewards):.6g}"
-        return (
-            score
-            if ended.holdout_score is None
-            else f"{score}, and {ended.holdout_score:.6g} on new episodes"
-        )
+        has_new_episodes = self._is_fixed_length and ended.holdout_score is not None
+        return f"{score}, and {ended.holdout_score:.6g} on new episodes" if has_new_episodes else score
 
 
 def _finite(value: float) -> float | None:

@@ -46,12 +46,18 @@ def config_of(db: Database, claim: Claim, params: dict[str, Any]) -> Config:
     seed = training_seed(space.settings.seed, run.phase, run.slot, space.evaluations, run.repeat)
     if run.phase == "search":
         return _with_known_timesteps(db, run, space.config_of(params, run.task, seed))
-    searched = next(other for other in runs.of_trials(db, [claim.trial.id]) if other.task == run.task)
-    config = read_config(runs.details(db, searched.id).config or {})
+    config = searched_config(db, run)
     if run.phase == "baseline":
-        config = _with_known_timesteps(db, run, space.baseline_for(config, run.task) or config)
+        config = space.baseline_for(config, run.task) or config
+    config = config.with_timesteps(run.timesteps) if run.timesteps else _with_known_timesteps(db, run, config)
     config = space.trainer.for_any_worker(config)
     return config if run.phase == "agent" else config.model_copy(update={"seed": seed})
+
+
+def searched_config(db: Database, run: Run) -> Config:
+    """The config with which a later run's trial was first trained on its task."""
+    searched = next(other for other in runs.of_trials(db, [run.trial_id or 0]) if other.task == run.task)
+    return read_config(runs.details(db, searched.id).config or {})
 
 
 def _with_known_timesteps(db: Database, run: Run, config: Config) -> Config:
@@ -59,6 +65,6 @@ def _with_known_timesteps(db: Database, run: Run, config: Config) -> Config:
     same = runs.of_trials(db, [run.trial_id or 0], (run.phase,)) if config.budget.train_seconds else []
     for other in sorted(same, key=lambda other: other.id != run.id):
         budget = (runs.details(db, other.id).config or {}).get("budget")
-        if other.task == run.task and budget and "train_seconds" not in budget:
+        if other.task == run.task and not other.timesteps and budget and "train_seconds" not in budget:
             return config.with_timesteps(budget["timesteps"])
     return config
