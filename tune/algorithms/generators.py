@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import c_void_p, cast
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +23,17 @@ class Generators:
         self.numpy = np.random.RandomState(seed)
         self.torch = torch.Generator(device).manual_seed(seed)
         np.random.seed([seed, 1])
+
+    @cached_property
+    def stream(self) -> np.ndarray:
+        """`numpy` for the kernels: the addresses of its state and functions, and room for a spare normal."""
+        bits = self.numpy._bit_generator.ctypes
+        functions = (cast(function, c_void_p).value for function in (bits.next_double, bits.next_uint32))
+        return np.array([bits.state_address, *functions, 0, 0], np.int64)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's state lies at another address."""
+        return {"numpy": self.numpy, "torch": self.torch}
 
     def _global_torch(self) -> torch.Generator:
         if self.torch.device.type != "cuda":

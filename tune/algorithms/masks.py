@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from tune.algorithms.overriding import replaced
 from tune.algorithms.recurrent import FusedRecurrentPPO
 
-_CERTAIN = 1e8  # finite, so that a probability of zero times its logarithm is zero
+CERTAIN = 1e8  # finite, so that a probability of zero times its logarithm is zero
 
 
 def uses_masks(model: BaseAlgorithm) -> bool:
@@ -53,9 +53,9 @@ def as_masks(given: Any, space: spaces.Space, rows: int | None = None) -> np.nda
 def fixed_logits(masks: Any, n_logits: int) -> tuple[Any, Any]:
     """Which logits (rows, n_logits) the masks fix, and at what. It takes arrays or tensors."""
     if masks.shape[1] == n_logits:
-        return ~masks, -_CERTAIN
+        return ~masks, -CERTAIN
     may_be_0, may_be_1 = masks[:, 0::2], masks[:, 1::2]  # a Bernoulli bit has a single logit
-    return ~(may_be_0 & may_be_1), _CERTAIN * may_be_1 - _CERTAIN * may_be_0
+    return ~(may_be_0 & may_be_1), CERTAIN * may_be_1 - CERTAIN * may_be_0
 
 
 def record_masks(env: VecEnv, buffer: Any) -> np.ndarray:

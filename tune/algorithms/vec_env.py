@@ -57,12 +57,12 @@ def check_finite(observations: Any, rewards: Any = None, actions: Any = None) ->
         raise FloatingPointError("the env returned a reward that is NaN or infinite")
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """A deep copy that is quick for what infos usually hold. Envs may reuse their dicts and arrays."""
     if isinstance(value, _IMMUTABLE):
         return value
     if type(value) is dict:
-        return {key: _snapshot(item) for key, item in value.items()}
+        return {key: snapshot(item) for key, item in value.items()}
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value.copy()
     return deepcopy(value)
@@ -84,12 +84,12 @@ class FastVecEnv(DummyVecEnv):
         infos = []
         for index, env in enumerate(self.envs):
             observation, rewards[index], terminated, truncated, info = env.step(actions[index])
-            info = _snapshot(info) if info else {}
+            info = snapshot(info) if info else {}
             info["TimeLimit.truncated"] = truncated and not terminated
             if terminated or truncated:
                 check_finite(observation)
                 dones[index] = True
-                info["terminal_observation"] = _snapshot(observation)
+                info["terminal_observation"] = snapshot(observation)
                 observation, self.reset_infos[index] = env.reset()
             if plain_observations is None:
                 self._save_obs(index, observation)
@@ -153,13 +153,13 @@ class FastVecNormalize(VecNormalize):
 
     def normalize_obs(self, obs: Any) -> Any:
         if not self.norm_obs:
-            return _snapshot(obs)
+            return snapshot(obs)
         if not isinstance(self.obs_rms, dict):
             return self._normalize_obs(obs, self.obs_rms)
         normalized = obs.copy()
         for key, values in obs.items():
             moments = self.obs_rms.get(key)
-            normalized[key] = _snapshot(values) if moments is None else self._normalize_obs(values, moments)
+            normalized[key] = snapshot(values) if moments is None else self._normalize_obs(values, moments)
         return normalized
 
     def _normalize_obs(self, obs: np.ndarray, obs_rms: RunningMeanStd) -> np.ndarray:

@@ -27,7 +27,7 @@ from tests.algorithms.compiled.cases import (
 )
 from tests.algorithms.compiled.toy_envs import ToyEnv
 from tune.algorithms.compiled import CompiledPPO, CompiledRecurrentPPO, CompiledRollouts
-from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.program import Program
 from tune.algorithms.generators import drawing_afresh
 from tune.algorithms.recurrent import FusedRecurrentPPO
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
@@ -208,28 +208,24 @@ def test_a_non_finite_loss_is_detected_before_it_reaches_the_weights(algo, colum
 def test_non_finite_gradients_and_rewards_are_detected():
     model = draw_case("ppo", CATEGORICAL).build(COMPILED).learn(1)
     model._compiled.weights.gradients[3] = np.inf
+    model._flat_optimizer.step(program := Program(), 0.5)
     with pytest.raises(FloatingPointError, match="gradients"):
-        model._flat_optimizer.step(0.5)
+        program.run()
     with pytest.raises(FloatingPointError, match="rewards"):
         collect(model, Watch(lambda callback: callback.locals["rewards"].fill(np.nan)))
 
 
-def test_a_signal_handler_runs_inside_an_update(monkeypatch):
-    model = CompiledPPO("MlpPolicy", ToyEnv(), n_steps=64, batch_size=8, n_epochs=10**9)
-    step = FlatOptimizer.step
-
-    def step_and_set_alarm(self, limit):
-        monkeypatch.setattr(FlatOptimizer, "step", step)
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
-
-    monkeypatch.setattr(FlatOptimizer, "step", step_and_set_alarm)
+def test_a_signal_handler_runs_inside_an_update():
+    model = CompiledPPO("MlpPolicy", ToyEnv(), n_steps=64, batch_size=8, n_epochs=1).learn(64)
+    model.n_epochs = 10**9
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            model.learn(64)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+            model.train()
     finally:
         signal.signal(signal.SIGVTALRM, previous)
-    assert model.num_timesteps == 64
+    assert model._flat_optimizer._steps[0] > 8
 
 
 def test_predict_refuses_what_does_not_fit():

@@ -1,4 +1,4 @@
-"""The cache, tested on a copy of its two modules with two tiny kernels, one inlined in the other."""
+"""The cache, tested on a copy of its own modules with two tiny kernels, one inlined in the other."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from tune.algorithms.compiled import warm_up
-from tune.algorithms.compiled.kernels import cache, jit
+from tune.algorithms.compiled.kernels import cache, entries, jit
 
 PACKAGE = "tune.algorithms.compiled.kernels"
 INNER = f"from {PACKAGE}.jit import inlined\n@inlined\ndef factor():\n    return 2\n"
@@ -34,7 +34,7 @@ def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_notice
     kernels = install / PACKAGE.replace(".", "/")
     kernels.mkdir(parents=True)
     (install / "tune/__init__.py").touch()
-    for module in (jit, cache):
+    for module in (jit, cache, entries):
         shutil.copy(module.__file__, kernels)
     (kernels / "inner.py").write_text(INNER)
     (kernels / "outer.py").write_text(OUTER)

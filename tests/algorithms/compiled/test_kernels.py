@@ -6,7 +6,7 @@ import torch
 
 from tests.algorithms.compiled.cases import assert_close
 from tune.algorithms.compiled import warm_up
-from tune.algorithms.compiled.kernels import activations, matrix
+from tune.algorithms.compiled.kernels import activations, matrix, quantiles
 from tune.algorithms.compiled.layers import ACTIVATIONS
 
 
@@ -67,3 +67,13 @@ def test_activations_match_torch_from_tiny_to_huge_inputs(module, kind):
     y.fill(np.nan)
     activations.activate(kind, y.copy(), y)
     assert np.isnan(y).all()
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 25, 50, 75, 129])
+def test_columns_are_sorted_and_keep_their_nan(n):
+    values = np.random.default_rng(n).normal(size=(n, 37)).astype(np.float32)
+    values[-1, 0] = np.nan
+    expected = np.sort(values, axis=0)
+    quantiles.sort_columns(values)
+    np.testing.assert_array_equal(values[:, 1:], expected[:, 1:])
+    assert np.isnan(values[0, 0])

@@ -7,60 +7,92 @@ from operator import attrgetter
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.vec_env import VecNormalize
 
 import tune.envs  # noqa: F401
 from tests.algorithms.compiled.cases import Watch, assert_close, flat_weights, slow_after
 from tests.algorithms.compiled.off_policy_cases import COMPILED, SEEDS, STOCK, OffPolicyCase, stored_arrays
 from tests.algorithms.compiled.toy_envs import ACTION_SPACES
-from tune.algorithms.compiled import blas
+from tune.algorithms.compiled import layers
+from tune.algorithms.compiled.kernels import draws, replay
 from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.program import Program
 
 NEVER = 10**6
 
 
-class Recorder(np.random.RandomState):
-    def __init__(self):
-        super().__init__(0)
-        self.uniform_draws, self.normal_draws = deque(), deque()
+class Recorder:
+    """Keeps what the kernels draw, for SB3 to draw again. It can scale the noise."""
 
-    def random_sample(self, size=None):
-        self.uniform_draws.append(super().random_sample(size))
-        return self.uniform_draws[-1]
+    def __init__(self, monkeypatch, scale):
+        self.samples, self.goals, self.noise, self.batches = (deque() for _ in range(4))
+        kept = {
+            replay.pick_uniformly: self.samples,
+            replay.pick_from_whole_episodes: self.samples,
+            replay.pick_goals: self.goals,
+            draws.normal: self.noise,
+        }
+        call, sample = Program.call, ReplayBuffer.sample
 
-    def standard_normal(self, size=None):
-        self.normal_draws.append(super().standard_normal(size))
-        return self.normal_draws[-1]
+        def call_and_record(program, kernel, *arguments):
+            result, drawn = call(program, kernel, *arguments), arguments[-1]
+            if kernel is draws.normal:
+                program.call_python(np.multiply, drawn, scale, out=drawn)
+            if kernel in kept:
+                program.call_python(lambda: kept[kernel].append(drawn.copy()))
+            return result
 
+        def sample_and_record(buffer, *args, **kwargs):
+            batch = sample(buffer, *args, **kwargs)
+            if buffer.optimize_memory_usage:
+                self.batches.append(batch)
+            return batch
 
-def replay_draws(stock, recorder, patch):
-    """Make SB3 draw the transitions and the noise that the compiled engine drew."""
-    buffer, indices = stock.replay_buffer, deque()
+        monkeypatch.setattr(Program, "call", call_and_record)
+        monkeypatch.setattr(ReplayBuffer, "sample", sample_and_record)
 
-    def randint(*args, **kwargs):
-        if not indices:
-            samples = (recorder.uniform_draws.popleft() * buffer.size() * buffer.n_envs).astype(int)
-            indices.extend(divmod(samples, buffer.n_envs))
-        return indices.popleft()
+    def replay(self, stock, patch):
+        buffer, indices = stock.replay_buffer, deque()
 
-    def normal(*args, **kwargs):
-        return torch.tensor(recorder.normal_draws.popleft(), dtype=torch.float32)
+        def randint(*args, **kwargs):
+            if not indices:
+                indices.extend(divmod(self.samples.popleft(), buffer.n_envs))
+            return indices.popleft()
 
-    def reset_noise():
-        stock.actor.action_dist.exploration_mat = stock.actor.get_std() * normal().T
-        stock.actor.action_dist.exploration_matrices = torch.zeros(0)
+        def choice(valid, size, replace):
+            """SB3 relabels its first draws, and then puts them last."""
+            assert np.isin(self.samples[0], valid).all()
+            return np.roll(self.samples.popleft(), int(buffer.her_ratio * size))
 
-    if recorder.uniform_draws:
-        patch.setattr(np.random, "randint", randint)
-    else:  # SB3's own code drew for both.
-        np.random.seed(0)
-    patch.setattr(torch.distributions.normal, "_standard_normal", normal)
-    if recorder.normal_draws:
-        patch.setattr(torch.Tensor, "normal_", lambda _, mean, std: std * normal())
-    if stock.use_sde:
-        patch.setattr(stock.actor, "reset_noise", reset_noise)
+        def sample_goals(*_):
+            return buffer.next_observations["achieved_goal"][divmod(self.goals.popleft(), buffer.n_envs)]
+
+        def normal(*args, **kwargs):
+            return torch.tensor(self.noise.popleft(), dtype=torch.float32)
+
+        def reset_noise():
+            std = stock.actor.get_std()
+            stock.actor.action_dist.exploration_mat = std * normal().view(std.shape)
+            stock.actor.action_dist.exploration_matrices = torch.zeros(0)
+
+        if self.goals:
+            patch.setattr(np.random, "choice", choice)
+            patch.setattr(HerReplayBuffer, "_sample_goals", sample_goals)
+        elif self.samples:
+            patch.setattr(np.random, "randint", randint)
+        else:  # SB3's own code drew for both.
+            patch.setattr(type(buffer), "sample", lambda *_, **__: self.batches.popleft())
+        patch.setattr(torch.distributions.normal, "_standard_normal", normal)
+        if self.noise:
+            patch.setattr(torch.Tensor, "normal_", lambda _, mean, std: std * normal())
+        if stock.use_sde:
+            patch.setattr(stock.actor, "reset_noise", reset_noise)
 
 
 def optimizers_of(model):
@@ -68,16 +100,19 @@ def optimizers_of(model):
     return {name: attrgetter(name)(model) for name in names}
 
 
-def assert_updates_match(stock, compiled, monkeypatch):
+def assert_updates_match(stock, compiled, monkeypatch, noise_scale=1.0):
     # Each optimiser's gradients at each of its steps, after clipping.
     gradients = {o: [] for model in (stock, compiled) for o in optimizers_of(model).values()}
     step = FlatOptimizer.step
 
-    def record_and_step(self, limit=np.inf):
-        weights = self._weights
+    def record_clipped(self):
+        weights, limit = self._weights, getattr(compiled, "max_grad_norm", None) or np.inf
         scale = min(1, limit / (np.linalg.norm(weights.gradients) + 1e-6))
         gradients[self._optimizer].append([scale * weights.gradient(p) for p in weights.parameters])
-        step(self, limit)
+
+    def record_and_step(self, program, *limit):
+        program.call_python(record_clipped, self)
+        step(self, program, *limit)
 
     def record(optimizer, *_):
         gradients[optimizer].append([p.grad.numpy().copy() for p in optimizer.param_groups[0]["params"]])
@@ -87,18 +122,18 @@ def assert_updates_match(stock, compiled, monkeypatch):
         optimizer.register_step_pre_hook(record)
     compiled.replay_buffer, compiled._vec_normalize_env = stock.replay_buffer, stock._vec_normalize_env
     compiled.policy.load_state_dict(stock.policy.state_dict())
-    start = flat_weights(stock)
+    start, recorder = flat_weights(stock), Recorder(monkeypatch, noise_scale)
 
     for progress_remaining, steps in [(0.9, 1), (0.5, 3)]:
         for model in (stock, compiled):
             model._current_progress_remaining = progress_remaining
             model.set_logger(Logger(None, []))
-        compiled.generators.numpy = recorder = Recorder()
+        compiled.set_random_seed(0)
         compiled.train(steps, compiled.batch_size)
         with monkeypatch.context() as patch:
-            replay_draws(stock, recorder, patch)
+            recorder.replay(stock, patch)
             stock.train(steps, stock.batch_size)
-        assert not recorder.uniform_draws and not recorder.normal_draws
+        assert not any(vars(recorder).values())
         logs, expected_logs = compiled.logger.name_to_value, stock.logger.name_to_value
         assert dict(logs) == pytest.approx(dict(expected_logs), rel=1e-4, abs=2e-5)
 
@@ -117,11 +152,11 @@ def assert_updates_match(stock, compiled, monkeypatch):
     assert_close(flat_weights(compiled), flat_weights(stock))
 
 
-def check_updates(case, monkeypatch, prepare=None, **changes):
+def check_updates(case, monkeypatch, prepare=None, noise_scale=1.0, **changes):
     stock = case.build(STOCK, learning_starts=NEVER, **changes).learn(48)
     if prepare:
         prepare(stock)
-    assert_updates_match(stock, case.build(COMPILED, **changes), monkeypatch)
+    assert_updates_match(stock, case.build(COMPILED, **changes), monkeypatch, noise_scale)
 
 
 @pytest.mark.parametrize("seed", slow_after(12, SEEDS))
@@ -132,7 +167,7 @@ def test_losses_gradients_and_weights_match(algo, seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", [1, 2, 8, 10])
 def test_layers_that_go_through_blas_match(seed, monkeypatch):
-    monkeypatch.setattr(blas, "wins", lambda layer: True)
+    monkeypatch.setattr(layers, "blas_wins", lambda *_: True)
     check_updates(OffPolicyCase("sac", seed), monkeypatch)
 
 
@@ -150,14 +185,8 @@ def test_a_log_std_beyond_its_limit_has_no_gradient(monkeypatch):
     case = OffPolicyCase("sac", 0)
     case.action_space = ACTION_SPACES["box"]
     case.params["policy_kwargs"]["net_arch"] = [7]
-    monkeypatch.setattr(Recorder, "standard_normal", small_noise)
-    check_updates(case, monkeypatch, widen)
-
-
-def small_noise(self, size):
-    """Keeps a wide Gaussian off tanh's plateau, where float32 has no digits left to compare."""
-    self.normal_draws.append(0.05 * np.random.RandomState.standard_normal(self, size))
-    return self.normal_draws[-1]
+    # Small noise keeps a wide Gaussian off tanh's plateau, where float32 has no digits left to compare.
+    check_updates(case, monkeypatch, widen, noise_scale=0.05)
 
 
 @pytest.mark.parametrize("algo", ["sac", "dqn"])
@@ -165,26 +194,46 @@ def test_updates_from_a_buffer_that_saves_memory_match(algo, monkeypatch):
     buffer = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
     case = OffPolicyCase(algo, 0)
     case.params |= buffer | {"n_steps": 1}
-    if algo == "sac":  # Here the transitions and the noise would come from one stream.
-        monkeypatch.setattr(Recorder, "standard_normal", fixed_noise)
     check_updates(case, monkeypatch)
 
 
-def fixed_noise(self, size):
-    self.normal_draws.append(np.random.default_rng(len(self.normal_draws)).standard_normal(size))
-    return self.normal_draws[-1]
-
-
-@pytest.mark.parametrize("algo", ["sac", "td3"])
-def test_updates_with_hindsight_match(algo, monkeypatch):
-    monkeypatch.setattr(Recorder, "standard_normal", fixed_noise)
-    params = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 500, "batch_size": 20, "seed": 0}
+@pytest.mark.parametrize(("algo", "normalize"), [("sac", False), ("td3", True)])
+def test_updates_with_hindsight_match(algo, normalize, monkeypatch):
+    params = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 150, "batch_size": 20, "seed": 0}
     params |= {"policy_kwargs": {"net_arch": [16], "optimizer_kwargs": {"eps": 1e-5}}}
+    params |= {"replay_buffer_kwargs": {"copy_info_dict": normalize}, "learning_starts": NEVER}
+    env = make_vec_env("ReachGoal-v0", 2)
     stock, compiled = (
-        classes[algo]("MultiInputPolicy", "ReachGoal-v0", learning_starts=NEVER, **copy.deepcopy(params))
+        classes[algo]("MultiInputPolicy", VecNormalize(env) if normalize else env, **copy.deepcopy(params))
         for classes in (STOCK, COMPILED)
     )
-    assert_updates_match(stock.learn(120), compiled, monkeypatch)
+    assert_updates_match(stock.learn(220), compiled, monkeypatch)
+
+
+@pytest.mark.parametrize("strategy", ["future", "final", "episode"])
+def test_hindsight_picks_the_transitions_and_goals_that_sb3_picks(strategy):
+    """The buffer has wrapped round, and holds an episode that has not ended and one partly overwritten."""
+    kwargs = {
+        "replay_buffer_class": HerReplayBuffer,
+        "replay_buffer_kwargs": {"goal_selection_strategy": strategy},
+    }
+    env = make_vec_env("ReachGoal-v0", 2, wrapper_class=TimeLimit, wrapper_kwargs={"max_episode_steps": 4})
+    model = COMPILED["td3"]("MultiInputPolicy", env, buffer_size=22, learning_starts=NEVER, seed=0, **kwargs)
+    buffer, stream = model.learn(28).replay_buffer, model.generators.stream
+    outcomes = buffer.next_observations["achieved_goal"]
+    outcomes.reshape(22, -1)[:] = np.arange(22)[:, None]
+    samples, goals = np.zeros((2, 20_000), np.int64)
+    assert replay.pick_from_whole_episodes(stream, buffer.ep_length.ravel(), 22, samples)
+    replay.pick_goals(
+        stream, buffer.ep_start, buffer.ep_length, buffer.goal_selection_strategy.value, samples, goals
+    )
+    expected = np.random.choice(np.flatnonzero(buffer.ep_length), len(samples))
+    expected_goals = buffer._sample_goals(*divmod(expected, 2))[:, 0].astype(int)
+    ours, theirs = (
+        np.bincount(22 * a + b, minlength=22**2) for a, b in [(samples, goals), (expected, expected_goals)]
+    )
+    np.testing.assert_array_equal(ours > 0, theirs > 0)
+    np.testing.assert_allclose(ours, theirs, rtol=0.3)
 
 
 @pytest.mark.parametrize("seed", SEEDS[:12])

@@ -17,6 +17,8 @@ from tests.algorithms.compiled.cases import (
     slow_after,
 )
 from tests.algorithms.compiled.toy_envs import ACTION_SPACES
+from tune.algorithms.compiled.network import SteppingNetwork
+from tune.algorithms.compiled.program import Program
 
 
 def replay(stock, actions):
@@ -75,12 +77,14 @@ def test_sampled_actions_follow_sb3s_distribution(kind):
     with torch.no_grad():
         model.policy.action_net.bias.normal_()
     observations = np.ones((count, 5), np.float32)
-    network = model._compiled_policy().network("rollout", count)
+    compiled = model._compiled_policy()
+    network, program = SteppingNetwork(model.policy, compiled.weights, count, "rollout"), Program()
+    network.act(program, compiled.stream)
     network.features.write(observations)
-    network.actor.forward()
-    network.distribution.choose(next(iter(network.distribution.rollout_noise(model.generators.numpy, 1, -1))))
     if model.use_sde:
+        network.distribution.matrices.redraw(compiled.stream)
         model.policy.reset_noise(count)
+    program.run()
     expected = model.policy(torch.tensor(observations))[0].detach().reshape(count, -1).numpy()
     for actual_dim, expected_dim in zip(network.distribution.actions.T, expected.T, strict=True):
         for threshold in np.quantile(expected_dim, [0.02, 0.1, 0.3, 0.5, 0.7, 0.9]):

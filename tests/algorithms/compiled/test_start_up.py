@@ -24,7 +24,7 @@ for algorithm in (PPO, A2C, compiled.CompiledPPO):
     algorithm("MlpPolicy", "CartPole-v1", n_steps=64, seed=0).learn(64).save(file := io.BytesIO())
     print(algorithm.load(file).policy.parameters_to_vector().sum())
 print("torch._dynamo" in sys.modules, "scipy.linalg" in sys.modules)
-print(len(lstm.forward.signatures), len(replay.draw_transitions.signatures))
+print(len(lstm.forward.signatures), len(replay.follow_transitions.signatures))
 """
 
 

@@ -34,10 +34,12 @@ def gradients(monkeypatch):
         seen["stock"].append([parameter.grad.numpy().copy() for parameter in parameters])
         return clip(parameters, limit)
 
-    def record_and_step(self, limit):
-        weights = self._weights
+    def record(weights):
         seen["compiled"].append([weights.gradient(parameter).copy() for parameter in weights.parameters])
-        step(self, limit)
+
+    def record_and_step(self, program, limit):
+        program.call_python(record, self._weights)
+        step(self, program, limit)
 
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", record_and_clip)
     monkeypatch.setattr(FlatOptimizer, "step", record_and_step)
@@ -106,3 +108,28 @@ def test_target_kl_stops_at_the_same_minibatch(algo, gradients):
     update_both(stock, compiled, 1.0)
     assert compiled._n_updates == stock._n_updates < 50
     assert len(gradients["compiled"]) == len(gradients["stock"]) > 1
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ppo_lstm"])
+def test_a_buffer_that_a_callback_has_read_gives_the_same_update(algo):
+    """The buffer's `get` flattens its arrays."""
+    case, weights = draw_case(algo, 5), []
+    case.n_envs, case.params["policy_kwargs"]["net_arch"] = 3, [8]
+    for reads in (False, True):
+        model = case.build(COMPILED)
+        collect(model)
+        if reads:
+            next(model.rollout_buffer.get(4))
+        model.train()
+        weights.append(flat_weights(model))
+    np.testing.assert_array_equal(*weights)
+
+
+def test_settings_that_change_between_updates_are_followed(gradients):
+    case = draw_case("ppo", 0)
+    case.params["target_kl"] = None
+    stock, compiled = case.build(STOCK), case.build(COMPILED)
+    update_both(stock, compiled, 1.0)
+    for model in (stock, compiled):
+        vars(model).update(ent_coef=0.3, vf_coef=2, max_grad_norm=0.01, n_epochs=2, batch_size=6)
+    assert_updates_match(stock, compiled, gradients)

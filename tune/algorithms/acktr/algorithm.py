@@ -1,10 +1,8 @@
 """ACKTR (Wu et al. 2017, arXiv 1708.05144) with Stable-Baselines3's interface."""
 
-import copy
 from contextlib import nullcontext
 from typing import Any, ClassVar, Self, cast
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
@@ -15,14 +13,12 @@ from stable_baselines3.common.utils import explained_variance
 
 from tune.algorithms import schedules
 from tune.algorithms.acktr.batch import whole_rollout
+from tune.algorithms.acktr.compiled_gradients import CompiledGradients
 from tune.algorithms.acktr.compiled_kfac import CompiledKFAC
 from tune.algorithms.acktr.kfac import KFAC
 from tune.algorithms.acktr.losses import ActorCriticLosses, actor_critic_losses, fisher_loss, standardise
 from tune.algorithms.acktr.rollouts import AnyPolicyRollouts, overflow_as_numerical_failure
 from tune.algorithms.compiled import warm_up, why_policy_not_covered
-from tune.algorithms.compiled.kernels.losses import policy_gradient
-from tune.algorithms.compiled.minibatches import Minibatches
-from tune.algorithms.compiled.optimizer import require_finite_loss
 from tune.algorithms.layer_norm_lstm import CnnLnLstmPolicy, MlpLnLstmPolicy, MultiInputLnLstmPolicy
 from tune.algorithms.masks import masking
 
@@ -197,7 +193,8 @@ class ACKTR(AnyPolicyRollouts):
             curvature_loss = fisher_loss(values, log_probs, self.vf_fisher_coef)
         losses = actor_critic_losses(values, log_probs, entropies, advantages, batch.returns)
         loss = losses.total(self.vf_coef, self.ent_coef)
-        require_finite_loss(loss.item())
+        if not loss.isfinite():
+            raise FloatingPointError(f"the loss is {loss.item()}")
 
         optimizer.update_curvature(curvature_loss, len(values))
         optimizer.zero_grad()
@@ -206,34 +203,16 @@ class ACKTR(AnyPolicyRollouts):
         return ActorCriticLosses(*(term.item() for term in losses))
 
     def _update_in_kernels(self, optimizer: KFAC) -> ActorCriticLosses:
-        compiled = self._compiled_policy()
+        compiled, buffer = self._compiled_policy(), self.rollout_buffer
         if self._compiled_kfac is None or not self._compiled_kfac.serves(optimizer, compiled.weights):
             warm_up("acktr")
             self._compiled_kfac = CompiledKFAC(optimizer, compiled.weights)
-        # A shallow copy is flattened, so that the buffer keeps its shape as it does with torch.
-        batch = Minibatches(compiled, copy.copy(self.rollout_buffer))
-        samples, network = batch.evaluate(np.arange(batch.size))
-        distribution, advantages = network.distribution, batch.advantages
+        rollout = compiled.full_rollout(buffer)
         if isinstance(self.action_space, spaces.Box):
-            advantages = standardise(torch.from_numpy(advantages)).numpy()
-
-        # The gradients of `fisher_loss`. Going back uses up an LSTM's gates, which the second pass needs too.
-        noise = torch.randn(batch.size, generator=self.generators.torch).numpy()
-        gates = [(lstm.gates, lstm.gates.copy()) for lstm in (*network.actor.lstms, *network.critic.lstms)]
-        if not optimizer.is_cold:
-            distribution.d_log_prob.fill(1 / batch.size)
-            network.d_values[:] = 2 * self.vf_fisher_coef / batch.size * noise[samples]
-            network.backward(0.0, to_weights=False)
-            self._compiled_kfac.update_curvature(network.layers)
-            for used, kept in gates:
-                used[:] = kept
-
-        losses = ActorCriticLosses(
-            policy_gradient(samples, advantages, distribution.log_prob, False, distribution.d_log_prob),
-            *batch.value_and_entropy_losses(samples, network, self.vf_coef),
-        )
-        require_finite_loss(losses.total(self.vf_coef, self.ent_coef))
-        network.backward(-self.ent_coef / batch.size)
+            rollout.advantages.bind(standardise(torch.from_numpy(buffer.advantages)).numpy())
+        gradients = rollout.kept.get(self._compiled_kfac, CompiledGradients, rollout, self._compiled_kfac)
+        noise = torch.randn(rollout.size, generator=self.generators.torch).numpy()
+        losses = gradients.find(2 * self.vf_fisher_coef / rollout.size * noise, self.vf_coef, self.ent_coef)
         self._compiled_kfac.step()
         return losses
 

@@ -1,17 +1,22 @@
 """The kernels that each algorithm needs, so that none waits for another's to compile."""
 
 from tune.algorithms.compiled.kernels import (
+    activations,
     advantages,
-    dense,
     discrete,
+    draws,
     eigen,
+    exploration,
     gaussian,
     kfac,
     losses,
     lstm,
+    matrix,
     optimizers,
+    programs,
     quantiles,
     replay,
+    rows,
     running_moments,
     sequences,
     squashed,
@@ -19,10 +24,10 @@ from tune.algorithms.compiled.kernels import (
 )
 from tune.algorithms.compiled.kernels.jit import load_kernels
 
-_SHARED = (dense, optimizers, running_moments)
+_SHARED = (programs, rows, draws, matrix, activations, optimizers, running_moments)
 _ON_POLICY = (*_SHARED, advantages, losses, discrete, gaussian)
 _RECURRENT = (*_ON_POLICY, lstm, sequences)
-_OFF_POLICY = (*_SHARED, replay, temporal_difference)
+_OFF_POLICY = (*_SHARED, exploration, replay, temporal_difference)
 _KERNELS = {
     "ppo": _ON_POLICY,
     "a2c": _ON_POLICY,

@@ -7,6 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 
 from tune.algorithms.compiled.arrays import zeros
+from tune.algorithms.compiled.kernels import rows
+from tune.algorithms.compiled.program import Program
 
 
 def batch_size_of(observation: Any, space: spaces.Space) -> int | None:
@@ -23,59 +25,68 @@ def batch_size_of(observation: Any, space: spaces.Space) -> int | None:
     return shape[0]
 
 
-class _Numbers:
-    """Box and MultiBinary observations are copied."""
+class _Part:
+    """One space's columns of the features. Each dimension of a discrete one becomes a one-hot vector."""
 
-    def __init__(self, columns: np.ndarray) -> None:
-        self.columns = columns
+    def __init__(self, space: spaces.Space, features: np.ndarray, start: int) -> None:
+        self._features, self._start = features, start
+        self.stop = start + get_flattened_obs_dim(space)
+        self.input, self._sizes = features[:, start : self.stop], None
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self._sizes = np.array(
+                space.nvec if isinstance(space, spaces.MultiDiscrete) else [space.n], np.int64
+            )
+            self.input = np.zeros((len(features), len(self._sizes)), np.int64)
 
-    def write(self, values: np.ndarray) -> None:
-        self.columns[:] = values.reshape(self.columns.shape)
-
-
-class _OneHot:
-    """Each dimension of a Discrete or MultiDiscrete observation becomes a one-hot vector."""
-
-    def __init__(self, columns: np.ndarray, sizes: np.ndarray) -> None:
-        self.columns, self.sizes = columns, sizes
-        self.starts = np.cumsum(sizes) - sizes
-        self.rows = np.arange(len(columns))[:, None]
-
-    def write(self, values: np.ndarray) -> None:
-        choices = values.reshape(len(self.rows), len(self.sizes)).astype(np.int64)
-        if ((choices < 0) | (choices >= self.sizes)).any():
-            raise ValueError(f"a discrete observation is outside 0 to {(self.sizes - 1).tolist()}: {values}")
-        self.columns.fill(0)
-        self.columns[self.rows, self.starts + choices] = 1
+    def encode(self, program: Program) -> None:
+        if (sizes := self._sizes) is not None:
+            program.require(
+                program.call(rows.one_hot, self.input, sizes, self._features, self._start),
+                lambda: ValueError(
+                    f"a discrete observation is outside 0 to {(sizes - 1).tolist()}: {self.input}"
+                ),
+            )
 
 
-def _writer(space: spaces.Space, columns: np.ndarray) -> _Numbers | _OneHot:
-    if isinstance(space, spaces.Discrete):
-        return _OneHot(columns, np.array([space.n], np.int64))
-    if isinstance(space, spaces.MultiDiscrete):
-        return _OneHot(columns, space.nvec.astype(np.int64))
-    return _Numbers(columns)
+def parts_of(observations: Any) -> dict[str | None, Any]:
+    """Observations that are no dict have the key None."""
+    return observations if isinstance(observations, dict) else {None: observations}
 
 
 class Features:
     """The input of a policy, or of an off-policy actor or Q-network: `values` is (rows, features)."""
 
-    def __init__(self, policy: Any, rows: int) -> None:
-        self.values = zeros(rows, int(policy.features_dim))
+    def __init__(self, policy: Any, n_rows: int) -> None:
+        self.values = zeros(n_rows, int(policy.features_dim))
         space = policy.observation_space
-        parts: dict[str | None, spaces.Space] = {None: space}
-        if isinstance(space, spaces.Dict):
-            extractors: Any = policy.features_extractor.extractors
-            parts = {key: space[key] for key in extractors}
-        self._writers = []
+        keys = policy.features_extractor.extractors if isinstance(space, spaces.Dict) else [None]
+        self._parts: dict[str | None, _Part] = {}
         start = 0
-        for key, part in parts.items():
-            stop = start + get_flattened_obs_dim(part)
-            self._writers.append((key, _writer(part, self.values[:, start:stop])))
-            start = stop
+        for key in keys:
+            self._parts[key] = part = _Part(space if key is None else space[key], self.values, start)
+            start = part.stop
 
-    def write(self, observations: Any, samples: np.ndarray | None = None) -> None:
-        """Encode a batch of observations, or those of its rows that `samples` names."""
-        for key, writer in self._writers:
-            values = np.asarray(observations if key is None else observations[key])
-            writer.write(values if samples is None else values.take(samples, 0))
+    def write(self, observations: Any) -> None:
+        """Take a batch of observations now, for a program that begins with `encode`."""
+        for key, part in self._parts.items():
+            part.input[:] = np.asarray(observations if key is None else observations[key]).reshape(
+                part.input.shape
+            )
+
+    def encode(self, program: Program, given: dict[str | None, np.ndarray] | None = None) -> None:
+        """Fill `values` from the `given` arrays, or else from what was written."""
+        for key, part in self._parts.items():
+            if given:
+                program.copy(given[key], part.input)
+            part.encode(program)
+
+    def gather(
+        self, program: Program, stored: dict[str | None, Any], samples: np.ndarray
+    ) -> dict[str | None, np.ndarray]:
+        """The rows `samples` of the `stored` arrays or slots, as they are stored, for `encode`."""
+        gathered = {}
+        for key, part in self._parts.items():
+            fits = part.input.dtype == stored[key].dtype
+            gathered[key] = part.input if fits else np.zeros(part.input.shape, stored[key].dtype)
+            program.gather(stored[key], samples, gathered[key])
+        return gathered

@@ -8,14 +8,13 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.kernels import optimizers
+from tune.algorithms.compiled.kernels.programs import fits_float32
+from tune.algorithms.compiled.program import Number, Program
 from tune.algorithms.compiled.weights import FlatWeights
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-
-def require_finite_loss(loss: float) -> None:
-    if not abs(loss) <= _FLOAT32_MAX:
-        raise FloatingPointError(f"the loss is {loss}")
+def require_finite_loss(program: Program, loss: Number) -> None:
+    program.require(program.call(fits_float32, loss), lambda: FloatingPointError(f"the loss is {loss}"))
 
 
 class FlatOptimizer:
@@ -29,7 +28,8 @@ class FlatOptimizer:
         self._adam = isinstance(optimizer, torch.optim.Adam)
         self._like_tensorflow = isinstance(optimizer, RMSpropTFLike)
         names = ["exp_avg", "exp_avg_sq"] if self._adam else ["square_avg"]
-        self._moments = [zeros(len(weights.values)) for _ in names]
+        self._moments = zeros(len(names), len(weights.values))
+        self._settings = np.zeros(6 if self._adam else 5)
         if self._like_tensorflow:
             self._moments[0].fill(1)
         self._steps = np.zeros(len(weights.parameters), np.float32)
@@ -53,21 +53,25 @@ class FlatOptimizer:
             and optimizer.state.get(weights.parameters[0]) is self._first_state
         )
 
-    def step(self, max_grad_norm: float = math.inf) -> None:
-        """Clip the gradients' norm as `clip_grad_norm_` does, and update the weights."""
-        weights, options = self._weights, self._optimizer.param_groups[0]
-        norm = optimizers.norm(weights.gradients)
-        if not math.isfinite(norm):
-            raise FloatingPointError("the gradients hold NaN or infinity")
-        arrays = weights.values, weights.gradients
-        scale = min(max_grad_norm / (norm + 1e-6), 1.0)
-        lr, epsilon, decay = float(options["lr"]), float(options["eps"]), float(options["weight_decay"])
-        step = self._steps.item(0) + 1
-        self._steps.fill(step)
+    def read_settings(self) -> None:
+        """Call it before each run of a program that steps: schedules and callbacks change them."""
+        options = self._optimizer.param_groups[0]
+        lr, epsilon, decay = options["lr"], options["eps"], options["weight_decay"]
         if self._adam:
             decays = (0.0, decay) if options["decoupled_weight_decay"] else (decay, 0.0)
-            (mean, square), (beta1, beta2) = self._moments, options["betas"]
-            optimizers.adam(*arrays, mean, square, scale, step, lr, beta1, beta2, epsilon, *decays)
+            self._settings[:] = lr, *options["betas"], epsilon, *decays
         else:
             epsilons = (epsilon, 0.0) if self._like_tensorflow else (0.0, epsilon)
-            optimizers.rmsprop(*arrays, self._moments[0], scale, lr, options["alpha"], *epsilons, decay)
+            self._settings[:] = lr, options["alpha"], *epsilons, decay
+
+    def step(self, program: Program, max_grad_norm: Number = math.inf) -> None:
+        """Clip the gradients' norm, and update the weights."""
+        values, gradients = self._weights.values, self._weights.gradients
+        norm = program.call(optimizers.norm, gradients)
+        program.require(
+            program.call(fits_float32, norm), lambda: FloatingPointError("the gradients hold NaN or infinity")
+        )
+        kernel = optimizers.adam if self._adam else optimizers.rmsprop
+        program.call(
+            kernel, values, gradients, self._moments, self._steps, self._settings, norm, max_grad_norm
+        )

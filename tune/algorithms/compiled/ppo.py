@@ -1,9 +1,9 @@
 """PPO, PPO-LSTM and MaskablePPO on the compiled engine."""
 
 import math
+from functools import partial
 from typing import Any
 
-import numpy as np
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
@@ -11,7 +11,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.compiled.kernels.losses import clipped_surrogate
-from tune.algorithms.compiled.training import CompiledTraining
+from tune.algorithms.compiled.kernels.programs import is_within
+from tune.algorithms.compiled.minibatches import Rollout, backpropagate
+from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.program import Means, Number, Program
+from tune.algorithms.compiled.training import CompiledTraining, UpdateStopped
 from tune.algorithms.masks import TakesMasks
 
 
@@ -22,52 +26,50 @@ class _ClippedUpdates(CompiledTraining):
     clip_range: Any
     clip_range_vf: Any
     n_epochs: int
-    normalize_advantage: bool
     target_kl: float | None
 
+    def _write_update(
+        self, program: Program, means: Means, rollout: Rollout, optimizer: FlatOptimizer
+    ) -> None:
+        stream = self._compiled_policy().stream
+        with program.repeat("n_epochs") as epoch:
+            # SB3 logs the KL divergence of the last epoch, and the loss of the last minibatch.
+            means.restart(epoch, "approx_kl")
+            order = rollout.shuffled(epoch, stream)
+            for batch in rollout.minibatches(epoch, order, int(self.batch_size or rollout.size)):
+                step, distribution = batch.program, batch.network.distribution
+                policy_loss, kl, clip_fraction = step.call(
+                    clipped_surrogate,
+                    *(batch.samples, rollout.advantages, rollout.log_probs, distribution.log_prob),
+                    *("normalize_advantage", "clip_range", distribution.d_log_prob),
+                )
+                losses = rollout.add_losses(batch, policy_loss, "clip_range_vf")
+                means.restart(step, "loss")
+                means.add(step, policy_gradient_loss=policy_loss, clip_fraction=clip_fraction, approx_kl=kl)
+                means.add(step, **losses)
+                step.require(step.call(is_within, kl, "kl_limit"), partial(self._stop, epoch.turn, kl))
+                backpropagate(batch, losses["loss"])
+                optimizer.step(step, "max_grad_norm")
+
+    def _stop(self, epoch: Number, kl: Number) -> UpdateStopped:
+        self._n_updates -= self.n_epochs - 1 - int(epoch)
+        if self.verbose >= 1:
+            print(f"Stopped the update in epoch {epoch}: the KL divergence reached {kl:.2f}")
+        return UpdateStopped()
+
     def train(self) -> None:
-        batches = self._start_update()
         progress = self._current_progress_remaining
-        clip_range = self.clip_range(progress)
-        clip_range_vf = math.inf if self.clip_range_vf is None else self.clip_range_vf(progress)
-        kl_limit = math.inf if self.target_kl is None else 1.5 * self.target_kl
-        history = []
-
-        for epoch in range(self.n_epochs):
-            kls = []
-            for samples, network in batches.epoch(self.batch_size, self.generators.numpy):
-                policy_loss, kl, clip_fraction = clipped_surrogate(
-                    samples,
-                    batches.advantages,
-                    batches.log_probs,
-                    network.distribution.log_prob,
-                    bool(self.normalize_advantage),
-                    clip_range,
-                    network.distribution.d_log_prob,
-                )
-                value_loss, entropy_loss = batches.value_and_entropy_losses(
-                    samples, network, self.vf_coef, clip_range_vf
-                )
-                loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
-                history.append((policy_loss, value_loss, entropy_loss, clip_fraction))
-                kls.append(kl)
-                if kl > kl_limit:
-                    break
-                self._descend(network, loss)
-            self._n_updates += 1
-            if kl > kl_limit:
-                if self.verbose >= 1:
-                    print(f"Stopped the update in epoch {epoch}: the KL divergence reached {kl:.2f}")
-                break
-
-        self._finish_update(batches)
-        names = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction")
-        logs = dict(zip(names, np.mean(history, axis=0), strict=True))
-        logs |= {"approx_kl": sum(kls) / len(kls), "loss": loss, "clip_range": clip_range}
+        ranges = {"clip_range": self.clip_range(progress)}
         if self.clip_range_vf is not None:
-            logs["clip_range_vf"] = clip_range_vf
-        for name, value in logs.items():
-            self.logger.record(f"train/{name}", value)
+            ranges["clip_range_vf"] = self.clip_range_vf(progress)
+        logs = self._update(
+            self.batch_size,
+            n_epochs=self.n_epochs,
+            kl_limit=math.inf if self.target_kl is None else 1.5 * self.target_kl,
+            **{"clip_range_vf": math.inf} | ranges,
+        )
+        self._n_updates += self.n_epochs
+        self._log_update(logs | ranges)
 
 
 class CompiledPPO(_ClippedUpdates, TakesMasks, PPO):

@@ -41,6 +41,7 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
             if reason:
                 raise ValueError(f"the compiled engine does not cover {reason}")
             compiled = self._compiled = CompiledPolicy(self.policy)
+        compiled.stream.bind(self.generators.stream)
         return compiled
 
     def _excluded_save_params(self) -> list[str]:
@@ -54,9 +55,7 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[np.ndarray, Any]:
-        return self._compiled_policy().predict(
-            observation, state, episode_start, deterministic, action_masks, self.generators.numpy
-        )
+        return self._compiled_policy().predict(observation, state, episode_start, deterministic, action_masks)
 
     def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -65,19 +64,24 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
             raise ValueError("a rollout must fill the rollout buffer exactly")
         rollout_buffer.reset()
         callback.on_rollout_start()
-        if isinstance(self.policy, RecurrentActorCriticPolicy):
-            recurrent = RecurrentActor(self._compiled_policy(), rollout_buffer, self._last_lstm_states)
-            self._last_lstm_states = recurrent.torch_states()
-            actor: Actor = recurrent
-        else:
-            actor = Actor(self._compiled_policy(), rollout_buffer)
-        noises = actor.network.distribution.rollout_noise(
-            self.generators.numpy, n_rollout_steps, self.sde_sample_freq
-        )
+        compiled, shape = self._compiled_policy(), (env.num_envs, bool(self.masks))
+        kind = RecurrentActor if isinstance(self.policy, RecurrentActorCriticPolicy) else Actor
+        actor = compiled.kept.get(shape, kind, compiled, *shape)
+        actor.begin(rollout_buffer)
+        if isinstance(actor, RecurrentActor):
+            self._last_lstm_states = actor.carry(self._last_lstm_states)
+        matrices = actor.network.distribution.matrices
+        noise_period = self.sde_sample_freq if self.sde_sample_freq > 0 else n_rollout_steps
 
-        for step, noise in enumerate(noises):
-            masks = record_masks(env, rollout_buffer) if self.masks else None
-            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts, noise, masks)
+        for step in range(n_rollout_steps):
+            compiled.stream.bind(
+                self.generators.stream
+            )  # a callback may have predicted with other generators
+            if matrices and step % noise_period == 0:
+                matrices.redraw(compiled.stream)
+            if self.masks:
+                actor.network.masks[:] = record_masks(env, rollout_buffer)
+            clipped_actions = actor.act(step, self._last_obs, self._last_episode_starts)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
 
@@ -99,9 +103,9 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
                 actor.take_back(step)
                 return False
 
-            self._update_info_buffer(infos, dones)
             rollout_buffer.rewards[step] = rewards
             for index in dones.nonzero()[0].tolist():
+                self._update_info_buffer([infos[index]], dones[index : index + 1])
                 # A time limit is not the end of the task, so the return goes on with the critic's estimate.
                 last_seen = infos[index].get("terminal_observation")
                 if last_seen is not None and infos[index].get("TimeLimit.truncated", False):

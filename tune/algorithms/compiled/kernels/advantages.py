@@ -2,7 +2,7 @@
 
 import math
 
-from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Vector, kernel
+from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Vector, inlined, kernel
 
 
 @kernel
@@ -37,7 +37,7 @@ def generalized_advantages(
     return finite
 
 
-@kernel
+@inlined
 def advantage_scale(advantages: Vector, samples: Indices, normalize: bool) -> tuple[float, float]:
     """What to subtract from a minibatch's advantages and divide them by: the mean, and the std + 1e-8."""
     n = len(samples)

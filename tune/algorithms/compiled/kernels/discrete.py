@@ -8,7 +8,7 @@ every logit was finite.
 
 import math
 
-from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Matrix64, Vector, inlined, kernel
+from tune.algorithms.compiled.kernels.jit import Bytes, Indices, Matrix, Matrix64, Vector, inlined, kernel
 
 
 @inlined
@@ -142,3 +142,17 @@ def bernoulli_backward(
             p = _probability(logits[row, dim])
             through_entropy = d_entropy * logits[row, dim] * p * (1 - p)
             d_logits[row, dim] = d_log_prob[row] * (actions[row, dim] - p) - through_entropy
+
+
+@kernel
+def obey_masks(masks: Bytes, certain: float, logits: Matrix) -> None:
+    """Set the logits that the masks rule on to `certain` or minus that, as `masks.fixed_logits` describes."""
+    is_bernoulli = masks.shape[1] != logits.shape[1]
+    for row in range(logits.shape[0]):
+        for column in range(logits.shape[1]):
+            if is_bernoulli:
+                may_be_0, may_be_1 = masks[row, 2 * column], masks[row, 2 * column + 1]
+                if not (may_be_0 and may_be_1):
+                    logits[row, column] = certain * may_be_1 - certain * may_be_0
+            elif not masks[row, column]:
+                logits[row, column] = -certain

@@ -7,7 +7,7 @@ import math
 
 from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, f32, multiply_add
 from tune.algorithms.compiled.kernels.jit import Matrix, Vector, Vector64, inlined, kernel
-from tune.algorithms.compiled.kernels.matrix import multiply, transpose
+from tune.algorithms.compiled.kernels.matrix import multiply, transpose_into
 from tune.algorithms.compiled.kernels.simd import WIDEST_LANES
 
 _ROUNDING = 2.0**-24
@@ -20,7 +20,7 @@ def _whole_vectors(columns: int, most: int) -> int:
     return min(-(-columns // WIDEST_LANES) * WIDEST_LANES, most)
 
 
-@kernel
+@inlined
 def _tridiagonalize(matrix: Matrix, scratch: Vector, diagonal: Vector64, beside: Vector64) -> None:
     """From the last row up, reflect by I - v v^T, and leave v in that row. `beside[i]` joins i and i + 1."""
     n = len(matrix)
@@ -49,7 +49,7 @@ def _tridiagonalize(matrix: Matrix, scratch: Vector, diagonal: Vector64, beside:
     diagonal[0], beside[n - 1] = matrix[0, 0], 0.0
 
 
-@kernel
+@inlined
 def _multiply_reflections(reflections: Matrix, scratch: Vector, basis: Matrix) -> None:
     n = len(basis)
     for i in range(n):
@@ -72,7 +72,7 @@ def _rotate(vectors: Matrix, i: int, cosine: float, sine: float) -> None:
         vectors[i + 1, j] = multiply_add(sine, upper, cosine * lower)
 
 
-@kernel
+@inlined
 def _diagonalize(diagonal: Vector64, beside: Vector64, vectors: Matrix) -> bool:
     """Sweep each unreduced block with plane rotations, shifted by its corner's nearer eigenvalue."""
     n = len(diagonal)
@@ -120,9 +120,9 @@ def decompose(
             inverse[i, j] = f32(1 / largest) * factor[i, j]
     _tridiagonalize(inverse, scratch, values, beside)
     _multiply_reflections(inverse, scratch, basis)
-    transpose(basis, inverse)
+    transpose_into(basis, inverse)
     found = _diagonalize(values, beside, inverse)
-    transpose(inverse, basis)
+    transpose_into(inverse, basis)
     for i in range(n):
         found &= math.isfinite(values[i])
         values[i] = largest * max(values[i], 0.0)

@@ -8,8 +8,8 @@ every action was finite.
 import math
 
 from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, f32
-from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Strided3D, Vector, inlined, kernel
-from tune.algorithms.compiled.kernels.matrix import add_dots, multiply
+from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, inlined, kernel
+from tune.algorithms.compiled.kernels.matrix import add_linear, multiply
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 EPSILON = 1e-6  # SB3's
@@ -84,16 +84,26 @@ def sde_std(log_std: Matrix, use_expln: bool, std: Matrix, slope: Matrix) -> Non
 
 
 @kernel
-def sde_choose(mean: Matrix, latent: Matrix, noise: Strided3D, squash: bool, actions: Matrix) -> bool:
-    """actions = mean + latent noise, through tanh if `squash`. `noise` is (rows or 1, features, dims)."""
-    finite = True
+def sde_matrices(std: Matrix, noise: Matrix64, matrices: Matrix) -> None:
+    """matrices = std^T noise. Each row of those two is a flattened (features, dims) matrix."""
+    dims, features = std.shape
+    for row in range(len(noise)):
+        for dim in range(dims):
+            for feature in range(features):
+                matrices[row, feature * dims + dim] = std[dim, feature] * noise[row, feature * dims + dim]
+
+
+@kernel
+def sde_choose(mean: Matrix, latent: Matrix, noise: Matrix, squash: bool, actions: Matrix) -> bool:
+    """actions = mean + latent noise, through tanh if `squash`. `noise` is one of `sde_matrices`, or one a row."""
+    finite, dims = True, mean.shape[1]
     for row in range(mean.shape[0]):
-        for dim in range(mean.shape[1]):
+        for dim in range(dims):
             action = 1.0 * mean[row, dim]
             if noise.size:
-                own = min(row, noise.shape[0] - 1)
+                own = noise[min(row, len(noise) - 1)]
                 for feature in range(latent.shape[1]):
-                    action += latent[row, feature] * noise[own, feature, dim]
+                    action += latent[row, feature] * own[feature * dims + dim]
             finite &= math.isfinite(f32(action))
             actions[row, dim] = math.tanh(action) if squash else action
     return finite
@@ -116,7 +126,7 @@ def sde_variance(
     for row in range(variance.shape[0]):
         for dim in range(variance.shape[1]):
             variance[row, dim] = EPSILON
-    add_dots(latent_squared, std_squared, variance)
+    add_linear(latent_squared, std_squared, variance[:0], variance)
 
 
 @kernel

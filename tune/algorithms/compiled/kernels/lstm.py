@@ -12,19 +12,30 @@ gradient for v.
 """
 
 from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, f32, multiply_add, sigmoid, tanh
-from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Strided3D, Vector, inlined, kernel
-from tune.algorithms.compiled.kernels.matrix import add_linear, multiply, sum_rows, transpose
+from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Vector, inlined, kernel
+from tune.algorithms.compiled.kernels.matrix import add_linear, multiply, sum_rows, transpose_into
 
 
 @kernel
 def load_state(
-    states: Strided3D, layer: int, episode_starts: Vector, samples: Indices, before: Matrix
+    states: Matrix,
+    n_layers: int,
+    n_envs: int,
+    layer: int,
+    episode_starts: Vector,
+    samples: Indices,
+    bounds: Indices,
+    before: Matrix,
 ) -> None:
-    """before[j] = states[samples[j], layer] from (samples, layers, n), or zero at an episode start."""
-    for row, sample in enumerate(samples):
-        keep = f32(1 - episode_starts[sample])
+    """Give each sequence the state that was stored for its first sample, or zero at an episode start.
+
+    `states` has the rows of (steps, layers, envs, n), and a sample is step * n_envs + env.
+    """
+    for row in range(bounds[1]):
+        step, env = divmod(samples[row], n_envs)
+        stored, keep = states[(step * n_layers + layer) * n_envs + env], f32(1 - episode_starts[samples[row]])
         for unit in range(before.shape[1]):
-            before[row, unit] = keep * states[sample, layer, unit]
+            before[row, unit] = keep * stored[unit]
 
 
 @inlined
@@ -52,7 +63,7 @@ def project_inputs(
 ) -> None:
     """gates = x W_ih^T + b_ih + b_hh, for all time steps at once. `transposed` is scratch space, or empty."""
     if transposed.size:
-        transpose(w_ih, transposed)
+        transpose_into(w_ih, transposed)
     for row in range(gates.shape[0]):
         for unit in range(gates.shape[1]):
             gates[row, unit] = b_ih[unit] + b_hh[unit]
@@ -62,6 +73,7 @@ def project_inputs(
 @kernel
 def forward(
     bounds: Indices,
+    n_steps: int,
     w_hh: Matrix,
     transposed: Matrix,
     gates: Matrix,
@@ -72,9 +84,11 @@ def forward(
     h: Matrix,
 ) -> None:
     """Run the recurrence, after `project_inputs`, and `load_state` for the first step's rows."""
+    if len(h) <= 2 * n_steps:  # A step of one or two rows only streams the weights, which both passes share.
+        transposed = transposed[:0]
     if transposed.size:
-        transpose(w_hh, transposed)
-    for step in range(len(bounds) - 1):
+        transpose_into(w_hh, transposed)
+    for step in range(n_steps):
         start, stop = bounds[step], bounds[step + 1]
         if step:
             for sequence in range(stop - start):
@@ -111,13 +125,20 @@ def _cell_backward(gates: Vector, c_before: Vector, tanh_c: Vector, d_h: Vector,
 
 @kernel
 def backward(
-    bounds: Indices, w_hh: Matrix, gates: Matrix, c_before: Matrix, tanh_c: Matrix, d_h: Matrix, d_c: Matrix
+    bounds: Indices,
+    n_steps: int,
+    w_hh: Matrix,
+    gates: Matrix,
+    c_before: Matrix,
+    tanh_c: Matrix,
+    d_h: Matrix,
+    d_c: Matrix,
 ) -> None:
     """Backpropagate through time. `gates` becomes d_gates; d_h is used up; d_c is scratch space."""
     for sequence in range(bounds[1]):
         for unit in range(d_c.shape[1]):
             d_c[sequence, unit] = ZERO
-    for step in range(len(bounds) - 2, -1, -1):
+    for step in range(n_steps - 1, -1, -1):
         start, stop = bounds[step], bounds[step + 1]
         for row in range(start, stop):
             _cell_backward(gates[row], c_before[row], tanh_c[row], d_h[row], d_c[row - start])

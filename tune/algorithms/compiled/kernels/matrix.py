@@ -1,6 +1,6 @@
 """Matrix products and other operations on whole float32 matrices."""
 
-from tune.algorithms.compiled.kernels.jit import Matrix, Vector, inlined, kernel
+from tune.algorithms.compiled.kernels.jit import Matrix, Vector, inlined, kernel, linked
 from tune.algorithms.compiled.kernels.simd import LANES, WIDEST_LANES
 from tune.algorithms.compiled.kernels.tiles import dot_band, product_band, transpose_tile
 
@@ -48,10 +48,13 @@ def product(
                 row += 1
 
 
+_product = linked(product)
+
+
 @inlined
 def multiply(a: Matrix, b: Matrix, c: Matrix, transpose_a: bool, accumulate: bool) -> None:
     """c = a b, or with `accumulate` c += a b."""
-    product(a, b, c, c if accumulate else c[:0], c[:0], transpose_a, False)
+    _product(a, b, c, c if accumulate else c[:0], c[:0], transpose_a, False)
 
 
 @kernel
@@ -84,16 +87,19 @@ def transpose(source: Matrix, target: Matrix) -> None:
             target[column, row] = source[row, column]
 
 
+_add_dots, transpose_into = linked(add_dots), linked(transpose)
+
+
 @inlined
 def add_linear(x: Matrix, weight: Matrix, transposed: Matrix, out: Matrix) -> None:
     """out (rows, n) += x (rows, k) weight (n, k)^T, by way of `transposed` (k, n) unless that is empty."""
     if transposed.size:
         multiply(x, transposed, out, False, True)
     else:
-        add_dots(x, weight, out)
+        _add_dots(x, weight, out)
 
 
-@inlined
+@kernel
 def fill_rows(matrix: Matrix, values: Vector) -> None:
     for row in range(matrix.shape[0]):
         for column in range(matrix.shape[1]):

@@ -1,9 +1,13 @@
-"""Optimiser steps on flat arrays of all weights. `scale` multiplies the gradient, to clip its norm."""
+"""Optimiser steps on flat arrays of all weights.
+
+The gradients are clipped as `clip_grad_norm_` does, by scale = min(1, max_norm / norm). `steps` holds torch's
+count for each parameter. `settings` are those of the optimiser, in the order that each kernel unpacks them.
+"""
 
 import math
 
 from tune.algorithms.compiled.kernels.elementwise import ZERO, f32
-from tune.algorithms.compiled.kernels.jit import Vector, inlined, kernel, summing_kernel
+from tune.algorithms.compiled.kernels.jit import Matrix, Vector, Vector64, inlined, kernel, summing_kernel
 
 _TINY = f32(1e-30)
 
@@ -26,20 +30,23 @@ def norm(values: Vector) -> float:
     return math.sqrt(total)
 
 
+@inlined
+def _start_step(steps: Vector, norm: float, max_norm: float) -> float:
+    """Count the step, and return the scale."""
+    for i in range(len(steps)):
+        steps[i] += 1
+    return min(max_norm / (norm + 1e-6), 1.0)
+
+
 @kernel
 def adam(
     weights: Vector,
     gradients: Vector,
-    mean: Vector,
-    square: Vector,
-    scale: float,
-    step: float,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    l2: float,
-    decay: float,
+    moments: Matrix,
+    steps: Vector,
+    settings: Vector64,
+    norm: float,
+    max_norm: float,
 ) -> None:
     """torch's Adam and AdamW. With g = scale gradient + l2 weight:
 
@@ -47,6 +54,9 @@ def adam(
     square += (1 - beta2) (g^2 - square)
     weight = (1 - lr decay) weight - lr mean / (1 - beta1^step) / (sqrt(square / (1 - beta2^step)) + epsilon)
     """
+    lr, beta1, beta2, epsilon, l2, decay = settings
+    mean, square = moments[0], moments[1]
+    scale, step = _start_step(steps, norm, max_norm), 1.0 * steps[0]
     rate, unbias = f32(lr / (1 - beta1**step)), f32(1 / math.sqrt(1 - beta2**step))
     shrink = f32(1 - lr * decay)
     for i in range(len(weights)):
@@ -67,19 +77,19 @@ def blend(target: Vector, source: Vector, weight: float) -> None:
 def rmsprop(
     weights: Vector,
     gradients: Vector,
-    square: Vector,
-    scale: float,
-    lr: float,
-    alpha: float,
-    inner_epsilon: float,
-    outer_epsilon: float,
-    l2: float,
+    moments: Matrix,
+    steps: Vector,
+    settings: Vector64,
+    norm: float,
+    max_norm: float,
 ) -> None:
     """torch's RMSprop (outer epsilon) and SB3's RMSpropTFLike (inner). With g as in `adam`:
 
     square += (1 - alpha) (g^2 - square)
     weight -= lr g / (sqrt(square + inner_epsilon) + outer_epsilon)
     """
+    lr, alpha, inner_epsilon, outer_epsilon, l2 = settings
+    square, scale = moments[0], _start_step(steps, norm, max_norm)
     for i in range(len(weights)):
         g = f32(scale) * gradients[i] + f32(l2) * weights[i]
         square[i] = v = flush(f32(alpha) * square[i] + f32(1 - alpha) * g * g)

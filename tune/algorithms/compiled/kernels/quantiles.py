@@ -81,3 +81,22 @@ def quantile_huber(
         for row in range(rows):
             total += scratch[row]
     return total
+
+
+@kernel
+def sort_columns(values: Matrix) -> None:
+    """Sort each column, with NaN first. Batcher's odd-even merge compares fixed pairs, so it fills the lanes."""
+    n, run = len(values), 1
+    while run < n:
+        gap = run
+        while gap:
+            for start in range(gap & (run - 1), n - gap, 2 * gap):
+                for i in range(start, min(start + gap, n - gap)):
+                    if i ^ (i + gap) < 2 * run:  # both lie in the same pair of runs
+                        low, high = values[i], values[i + gap]
+                        for row in range(len(low)):
+                            a, b = low[row], high[row]
+                            swap = (a > b) | (b != b)
+                            low[row], high[row] = b if swap else a, a if swap else b
+            gap //= 2
+        run *= 2

@@ -7,7 +7,7 @@ from tune.algorithms.compiled.kernels.jit import Indices, Vector, kernel
 def pack(
     samples: Indices,
     episode_starts: Vector,
-    n_steps: int,
+    n_envs: int,
     packed: Indices,
     bounds: Indices,
     firsts: Indices,
@@ -15,13 +15,14 @@ def pack(
 ) -> int:
     """Reorder `samples` (rows,) into `packed`, fill `bounds` (rows + 1,) and return the longest length.
 
-    Samples number a rollout env by env, `n_steps` each. As in sb3-contrib, a sequence starts at the
-    minibatch's first sample, at an episode start, and at an env's first step. `firsts` and `lengths`
-    (rows,) are scratch space.
+    A sample is step * n_envs + env, and they come env by env. As in sb3-contrib, a sequence starts at the
+    minibatch's first sample, at an episode start, and at an env's first step. `firsts` and `lengths` (rows,)
+    are scratch space.
     """
     count = 0
-    for position, sample in enumerate(samples):
-        if position == 0 or episode_starts[sample] != 0 or sample % n_steps == 0:
+    for position in range(len(samples)):
+        sample = samples[position]
+        if position == 0 or episode_starts[sample] != 0 or sample < n_envs:
             firsts[count], lengths[count] = sample, 0
             count += 1
         lengths[count - 1] += 1
@@ -38,6 +39,6 @@ def pack(
         while lengths[count - 1] <= step:
             count -= 1
         for sequence in range(count):
-            packed[bounds[step] + sequence] = firsts[sequence] + step
+            packed[bounds[step] + sequence] = firsts[sequence] + step * n_envs
         bounds[step + 1] = bounds[step] + count
     return lengths[0]

@@ -10,7 +10,7 @@ import math
 
 from tune.algorithms.compiled.kernels.elementwise import ONE, f32, tanh
 from tune.algorithms.compiled.kernels.gaussian import BELOW_ONE, EPSILON, LOG_SQRT_2PI
-from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, inlined, kernel
+from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, inlined, kernel, summing_kernel
 from tune.algorithms.compiled.kernels.matrix import multiply
 
 _LOWEST_LOG_STD, _HIGHEST_LOG_STD = f32(-20), f32(2)  # SB3's
@@ -101,7 +101,7 @@ def sde_noise_backward(
     latent: Matrix,
     std: Matrix,
     slope: Matrix,
-    noise: Matrix,
+    noise: Matrix64,
     d_u: Matrix,
     d_variance: Matrix,
     scratch: Matrix,
@@ -110,7 +110,7 @@ def sde_noise_backward(
 ) -> None:
     """Add the way through the matrix std noise to d_log_std, and fill d_latent unless it is empty.
 
-    `std`, `slope`, `noise` and `scratch` are (dims, features).
+    `std`, `slope` and `scratch` are (dims, features), and `noise` is (features, dims).
 
         d_log_std += (latent^T d_u) noise slope
         d_latent = 2 latent (d_variance std^2) + d_u (std noise)
@@ -119,7 +119,7 @@ def sde_noise_backward(
     multiply(d_u, latent, scratch, True, False)
     for dim in range(dims):
         for feature in range(features):
-            d_log_std[feature, dim] += scratch[dim, feature] * noise[dim, feature] * slope[dim, feature]
+            d_log_std[feature, dim] += scratch[dim, feature] * noise[feature, dim] * slope[dim, feature]
             scratch[dim, feature] = 2 * std[dim, feature] * std[dim, feature]
     if not d_latent.size:
         return
@@ -129,5 +129,31 @@ def sde_noise_backward(
             d_latent[row, feature] *= latent[row, feature]
     for dim in range(dims):
         for feature in range(features):
-            scratch[dim, feature] = std[dim, feature] * noise[dim, feature]
+            scratch[dim, feature] = std[dim, feature] * noise[feature, dim]
     multiply(d_u, scratch, d_latent, False, True)
+
+
+@kernel
+def clip(values: Vector, limit: float) -> None:
+    for i in range(len(values)):
+        values[i] = limit if values[i] > limit else -limit if values[i] < -limit else values[i]
+
+
+@summing_kernel
+def average(values: Vector) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total / len(values)
+
+
+@kernel
+def entropy_coefficient(log_ent_coef: Vector) -> float:
+    return math.exp(1.0 * log_ent_coef[0])
+
+
+@kernel
+def entropy_coefficient_loss(log_ent_coef: Vector, log_prob: float, target: float, gradient: Vector) -> float:
+    """loss = -log_ent_coef (log_prob + the target entropy)"""
+    gradient[0] = -(log_prob + target)
+    return -log_ent_coef[0] * (log_prob + target)

@@ -10,17 +10,6 @@ from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, kerne
 
 
 @kernel
-def join(features: Matrix, actions: Matrix, inputs: Matrix) -> None:
-    """inputs = [features, actions], side by side."""
-    width = features.shape[1]
-    for row in range(inputs.shape[0]):
-        for column in range(width):
-            inputs[row, column] = features[row, column]
-        for dim in range(actions.shape[1]):
-            inputs[row, width + dim] = actions[row, dim]
-
-
-@kernel
 def smooth_actions(actions: Matrix, noise: Matrix64, std: float, limit: float) -> None:
     """TD3 (arXiv:1802.09477): actions = clip(actions + clip(std noise, -limit, limit), -1, 1)"""
     for row in range(actions.shape[0]):

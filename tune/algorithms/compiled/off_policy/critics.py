@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from tune.algorithms.compiled.arrays import zeros
-from tune.algorithms.compiled.kernels.temporal_difference import join
 from tune.algorithms.compiled.layers import Signal
-from tune.algorithms.compiled.towers import Passes, Tower
+from tune.algorithms.compiled.program import Program
+from tune.algorithms.compiled.towers import Tower
 from tune.algorithms.compiled.weights import FlatWeights
 
 
@@ -24,21 +24,23 @@ class Critics:
         self.values, self.d_values = (
             array.reshape(len(networks), -1) for array in (self.outputs, self.d_outputs)
         )
-        layers = [
-            layer
+        self._towers = [
+            Tower(weights, self._inputs, "update").add_mlp(network, Signal(*output))
             for network, *output in zip(networks, self.outputs, self.d_outputs, strict=True)
-            for layer in Tower(weights, self._inputs, training=True).add_mlp(network, Signal(*output)).dense
         ]
-        self._to_weights, self._to_inputs = Passes(layers, to_inputs=False), Passes(layers, to_weights=False)
 
-    def forward(self, features: np.ndarray, actions: np.ndarray) -> None:
-        join(features, actions, self._inputs.value)
-        self._to_weights.forward()
+    def forward(self, program: Program, features: np.ndarray, actions: np.ndarray) -> None:
+        program.copy(features, self._inputs.value[:, : features.shape[1]])
+        program.copy(actions, self._inputs.value[:, features.shape[1] :])
+        for tower in self._towers:
+            tower.forward(program)
 
-    def backward(self) -> None:
+    def backward(self, program: Program) -> None:
         """Turn `d_outputs` into the weights' gradients."""
-        self._to_weights.backward()
+        for tower in self._towers[::-1]:
+            tower.backward(program, to_source=False)
 
-    def backward_to_actions(self, d_actions: np.ndarray) -> None:
-        self._to_inputs.backward()
-        d_actions[:] = self._inputs.gradient[:, -d_actions.shape[1] :]
+    def backward_to_actions(self, program: Program, d_actions: np.ndarray) -> None:
+        for count, tower in enumerate(self._towers[::-1]):
+            tower.backward(program, to_weights=False, adding=count > 0)
+        program.copy(self._inputs.gradient[:, -d_actions.shape[1] :], d_actions)

@@ -4,44 +4,20 @@ import math
 from abc import abstractmethod
 from typing import Any
 
+import torch
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.type_aliases import Schedule
 
 from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.kernels import quantiles
+from tune.algorithms.compiled.kernels.optimizers import blend
 from tune.algorithms.compiled.kernels.temporal_difference import bootstrap
 from tune.algorithms.compiled.off_policy.actors import Actor, GreedyActor
 from tune.algorithms.compiled.off_policy.algorithm import CompiledOffPolicy
 from tune.algorithms.compiled.off_policy.batches import Batch
-from tune.algorithms.compiled.off_policy.parts import CompiledParts
-from tune.algorithms.compiled.optimizer import require_finite_loss
-
-
-class _Update:
-    def __init__(self, parts: CompiledParts, online: Any, target: Any, rows: int) -> None:
-        self.batch = batch = Batch(online, rows)
-        self.online = GreedyActor(online, parts.weights[online], batch.features.values, True)
-        self.target = GreedyActor(target, parts.weights[target], batch.next_features.values, True)
-        n_quantiles = self.online.tower.y.shape[1] // self.online.choices
-        self.values, self.d_values, self.targets = zeros(3, n_quantiles, rows)
-        self._no_log_prob, self._scratch = zeros(2, rows)
-
-    def find_gradients(self, loss_factor: float) -> float:
-        batch, tower = self.batch, self.online.tower
-        if not self.target.choose(None):
-            raise FloatingPointError("the target network's output holds NaN or infinity")
-        quantiles.select(self.target.tower.y, self.target.actions, self.targets)
-        bootstrap(self.targets, batch.returns, batch.discounts, self._no_log_prob, 0.0)
-        tower.forward()
-        if not quantiles.select(tower.y, batch.actions, self.values):
-            raise ValueError(f"the replay buffer holds an action outside 0 to {self.online.choices - 1}")
-        weight = loss_factor / self.targets.size
-        loss = quantiles.quantile_huber(self.values, self.targets, weight, self._scratch, self.d_values)
-        require_finite_loss(loss)
-        quantiles.select_backward(self.d_values, batch.actions, tower.d_y)
-        tower.backward()
-        return loss
+from tune.algorithms.compiled.optimizer import FlatOptimizer, require_finite_loss
+from tune.algorithms.compiled.program import Means, Program
 
 
 class _QLearning(CompiledOffPolicy):
@@ -65,26 +41,43 @@ class _QLearning(CompiledOffPolicy):
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            online, target = self._networks()
-            self._parts().follow(target, online, self.tau)
+            online, target = map(self._parts().weights.__getitem__, self._networks())
+            blend(target.values, online.values, self.tau)
         self.exploration_rate = self.exploration_schedule(self._current_progress_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _new_update(self, rows: int) -> _Update:
-        return _Update(self._parts(), *self._networks(), rows)
+    def _optimizers(self) -> dict[Any, torch.optim.Optimizer]:
+        return {self._networks()[0]: self.policy.optimizer}
+
+    def _write_step(self, program: Program, batch: Batch, means: Means, *optimizers: FlatOptimizer) -> None:
+        weights, rows = self._parts().weights, len(batch.returns)
+        online, target = (
+            GreedyActor(network, weights[network], features.values, "update")
+            for network, features in zip(self._networks(), (batch.features, batch.next_features), strict=True)
+        )
+        values, d_values, targets = zeros(3, online.tower.y.shape[1] // online.choices, rows)
+        program.require(
+            target.choose(program, None),
+            lambda: FloatingPointError("the target network's output holds NaN or infinity"),
+        )
+        program.call(quantiles.select, target.tower.y, target.actions, targets)
+        program.call(bootstrap, targets, batch.returns, batch.discounts, zeros(rows), 0.0)
+        online.tower.forward(program)
+        program.require(
+            program.call(quantiles.select, online.tower.y, batch.actions, values),
+            lambda: ValueError(f"the replay buffer holds an action outside 0 to {online.choices - 1}"),
+        )
+        weight = self.loss_factor / targets.size
+        loss = program.call(quantiles.quantile_huber, values, targets, weight, zeros(rows), d_values)
+        require_finite_loss(program, loss)
+        program.call(quantiles.select_backward, d_values, batch.actions, online.tower.d_y)
+        online.tower.backward(program)
+        optimizers[0].step(program, "max_grad_norm")
+        means.add(program, loss=loss)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        parts = self._parts()
-        update = parts.built("update", self._new_update, batch_size)
-        self._update_learning_rate(self.policy.optimizer)
-        optimizer = parts.optimizer(self._networks()[0], self.policy.optimizer)
-        loss = 0.0
-        for _ in range(gradient_steps):
-            self._draw(update.batch)
-            loss += update.find_gradients(self.loss_factor)
-            optimizer.step(math.inf if self.max_grad_norm is None else self.max_grad_norm)
-        self._n_updates += gradient_steps
-        self._log_update(loss=loss / gradient_steps)
+        limit = math.inf if self.max_grad_norm is None else self.max_grad_norm
+        self._update(gradient_steps, batch_size, max_grad_norm=limit)
 
 
 class CompiledDQN(_QLearning, DQN):

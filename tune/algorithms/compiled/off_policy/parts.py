@@ -1,17 +1,16 @@
 """The compiled form of an off-policy policy, whose networks each have their own optimiser or none."""
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
 
 from tune.algorithms.compiled.kernels.optimizers import blend
 from tune.algorithms.compiled.optimizer import FlatOptimizer
+from tune.algorithms.compiled.program import Kept, Program, Slot
 from tune.algorithms.compiled.weights import FlatWeights
-
-_ARRAY_SETS_KEPT = 64
-Built = TypeVar("Built")
 
 
 class CompiledParts:
@@ -24,28 +23,22 @@ class CompiledParts:
         }
         self.weights |= {tensor: FlatWeights([tensor]) for tensor in loose}
         self._optimizers: dict[FlatWeights, FlatOptimizer] = {}
-        self._built: dict[Hashable, Any] = {}
+        self.stream = Slot((5,), np.int64)
+        self.acting, self.update = Kept(), Kept(1)
 
     def still_shared(self) -> bool:
         return all(map(FlatWeights.still_shared, self.weights.values()))
 
-    def built(self, key: Hashable, build: Callable[[int], Built], rows: int) -> Built:
-        """`build(rows)`, kept for the next time. Each use has its own key, so none disturbs another."""
-        found = self._built.get((key, rows))
-        if found is None:
-            if len(self._built) >= _ARRAY_SETS_KEPT:
-                self._built.clear()
-            found = self._built[key, rows] = build(int(rows))
-        return found
-
     def optimizer(self, owner: Any, optimizer: torch.optim.Optimizer) -> FlatOptimizer:
+        """Ready for a run, on the settings that it has now."""
         weights = self.weights[owner]
         weights.require_trainable()
         flat = self._optimizers.get(weights)
         if flat is None or not flat.serves(optimizer, weights):
             flat = self._optimizers[weights] = FlatOptimizer(optimizer, weights)
+        flat.read_settings()
         return flat
 
-    def follow(self, target: torch.nn.Module, source: torch.nn.Module, tau: float) -> None:
-        """Move a target network towards its source."""
-        blend(self.weights[target].values, self.weights[source].values, tau)
+    def follow(self, program: Program, target: torch.nn.Module, source: torch.nn.Module) -> None:
+        """Move a target network towards its source, by the setting `tau`."""
+        program.call(blend, self.weights[target].values, self.weights[source].values, "tau")

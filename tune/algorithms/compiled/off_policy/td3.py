@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import torch
 from stable_baselines3 import DDPG, TD3
 
 from tune.algorithms.compiled.arrays import EMPTY, zeros
+from tune.algorithms.compiled.distributions import drawn
+from tune.algorithms.compiled.kernels import draws
+from tune.algorithms.compiled.kernels.programs import affine, times_due
 from tune.algorithms.compiled.kernels.temporal_difference import (
     bootstrap,
     smallest,
@@ -15,52 +19,8 @@ from tune.algorithms.compiled.off_policy.actors import Actor, DeterministicActor
 from tune.algorithms.compiled.off_policy.algorithm import CompiledOffPolicy
 from tune.algorithms.compiled.off_policy.batches import Batch
 from tune.algorithms.compiled.off_policy.critics import Critics
-from tune.algorithms.compiled.optimizer import require_finite_loss
-
-
-class _Update:
-    def __init__(self, model: "CompiledTD3", rows: int) -> None:
-        weights = model._parts().weights
-        self.model, self.batch = model, Batch(model.actor, rows)
-        self.actor, self.actor_target = (
-            DeterministicActor(network, weights[network], features.values, True)
-            for network, features in [
-                (model.actor, self.batch.features),
-                (model.actor_target, self.batch.next_features),
-            ]
-        )
-        self.critics, self.critic_targets = (
-            Critics(network.q_networks, weights[network], rows)
-            for network in (model.critic, model.critic_target)
-        )
-        self.first_critic = Critics(model.critic.q_networks[:1], weights[model.critic], rows)
-        self._targets, self._no_log_prob, self._scratch = zeros(3, rows)
-
-    def find_critic_gradients(self) -> float:
-        model, batch, critics = self.model, self.batch, self.critics
-        self.actor_target.tower.forward()
-        next_actions = self.actor_target.actions
-        if model.target_noise_clip:
-            noise = model.generators.numpy.standard_normal(next_actions.shape)
-            smooth_actions(next_actions, noise, model.target_policy_noise, model.target_noise_clip)
-        self.critic_targets.forward(batch.next_features.values, next_actions)
-        smallest(self.critic_targets.values, self._targets, EMPTY)
-        bootstrap(self._targets[None], batch.returns, batch.discounts, self._no_log_prob, 0.0)
-        critics.forward(batch.features.values, batch.actions)
-        loss = squared_error(critics.values, self._targets, 1.0, critics.d_values)
-        require_finite_loss(loss)
-        critics.backward()
-        return loss
-
-    def find_actor_gradients(self) -> float:
-        actor, critics = self.actor, self.first_critic
-        actor.tower.forward()
-        critics.forward(self.batch.features.values, actor.actions)
-        loss = -smallest(critics.values, self._scratch, critics.d_values)
-        require_finite_loss(loss)
-        critics.backward_to_actions(actor.d_actions)
-        actor.tower.backward()
-        return loss
+from tune.algorithms.compiled.optimizer import FlatOptimizer, require_finite_loss
+from tune.algorithms.compiled.program import Means, Number, Program
 
 
 class CompiledTD3(CompiledOffPolicy, TD3):
@@ -71,28 +31,66 @@ class CompiledTD3(CompiledOffPolicy, TD3):
     def _actor(self) -> tuple[type[Actor], Any]:
         return DeterministicActor, self.actor
 
-    def _new_update(self, rows: int) -> _Update:
-        return _Update(self, rows)
+    def _optimizers(self) -> dict[Any, torch.optim.Optimizer]:
+        return {self.actor: self.actor.optimizer, self.critic: self.critic.optimizer}
+
+    def _write_step(self, program: Program, batch: Batch, means: Means, *optimizers: FlatOptimizer) -> None:
+        parts, (actor_optimizer, critic_optimizer) = self._parts(), optimizers
+        means.add(program, critic_loss=self._critic_gradients(program, batch))
+        critic_optimizer.step(program)
+        with program.repeat(program.call(times_due, program.turn, "next_update", "policy_delay")) as delayed:
+            means.add(delayed, actor_loss=self._actor_gradients(delayed, batch))
+            actor_optimizer.step(delayed)
+            parts.follow(delayed, self.critic_target, self.critic)
+            parts.follow(delayed, self.actor_target, self.actor)
+
+    def _critic_gradients(self, program: Program, batch: Batch) -> Number:
+        parts, rows, next_features = self._parts(), len(batch.returns), batch.next_features.values
+        actor = DeterministicActor(
+            self.actor_target, parts.weights[self.actor_target], next_features, "update"
+        )
+        critics, critic_targets = (
+            Critics(network.q_networks, parts.weights[network], rows)
+            for network in (self.critic, self.critic_target)
+        )
+        actor.tower.forward(program)
+        if self.target_noise_clip:
+            noise = drawn(program, draws.normal, parts.stream, actor.actions.shape)
+            program.call(smooth_actions, actor.actions, noise, "target_policy_noise", "target_noise_clip")
+        critic_targets.forward(program, next_features, actor.actions)
+        targets = zeros(1, rows)
+        program.call(smallest, critic_targets.values, targets, EMPTY)
+        program.call(bootstrap, targets, batch.returns, batch.discounts, zeros(rows), 0.0)
+        critics.forward(program, batch.features.values, batch.actions)
+        loss = program.call(squared_error, critics.values, targets, 1.0, critics.d_values)
+        require_finite_loss(program, loss)
+        critics.backward(program)
+        return loss
+
+    def _actor_gradients(self, program: Program, batch: Batch) -> Number:
+        weights, rows, features = self._parts().weights, len(batch.returns), batch.features.values
+        actor = DeterministicActor(self.actor, weights[self.actor], features, "update")
+        critic = Critics(self.critic.q_networks[:1], weights[self.critic], rows)
+        actor.tower.forward(program)
+        critic.forward(program, features, actor.actions)
+        loss = program.call(
+            affine, -1.0, program.call(smallest, critic.values, zeros(rows), critic.d_values), 0.0
+        )
+        require_finite_loss(program, loss)
+        critic.backward_to_actions(program, actor.d_actions)
+        actor.tower.backward(program)
+        return loss
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        parts = self._parts()
-        update = parts.built("update", self._new_update, batch_size)
-        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
-        critic_optimizer = parts.optimizer(self.critic, self.critic.optimizer)
-        critic_loss, actor_losses = 0.0, []
-        for _ in range(gradient_steps):
-            self._n_updates += 1
-            self._draw(update.batch)
-            critic_loss += update.find_critic_gradients()
-            critic_optimizer.step()
-            if self._n_updates % self.policy_delay == 0:
-                actor_losses.append(update.find_actor_gradients())
-                parts.optimizer(self.actor, self.actor.optimizer).step()
-                parts.follow(self.critic_target, self.critic, self.tau)
-                parts.follow(self.actor_target, self.actor, self.tau)
-        self._log_update(critic_loss=critic_loss / gradient_steps)
-        if actor_losses:
-            self.logger.record("train/actor_loss", sum(actor_losses) / len(actor_losses))
+        self._update(
+            gradient_steps,
+            batch_size,
+            bool(self.target_noise_clip),
+            next_update=self._n_updates + 1,
+            policy_delay=self.policy_delay,
+            target_policy_noise=self.target_policy_noise,
+            target_noise_clip=self.target_noise_clip,
+        )
 
 
 class CompiledDDPG(CompiledTD3, DDPG):
