@@ -98,7 +98,8 @@ class FastVecEnv(DummyVecEnv):
             infos.append(info)
         self.buf_dones, self.buf_infos = dones, infos
         observations = self._obs_from_buf() if plain_observations is None else plain_observations.copy()
-        check_finite(observations, rewards)
+        if not (_is_finite(observations) and math.isfinite(sum(rewards.tolist()))):
+            check_finite(observations, rewards)
         return observations, rewards.copy(), dones, infos
 
     def _obs_from_buf(self) -> VecEnvObs:
@@ -108,17 +109,23 @@ class FastVecEnv(DummyVecEnv):
         return dict_to_obs(self.observation_space, copies)
 
 
-def _rows(values: np.ndarray, moments: RunningMeanStd) -> np.ndarray:
-    """`values` as a float64 matrix with one column for each number that `moments` tracks."""
-    return np.array(values, dtype=np.float64, order="C").reshape(-1, moments.mean.size)
-
-
-def _update(moments: RunningMeanStd, values: np.ndarray) -> None:
-    # New arrays, as in SB3: someone may hold the old ones.
-    mean, var = np.array(moments.mean, np.float64, order="C"), np.array(moments.var, np.float64, order="C")
-    rows = _rows(values, moments)
-    running_moments.merge_batch(rows, mean.ravel(), var.ravel(), moments.count)
-    moments.mean, moments.var, moments.count = mean, var, moments.count + len(rows)
+def _normalized(
+    values: Any, moments: RunningMeanStd, epsilon: float, limit: float, update: bool
+) -> np.ndarray:
+    mean, var, rows = moments.mean, moments.var, np.array(values, np.float64, order="C")
+    shape, rows = rows.shape, rows.reshape(-1, mean.size)
+    if update:
+        # New arrays, as in SB3: someone may hold the old ones.
+        moments.mean, moments.var = mean, var = (
+            np.array(mean, np.float64, order="C"),
+            np.array(var, np.float64, order="C"),
+        )
+    mean, var, result = mean.ravel(), var.ravel(), np.empty(rows.shape, np.float32)
+    if update:
+        running_moments.merge_batch(rows, mean, var, moments.count)
+        moments.count += len(rows)
+    running_moments.standardize(rows, mean, var, epsilon, limit, result)
+    return result.reshape(shape)
 
 
 class FastVecNormalize(VecNormalize):
@@ -136,48 +143,43 @@ class FastVecNormalize(VecNormalize):
         observations: Any
         observations, rewards, dones, infos = self.venv.step_wait()
         self.old_obs, self.old_reward = observations, rewards
+        observations = self._normalize(observations, update=self.training)
         if self.training:
-            if self.norm_obs and isinstance(self.obs_rms, dict):
-                for key, moments in self.obs_rms.items():
-                    _update(moments, observations[key])
-            elif self.norm_obs:
-                _update(self.obs_rms, observations)
-            self.returns = self.returns * self.gamma + rewards
-            _update(self.ret_rms, self.returns)
+            moments, wide = self.ret_rms, rewards.astype(np.float64).reshape(len(self.returns))
+            merged = running_moments.merge_returns(
+                self.returns, wide, self.gamma, float(moments.mean), float(moments.var), moments.count
+            )
+            moments.mean, moments.var = map(np.float64, merged)  # type: ignore[assignment]
+            moments.count += len(wide)
         for index in dones.nonzero()[0].tolist():
             self.returns[index] = 0
             info = infos[index]
             if "terminal_observation" in info:
                 info["terminal_observation"] = self.normalize_obs(info["terminal_observation"])
-        return self.normalize_obs(observations), self.normalize_reward(rewards), dones, infos
+        return observations, self.normalize_reward(rewards), dones, infos
 
     def normalize_obs(self, obs: Any) -> Any:
+        return self._normalize(obs, update=False)
+
+    def _normalize(self, obs: Any, update: bool) -> Any:
         if not self.norm_obs:
             return snapshot(obs)
         if not isinstance(self.obs_rms, dict):
-            return self._normalize_obs(obs, self.obs_rms)
-        normalized = obs.copy()
-        for key, values in obs.items():
-            moments = self.obs_rms.get(key)
-            normalized[key] = snapshot(values) if moments is None else self._normalize_obs(values, moments)
-        return normalized
-
-    def _normalize_obs(self, obs: np.ndarray, obs_rms: RunningMeanStd) -> np.ndarray:
-        return self._standardize(obs, obs_rms, centre=True, limit=self.clip_obs)
+            return _normalized(obs, self.obs_rms, self.epsilon, self.clip_obs, update)
+        return {
+            key: _normalized(values, self.obs_rms[key], self.epsilon, self.clip_obs, update)
+            if key in self.obs_rms
+            else snapshot(values)
+            for key, values in obs.items()
+        }
 
     def normalize_reward(self, reward: np.ndarray) -> np.ndarray:
-        if not self.norm_reward:
-            return reward.astype(np.float32)
-        return self._standardize(reward, self.ret_rms, centre=False, limit=self.clip_reward)
-
-    def _standardize(
-        self, values: np.ndarray, moments: RunningMeanStd, centre: bool, limit: float
-    ) -> np.ndarray:
-        result = np.empty(np.shape(values), dtype=np.float32)
-        mean, var = moments.mean.ravel(), moments.var.ravel()
-        running_moments.standardize(
-            _rows(values, moments), mean, var, centre, self.epsilon, limit, result.ravel()
-        )
+        result = reward.astype(np.float32, order="C")
+        if self.norm_reward:
+            scale = math.sqrt(self.ret_rms.var + self.epsilon)
+            running_moments.scale_rewards(
+                reward.astype(np.float64).ravel(), scale, self.clip_reward, result.ravel()
+            )
         return result
 
     def save(self, save_path: str | Path) -> None:

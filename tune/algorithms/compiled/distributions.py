@@ -31,6 +31,10 @@ def require_finite_output(program: Program, is_finite: Number) -> None:
     program.require(is_finite, lambda: FloatingPointError("the policy's output holds NaN or infinity"))
 
 
+def noise_is_due(step: int, sde_sample_freq: int) -> bool:
+    return step % sde_sample_freq == 0 if sde_sample_freq > 0 else step == 0
+
+
 class ExplorationMatrices:
     """gSDE's noise for `rows` rows. SB3's distribution holds it too, so `policy.reset_noise` works as ever."""
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import from_numpy, nn
 
-from tune.algorithms.compiled.arrays import EMPTY, zeros
+from tune.algorithms.compiled.arrays import EMPTY, Scratch, zeros
 from tune.algorithms.compiled.kernels import activations, lstm
 from tune.algorithms.compiled.kernels.activations import IDENTITY, RELU, activate, backpropagate
 from tune.algorithms.compiled.kernels.matrix import add_dots, fill_rows, product, transpose
@@ -28,21 +28,21 @@ ACTIVATIONS: dict[type[nn.Module], int] = {
     nn.SiLU: activations.SILU,
     nn.GELU: activations.GELU,
 }
-# In `predict`, a row's result does not depend on how many rows there are.
-Use = Literal["predict", "rollout", "update"]
+# In `predict`, a row's result does not depend on how many rows there are. A `target` only goes forwards.
+Use = Literal["predict", "rollout", "target", "update"]
 _ROWS_WORTH_TRANSPOSING = 16
 _LONG_DOT_PRODUCT = 128
 _FEWEST_WEIGHTS_FOR_BLAS, _FEWEST_ROWS_FOR_BLAS = 512 * 512, 64
 
 
-def _scratch_for_transpose(weight: np.ndarray, rows: int, use: Use) -> np.ndarray:
+def _transposing_wins(weight: np.ndarray, rows: int, use: Use) -> bool:
     """Transposed weights beat short dot products, once enough rows share the cost of transposing.
 
     With many more rows they beat long ones too, by a tenth.
     """
     outputs, inputs = weight.shape
     enough = _ROWS_WORTH_TRANSPOSING if inputs < _LONG_DOT_PRODUCT else _LONG_DOT_PRODUCT
-    return zeros(inputs, outputs) if use != "predict" and rows >= enough and outputs >= LANES else EMPTY
+    return use != "predict" and rows >= enough and outputs >= LANES
 
 
 def blas_wins(weight: np.ndarray, rows: int) -> bool:
@@ -71,7 +71,8 @@ class Dense:
         activation: type[nn.Module],
         source: Signal,
         use: Use,
-        into: Signal | None = None,
+        output: Signal,
+        scratch: Scratch,
     ) -> None:
         self.parameters = [linear.weight, linear.bias]
         self._weight, self._bias = map(weights.value, self.parameters)
@@ -82,12 +83,12 @@ class Dense:
             source.gradient,
             source.value if source.from_relu else EMPTY,
         )
-        shape = rows, _ = len(self.x), len(self._weight)
-        self.output = into or Signal(zeros(*shape), zeros(*shape) if use == "update" else EMPTY, kind == RELU)
-        self.y, self.d_y = self.output.value, self.output.gradient
-        self._z = self.y if kind in (IDENTITY, RELU) else zeros(*shape)
-        self._in_blas = use == "update" and blas_wins(self._weight, rows)
-        self._transposed = EMPTY if self._in_blas else _scratch_for_transpose(self._weight, rows, use)
+        self.y, self.d_y = output.value, output.gradient
+        shape = rows, _ = self.y.shape
+        self._z = zeros(*shape) if kind in activations.NEEDS_Z else self.y
+        self._in_blas = use in ("update", "target") and blas_wins(self._weight, rows)
+        transposes = not self._in_blas and _transposing_wins(self._weight, rows, use)
+        self._transposed = scratch("transposed", *self._weight.T.shape) if transposes else EMPTY
 
     def forward(self, program: Program) -> None:
         x, z, kind = self.x, self._z, self._activation
@@ -162,7 +163,10 @@ class Lstm:
         self.d_y, self._d_c = (zeros(rows, size) if use == "update" else EMPTY for _ in range(2))
         self.output = Signal(self.y, self.d_y)
         self._index, self._n_layers = index, module.num_layers
-        self._transposed = [_scratch_for_transpose(each, rows, use) for each in (self._w_ih, self._w_hh)]
+        self._transposed = [
+            zeros(*each.T.shape) if _transposing_wins(each, rows, use) else EMPTY
+            for each in (self._w_ih, self._w_hh)
+        ]
 
     def start(
         self, program: Program, sequences: Sequences, hidden: np.ndarray | Slot, cell: np.ndarray | Slot

@@ -37,6 +37,7 @@ class _Part:
                 space.nvec if isinstance(space, spaces.MultiDiscrete) else [space.n], np.int64
             )
             self.input = np.zeros((len(features), len(self._sizes)), np.int64)
+        self.shaped_input = self.input.reshape(len(features), *(space.shape or ()), copy=False)
 
     def encode(self, program: Program) -> None:
         if (sizes := self._sizes) is not None:
@@ -69,9 +70,12 @@ class Features:
     def write(self, observations: Any) -> None:
         """Take a batch of observations now, for a program that begins with `encode`."""
         for key, part in self._parts.items():
-            part.input[:] = np.asarray(observations if key is None else observations[key]).reshape(
-                part.input.shape
-            )
+            part.shaped_input[...] = observations if key is None else observations[key]
+
+    def write_rows(self, observations: Any) -> None:
+        """The same from a buffer's sample, whose rows may have another shape than the space."""
+        for key, part in self._parts.items():
+            part.input[:] = np.asarray(parts_of(observations)[key]).reshape(part.input.shape)
 
     def encode(self, program: Program, given: dict[str | None, np.ndarray] | None = None) -> None:
         """Fill `values` from the `given` arrays, or else from what was written."""

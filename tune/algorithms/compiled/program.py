@@ -6,6 +6,7 @@ name of a setting that each `run` is given.
 """
 
 import math
+import struct
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
@@ -21,7 +22,7 @@ from tune.algorithms.compiled.kernels.jit import signature_of
 Number = Any  # a constant, a setting's name, or an array without dimensions that a call fills
 Built = TypeVar("Built")
 _DATA = 4  # where numba's record of an array has the address of its data
-_MOST_KEPT, _MOST_MEANS = 64, 8
+_MOST_KEPT, _MOST_MEANS, _MOST_SETTINGS = 64, 8, 32
 
 
 class Slot:
@@ -70,13 +71,30 @@ def _dtype(kind: types.Type) -> np.dtype:
     return np.dtype(str(kind))
 
 
+class _Settings:
+    """They lie side by side, so that one call writes them all."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, np.ndarray] = {}
+        self._memory, self._format = bytearray(8 * _MOST_SETTINGS), ""
+
+    def place(self, name: str, dtype: np.dtype) -> np.ndarray:
+        if name not in self.places:
+            self.places[name] = np.frombuffer(self._memory, dtype, 1, 8 * len(self.places)).reshape(())
+            self._format += {"f": "d", "i": "q", "b": "?7x"}[dtype.kind]
+        return self.places[name]
+
+    def write(self, values: dict[str, float]) -> None:
+        struct.pack_into(self._format, self._memory, 0, *map(values.__getitem__, self.places))
+
+
 class Program:
     """Add all the steps before the first `run`. The kernels must have been loaded."""
 
     def __init__(self) -> None:
         self._steps: list[list[int]] = []
         self._kept: list[object] = []  # all that the steps point to
-        self._settings: dict[str, np.ndarray] = {}
+        self._settings = _Settings()
         self._turn = np.zeros(1, np.int64)
         self.turn: Number = self._turn.reshape(())  # in a `repeat`, how many times its body has run
 
@@ -94,7 +112,7 @@ class Program:
         if isinstance(kind, types.Array):
             return argument.record(kind) if isinstance(argument, Slot) else _record(argument, kind)
         if isinstance(argument, str):
-            argument = self._settings.setdefault(argument, np.zeros((), _dtype(kind)))
+            argument = self._settings.place(argument, _dtype(kind))
         if not isinstance(argument, np.ndarray):
             return np.array(argument, _dtype(kind))
         if argument.shape or argument.dtype != _dtype(kind):
@@ -156,8 +174,8 @@ class Program:
         return table
 
     def run(self, **settings: float) -> None:
-        for name, place in self._settings.items():
-            place[()] = settings[name]
+        if self._settings.places:
+            self._settings.write(settings)
         programs.run(self._table, 1, self._turn)
 
 

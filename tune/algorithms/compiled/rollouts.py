@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from tune.algorithms.compiled.actors import Actor, RecurrentActor
 from tune.algorithms.compiled.compiled_policy import CompiledPolicy
 from tune.algorithms.compiled.coverage import why_policy_not_covered
+from tune.algorithms.compiled.distributions import noise_is_due
 from tune.algorithms.compiled.kernels.advantages import generalized_advantages
 from tune.algorithms.generators import OwnGenerators
 from tune.algorithms.masks import record_masks
@@ -71,13 +72,12 @@ class CompiledRollouts(OwnGenerators, OnPolicyAlgorithm):
         if isinstance(actor, RecurrentActor):
             self._last_lstm_states = actor.carry(self._last_lstm_states)
         matrices = actor.network.distribution.matrices
-        noise_period = self.sde_sample_freq if self.sde_sample_freq > 0 else n_rollout_steps
 
         for step in range(n_rollout_steps):
             compiled.stream.bind(
                 self.generators.stream
             )  # a callback may have predicted with other generators
-            if matrices and step % noise_period == 0:
+            if matrices and noise_is_due(step, self.sde_sample_freq):
                 matrices.redraw(compiled.stream)
             if self.masks:
                 actor.network.masks[:] = record_masks(env, rollout_buffer)

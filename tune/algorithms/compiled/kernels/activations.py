@@ -6,28 +6,29 @@ from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, expm1, f32, 
 from tune.algorithms.compiled.kernels.jit import Vector, kernel
 
 IDENTITY, TANH, RELU, LEAKY_RELU, ELU, SIGMOID, SILU, GELU = range(8)
+NEEDS_Z = (SILU, GELU)
 _LEAK = f32(0.01)
 
 
 @kernel
 def activate(kind: int, z: Vector, y: Vector) -> None:
-    """y = f(z). For IDENTITY and RELU, y and z are one array."""
+    """y = f(z). Unless the derivative NEEDS_Z, y and z are one array."""
     n = len(z)
     if kind == TANH:
         for i in range(n):
-            y[i] = tanh(z[i])
+            y[i] = tanh(y[i])
     elif kind == RELU:
         for i in range(n):
             y[i] = ZERO if y[i] < ZERO else y[i]
     elif kind == LEAKY_RELU:
         for i in range(n):
-            y[i] = z[i] * (ONE if z[i] > ZERO else _LEAK)
+            y[i] = y[i] * (ONE if y[i] > ZERO else _LEAK)
     elif kind == ELU:
         for i in range(n):
-            y[i] = z[i] if z[i] > ZERO else expm1(z[i])
+            y[i] = y[i] if y[i] > ZERO else expm1(y[i])
     elif kind == SIGMOID:
         for i in range(n):
-            y[i] = sigmoid(z[i])
+            y[i] = sigmoid(y[i])
     elif kind == SILU:
         for i in range(n):
             y[i] = z[i] * sigmoid(z[i])

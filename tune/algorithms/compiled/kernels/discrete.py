@@ -8,6 +8,7 @@ every logit was finite.
 
 import math
 
+from tune.algorithms.compiled.kernels.elementwise import ZERO, exp
 from tune.algorithms.compiled.kernels.jit import Bytes, Indices, Matrix, Matrix64, Vector, inlined, kernel
 
 
@@ -21,8 +22,8 @@ def _all_finite(logits: Matrix) -> bool:
 
 
 @inlined
-def _softmax(logits: Vector, probs: Vector) -> tuple[int, float]:
-    """Fill `probs`. Returns the mode, and the log of the sum of exp(logits - the largest)."""
+def _softmax(logits: Vector, probs: Vector) -> int:
+    """Fill `probs`. Returns the mode."""
     mode = 0
     for choice in range(1, len(logits)):
         if logits[choice] > logits[mode]:
@@ -33,7 +34,7 @@ def _softmax(logits: Vector, probs: Vector) -> tuple[int, float]:
         total += probs[choice]
     for choice in range(len(logits)):
         probs[choice] /= total
-    return mode, math.log(total)
+    return mode
 
 
 @kernel
@@ -44,7 +45,7 @@ def categorical_choose(
     for row in range(logits.shape[0]):
         for dim in range(len(bounds) - 1):
             start, stop = bounds[dim], bounds[dim + 1]
-            choice, _ = _softmax(logits[row, start:stop], probs[row, start:stop])
+            choice = _softmax(logits[row, start:stop], probs[row, start:stop])
             if noise.size:
                 left = noise[row, dim]
                 # If rounding leaves some of the noise over, the mode takes it.
@@ -68,17 +69,34 @@ def categorical_evaluate(
     entropy: Vector,
 ) -> None:
     """log_prob = sum over dims of log p[action], and entropy = -sum p log p. Keeps p and log p."""
-    for row in range(logits.shape[0]):
-        row_log_prob, row_entropy = 0.0, 0.0
+    for dim in range(len(bounds) - 1):
+        start, stop = bounds[dim], bounds[dim + 1]
+        for row in range(len(logits)):
+            own, shifted = logits[row, start:stop], log_probs[row, start:stop]
+            largest = own[0]
+            for choice in range(len(own)):
+                largest = own[choice] if own[choice] > largest else largest
+            for choice in range(len(own)):
+                shifted[choice] = own[choice] - largest
+    exponents, powers = log_probs.reshape(logits.size), probs.reshape(logits.size)
+    for i in range(logits.size):  # in a loop of its own, which fills the lanes
+        powers[i] = exp(exponents[i])
+    for row in range(len(logits)):
+        row_log_prob = row_entropy = ZERO
         for dim in range(len(bounds) - 1):
-            start, stop = bounds[dim], bounds[dim + 1]
-            mode, log_total = _softmax(logits[row, start:stop], probs[row, start:stop])
-            for column in range(start, stop):
-                log_p = (logits[row, column] - logits[row, start + mode]) - log_total
-                log_probs[row, column] = log_p
-                row_entropy -= probs[row, column] * log_p
-                if column - start == actions[row, dim]:
-                    row_log_prob += log_p
+            p, log_p = (
+                probs[row, bounds[dim] : bounds[dim + 1]],
+                log_probs[row, bounds[dim] : bounds[dim + 1]],
+            )
+            total = ZERO
+            for choice in range(len(p)):
+                total += p[choice]
+            log_total = math.log(total)
+            for choice in range(len(p)):
+                p[choice] /= total
+                log_p[choice] -= log_total
+                row_entropy -= p[choice] * log_p[choice]
+                row_log_prob += log_p[choice] if choice == actions[row, dim] else ZERO
         log_prob[row], entropy[row] = row_log_prob, row_entropy
 
 

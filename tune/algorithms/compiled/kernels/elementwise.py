@@ -45,8 +45,8 @@ def _low_bits_as_exponent(_: Any, value: Any) -> Any:
 
 
 @inlined
-def expm1(x: float) -> float:
-    """exp(x) - 1 = 2^n (exp(r) - 1) + (2^n - 1), with x = n ln 2 + r and a Taylor series for |r| < 0.35."""
+def _split(x: float) -> tuple[float, float]:
+    """2^n and exp(r) - 1, where x = n ln 2 + r. That is a Taylor series, for |r| < 0.35."""
     x = _LIMIT if x > _LIMIT else x
     x = -_LIMIT if x < -_LIMIT else x
     rounded = multiply_add(x, _LOG2_E, _ROUNDER)
@@ -55,7 +55,18 @@ def expm1(x: float) -> float:
     r2 = r * r
     tail = multiply_add(multiply_add(_C7, r, _C6), r2, multiply_add(_C5, r, _C4))
     series = multiply_add(multiply_add(tail, r2, multiply_add(_C3, r, _C2)), r2, r)
-    power = _low_bits_as_exponent(rounded)
+    return _low_bits_as_exponent(rounded), series
+
+
+@inlined
+def exp(x: float) -> float:
+    power, series = _split(x)
+    return ZERO if x < -_LIMIT else multiply_add(power, series, power)
+
+
+@inlined
+def expm1(x: float) -> float:
+    power, series = _split(x)
     return multiply_add(power, series, power - ONE)
 
 
@@ -68,3 +79,8 @@ def tanh(x: float) -> float:
 @inlined
 def sigmoid(x: float) -> float:
     return ONE / (TWO + expm1(-x))
+
+
+@inlined
+def clipped(x: float, limit: float) -> float:
+    return limit if x > limit else -limit if x < -limit else x

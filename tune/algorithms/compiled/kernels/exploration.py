@@ -3,7 +3,7 @@
 import math
 
 from tune.algorithms.compiled.kernels.draws import next_uniform
-from tune.algorithms.compiled.kernels.elementwise import ONE, f32
+from tune.algorithms.compiled.kernels.elementwise import ONE, clipped, f32
 from tune.algorithms.compiled.kernels.jit import Indices, Matrix, Matrix64, kernel
 
 
@@ -35,4 +35,4 @@ def add_action_noise(
             drift = theta * dt * (mean[row, dim] - state[row, dim])
             state[row, dim] += drift + sigma[row, dim] * math.sqrt(dt) * noise[row, dim]
             action = actions[row, dim] + f32(state[row, dim])
-            actions[row, dim] = ONE if action > ONE else -ONE if action < -ONE else action
+            actions[row, dim] = clipped(action, ONE)

@@ -4,6 +4,7 @@ A sample is a transition's number: step * envs + env.
 """
 
 from tune.algorithms.compiled.kernels.draws import next_uniform
+from tune.algorithms.compiled.kernels.elementwise import clipped
 from tune.algorithms.compiled.kernels.jit import IndexMatrix, Indices, Matrix, Vector, kernel
 
 FUTURE, FINAL = 0, 1  # the values of SB3's GoalSelectionStrategy
@@ -58,10 +59,7 @@ def discounted_sums(rewards: Matrix, factors: Matrix, scale: float, limit: float
     for row in range(len(returns)):
         total = 0.0
         for ahead in range(rewards.shape[1]):
-            reward = rewards[row, ahead] / scale
-            total += factors[row, ahead] * (
-                limit if reward > limit else -limit if reward < -limit else reward
-            )
+            total += factors[row, ahead] * clipped(rewards[row, ahead] / scale, limit)
         returns[row] = total
 
 

@@ -8,7 +8,7 @@ loss's gradient for v, and `d_log_prob` is the same for all rows.
 
 import math
 
-from tune.algorithms.compiled.kernels.elementwise import ONE, f32, tanh
+from tune.algorithms.compiled.kernels.elementwise import ONE, clipped, f32, tanh
 from tune.algorithms.compiled.kernels.gaussian import BELOW_ONE, EPSILON, LOG_SQRT_2PI
 from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, inlined, kernel, summing_kernel
 from tune.algorithms.compiled.kernels.matrix import multiply
@@ -136,7 +136,7 @@ def sde_noise_backward(
 @kernel
 def clip(values: Vector, limit: float) -> None:
     for i in range(len(values)):
-        values[i] = limit if values[i] > limit else -limit if values[i] < -limit else values[i]
+        values[i] = clipped(values[i], limit)
 
 
 @summing_kernel

@@ -5,7 +5,7 @@ Arrays of values are (estimates, rows): one estimate for each critic or quantile
 
 import math
 
-from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, f32
+from tune.algorithms.compiled.kernels.elementwise import ONE, ZERO, clipped, f32
 from tune.algorithms.compiled.kernels.jit import Matrix, Matrix64, Vector, kernel
 
 
@@ -15,7 +15,7 @@ def smooth_actions(actions: Matrix, noise: Matrix64, std: float, limit: float) -
     for row in range(actions.shape[0]):
         for dim in range(actions.shape[1]):
             action = actions[row, dim] + f32(min(max(std * noise[row, dim], -limit), limit))
-            actions[row, dim] = ONE if action > ONE else -ONE if action < -ONE else action
+            actions[row, dim] = clipped(action, ONE)
 
 
 @kernel

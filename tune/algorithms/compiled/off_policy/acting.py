@@ -31,15 +31,15 @@ class Acting:
             parts.weights[network],
             parts.stream,
         )
-        self.actor = kind(network, self.weights, self._features.values, use)
+        self.actor = kind(network, parts, self._features.values, use)
         self.env_actions = EnvActions(network.action_space, self.actor.actions)
-        self._choices, self._programs = int(getattr(network.action_space, "n", 0)), Kept()
+        self.choices, self._programs = int(getattr(network.action_space, "n", 0)), Kept()
         self._noise = np.zeros((3, *self.env_actions.shaped.shape))  # its mean, sigma and state
 
     def _write(self, way: Way, noisy: bool) -> Program:
         program, actions = Program(), self.actor.actions
         if way == "at random":
-            program.call(exploration.random_actions, self._stream, self._choices, actions)
+            program.call(exploration.random_actions, self._stream, self.choices, actions)
         else:
             self._features.encode(program)
             require_finite_output(

@@ -12,9 +12,8 @@ from tune.algorithms.compiled.kernels import draws, gaussian, quantiles, squashe
 from tune.algorithms.compiled.kernels.optimizers import norm
 from tune.algorithms.compiled.kernels.programs import fits_float32
 from tune.algorithms.compiled.layers import Signal, Use
+from tune.algorithms.compiled.off_policy.parts import CompiledParts
 from tune.algorithms.compiled.program import Number, Program, Slot
-from tune.algorithms.compiled.towers import Tower
-from tune.algorithms.compiled.weights import FlatWeights
 
 
 class Actor(ABC):
@@ -24,7 +23,7 @@ class Actor(ABC):
     matrices: ExplorationMatrices | None = None
 
     @abstractmethod
-    def __init__(self, module: Any, weights: FlatWeights, features: np.ndarray, use: Use) -> None: ...
+    def __init__(self, module: Any, parts: CompiledParts, features: np.ndarray, use: Use) -> None: ...
 
     @abstractmethod
     def choose(self, program: Program, stream: Slot | None) -> Number:
@@ -34,9 +33,9 @@ class Actor(ABC):
 class GreedyActor(Actor):
     """The Q-network of DQN or QR-DQN."""
 
-    def __init__(self, module: Any, weights: FlatWeights, features: np.ndarray, use: Use) -> None:
+    def __init__(self, module: Any, parts: CompiledParts, features: np.ndarray, use: Use) -> None:
         mlp = module.q_net if hasattr(module, "q_net") else module.quantile_net
-        self.tower = Tower(weights, Signal(features), use).add_mlp(mlp)
+        self.tower = parts.towers(module, use)(Signal(features)).add_mlp(mlp)
         self.choices = int(module.action_space.n)
         self.actions = zeros(len(features), 1)
 
@@ -48,8 +47,8 @@ class GreedyActor(Actor):
 class DeterministicActor(Actor):
     """TD3's and DDPG's."""
 
-    def __init__(self, module: Any, weights: FlatWeights, features: np.ndarray, use: Use) -> None:
-        self.tower = Tower(weights, Signal(features), use).add_mlp(module.mu)
+    def __init__(self, module: Any, parts: CompiledParts, features: np.ndarray, use: Use) -> None:
+        self.tower = parts.towers(module, use)(Signal(features)).add_mlp(module.mu)
         self.actions, self.d_actions = self.tower.y, self.tower.d_y
 
     def choose(self, program: Program, stream: Slot | None) -> Number:
@@ -60,16 +59,16 @@ class DeterministicActor(Actor):
 class GaussianActor(Actor):
     """SAC's and TQC's. An update calls `draw_noise`, `sample` and then `backward`."""
 
-    def __init__(self, module: Any, weights: FlatWeights, features: np.ndarray, use: Use) -> None:
-        self._trunk = Tower(weights, Signal(features), use).add_mlp(module.latent_pi)
-        self._mean = Tower(weights, self._trunk.output, use)
+    def __init__(self, module: Any, parts: CompiledParts, features: np.ndarray, use: Use) -> None:
+        self._trunk = parts.towers(module, use)(Signal(features)).add_mlp(module.latent_pi)
+        self._mean = parts.towers(module, use)(self._trunk.output)
         shape = len(features), module.action_dist.action_dim
         self.actions, self.d_actions, self.log_prob = zeros(*shape), zeros(*shape), zeros(len(features))
-        self._prepare(module, weights, use)
+        self._prepare(module, parts, use)
 
-    def _prepare(self, module: Any, weights: FlatWeights, use: Use) -> None:
+    def _prepare(self, module: Any, parts: CompiledParts, use: Use) -> None:
         self._mean.add_dense(module.mu)
-        self._log_std = Tower(weights, self._trunk.output, use).add_dense(module.log_std)
+        self._log_std = parts.towers(module, use)(self._trunk.output).add_dense(module.log_std)
         self._offset = zeros(*self.actions.shape)
 
     def choose(self, program: Program, stream: Slot | None) -> Number:
@@ -106,11 +105,11 @@ class StateDependentActor(GaussianActor):
 
     matrices: ExplorationMatrices
 
-    def _prepare(self, module: Any, weights: FlatWeights, use: Use) -> None:
+    def _prepare(self, module: Any, parts: CompiledParts, use: Use) -> None:
         clipped = module.clip_mean > 0
         self._mean_limit = float(np.float32(module.clip_mean)) if clipped else math.inf
         self._mean.add_dense(module.mu[0] if clipped else module.mu)
-        rows = 1 if use == "update" else len(self.actions)
+        weights, rows = parts.weights[module], 1 if use in ("update", "target") else len(self.actions)
         self.matrices = ExplorationMatrices(module.action_dist, weights.value(module.log_std), rows)
         self._d_log_std = weights.gradient(module.log_std)
         self._error, self._variance, self._d_u, self._d_variance = zeros(4, *self.actions.shape)

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import RolloutReturn
+from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.vec_env import VecEnv
 
 from tune.algorithms.compiled.coverage import require_covered
+from tune.algorithms.compiled.distributions import noise_is_due
 from tune.algorithms.compiled.families import warm_up
 from tune.algorithms.compiled.layers import Use
 from tune.algorithms.compiled.observations import batch_size_of
@@ -24,16 +26,11 @@ from tune.algorithms.compiled.off_policy.parts import CompiledParts
 from tune.algorithms.compiled.optimizer import FlatOptimizer
 from tune.algorithms.compiled.program import Means, Program
 from tune.algorithms.generators import OwnGenerators
-from tune.algorithms.overriding import replaced
 from tune.algorithms.vec_env import snapshot
 
 
-def _ignore(_: object) -> None:
-    """Stands in for `set_training_mode`, which is slow, and which no layer that we cover heeds."""
-
-
 class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
-    """SB3's own loop collects the steps. Put this before the algorithm."""
+    """Put this before the algorithm."""
 
     algo: ClassVar[str]
     _compiled: CompiledParts | None = None
@@ -98,9 +95,56 @@ class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
         actions = acting.env_actions.make(unsquash=True)
         return actions.squeeze(0) if count is None else actions, state
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        with replaced(self.policy, "set_training_mode", _ignore):
-            return super().collect_rollouts(*args, **kwargs)
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """SB3's steps in SB3's order. Callbacks see the locals, so those have SB3's names."""
+        n_envs, (frequency, unit) = env.num_envs, train_freq
+        counts_steps = unit is TrainFrequencyUnit.STEP
+        if frequency < 1 or not (counts_steps or n_envs == 1):
+            raise ValueError(
+                f"train_freq must be at least 1, and in steps if there are several envs: {train_freq}"
+            )
+        num_collected_steps = num_collected_episodes = 0
+        callback.on_rollout_start()
+        continue_training = True
+        while (num_collected_steps if counts_steps else num_collected_episodes) < frequency:
+            if self.use_sde and noise_is_due(num_collected_steps, self.sde_sample_freq):
+                self._acting(n_envs, "rollout").reset_noise()
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, n_envs)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += n_envs
+            num_collected_steps += 1
+            callback.update_locals(locals())
+            if not (continue_training := callback.on_step()):
+                break
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            for idx, done in enumerate(dones.tolist()):
+                if done:
+                    num_collected_episodes += 1
+                    self._end_episode(idx, infos[idx], action_noise, log_interval)
+        else:
+            callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * n_envs, num_collected_episodes, bool(continue_training))
+
+    def _end_episode(
+        self, env: int, info: dict[str, Any], action_noise: Any, log_interval: int | None
+    ) -> None:
+        self._update_info_buffer([info], np.ones(1, bool))
+        self._episode_num += 1
+        if action_noise is not None:
+            action_noise.reset(**{"indices": [env]} if self.n_envs > 1 else {})
+        if log_interval is not None and self._episode_num % log_interval == 0:
+            self.dump_logs()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -108,7 +152,7 @@ class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
         acting = self._acting(n_envs, "rollout")
         warming_up = self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup)
         way = "at random" if warming_up else self._way(deterministic=False)
-        if isinstance(self.action_space, spaces.Discrete):
+        if acting.choices:
             acting.choose(self._last_obs, way)
             actions = acting.env_actions.make(unsquash=False)
             return actions, actions

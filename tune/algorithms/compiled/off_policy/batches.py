@@ -68,8 +68,8 @@ class Batch:
     def _sample(self) -> None:
         with self._model.generators.as_global_numpy():
             sample = self._buffer.sample(len(self.returns), env=self._normalizer)
-        self.features.write(sample.observations)
-        self.next_features.write(sample.next_observations)
+        self.features.write_rows(sample.observations)
+        self.next_features.write_rows(sample.next_observations)
         self.actions[:] = sample.actions.numpy()
         self.returns[:] = sample.rewards.numpy().ravel()
         discounts = self._model.gamma if sample.discounts is None else sample.discounts
@@ -151,7 +151,7 @@ class _UniformBatch(Batch):
             wide, observations[key] = np.zeros(raw.shape), zeros(*raw.shape)
             program.copy(raw, wide)
             program.call(
-                standardize, wide, mean.ravel(), var.ravel(), True, "epsilon", "clip_obs", observations[key]
+                standardize, wide, mean.ravel(), var.ravel(), "epsilon", "clip_obs", observations[key]
             )
         return observations
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.layers import Signal
+from tune.algorithms.compiled.off_policy.parts import NewTower
 from tune.algorithms.compiled.program import Program
-from tune.algorithms.compiled.towers import Tower
-from tune.algorithms.compiled.weights import FlatWeights
 
 
 class Critics:
@@ -17,7 +16,7 @@ class Critics:
     `values` and `d_values` are views of them, (critics, rows), for critics that have no quantiles.
     """
 
-    def __init__(self, networks: list[Any], weights: FlatWeights, rows: int) -> None:
+    def __init__(self, networks: list[Any], new_tower: NewTower, rows: int) -> None:
         shape = rows, int(networks[0][0].in_features)
         self._inputs = Signal(zeros(*shape), zeros(*shape))
         self.outputs, self.d_outputs = zeros(2, len(networks), rows, int(networks[0][-1].out_features))
@@ -25,7 +24,7 @@ class Critics:
             array.reshape(len(networks), -1) for array in (self.outputs, self.d_outputs)
         )
         self._towers = [
-            Tower(weights, self._inputs, "update").add_mlp(network, Signal(*output))
+            new_tower(self._inputs).add_mlp(network, Signal(*output))
             for network, *output in zip(networks, self.outputs, self.d_outputs, strict=True)
         ]
 

@@ -50,11 +50,9 @@ class _QLearning(CompiledOffPolicy):
         return {self._networks()[0]: self.policy.optimizer}
 
     def _write_step(self, program: Program, batch: Batch, means: Means, *optimizers: FlatOptimizer) -> None:
-        weights, rows = self._parts().weights, len(batch.returns)
-        online, target = (
-            GreedyActor(network, weights[network], features.values, "update")
-            for network, features in zip(self._networks(), (batch.features, batch.next_features), strict=True)
-        )
+        parts, (network, target_network), rows = self._parts(), self._networks(), len(batch.returns)
+        online = GreedyActor(network, parts, batch.features.values, "update")
+        target = GreedyActor(target_network, parts, batch.next_features.values, "target")
         values, d_values, targets = zeros(3, online.tower.y.shape[1] // online.choices, rows)
         program.require(
             target.choose(program, None),

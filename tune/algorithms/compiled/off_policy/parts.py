@@ -1,16 +1,22 @@
 """The compiled form of an off-policy policy, whose networks each have their own optimiser or none."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
 
+from tune.algorithms.compiled.arrays import Scratch
 from tune.algorithms.compiled.kernels.optimizers import blend
+from tune.algorithms.compiled.layers import Signal, Use
 from tune.algorithms.compiled.optimizer import FlatOptimizer
 from tune.algorithms.compiled.program import Kept, Program, Slot
+from tune.algorithms.compiled.towers import Tower
 from tune.algorithms.compiled.weights import FlatWeights
+
+NewTower = Callable[[Signal], Tower]
 
 
 class CompiledParts:
@@ -23,11 +29,17 @@ class CompiledParts:
         }
         self.weights |= {tensor: FlatWeights([tensor]) for tensor in loose}
         self._optimizers: dict[FlatWeights, FlatOptimizer] = {}
+        self._scratch = Scratch()
         self.stream = Slot((5,), np.int64)
         self.acting, self.update = Kept(), Kept(1)
 
     def still_shared(self) -> bool:
         return all(map(FlatWeights.still_shared, self.weights.values()))
+
+    def towers(self, network: Any, use: Use) -> NewTower:
+        """Makes towers on a network's weights. Those of an update share their scratch arrays."""
+        scratch = self._scratch if use in ("update", "target") else None
+        return partial(Tower, self.weights[network], use=use, scratch=scratch)
 
     def optimizer(self, owner: Any, optimizer: torch.optim.Optimizer) -> FlatOptimizer:
         """Ready for a run, on the settings that it has now."""

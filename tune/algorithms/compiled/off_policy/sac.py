@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from sb3_contrib import TQC
 from stable_baselines3 import SAC
-from stable_baselines3.common.type_aliases import RolloutReturn
 
 from tune.algorithms.compiled.arrays import EMPTY, zeros
 from tune.algorithms.compiled.kernels import squashed
@@ -20,7 +19,6 @@ from tune.algorithms.compiled.off_policy.batches import Batch
 from tune.algorithms.compiled.off_policy.critics import Critics
 from tune.algorithms.compiled.optimizer import FlatOptimizer, require_finite_loss
 from tune.algorithms.compiled.program import Means, Number, Program
-from tune.algorithms.overriding import replaced
 
 
 class _SoftActorCritic(CompiledOffPolicy):
@@ -47,15 +45,6 @@ class _SoftActorCritic(CompiledOffPolicy):
             optimizers[self.log_ent_coef] = self.ent_coef_optimizer
         return optimizers
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        if not self.use_sde:
-            return super().collect_rollouts(*args, **kwargs)
-        with replaced(self.actor, "reset_noise", self._reset_noise):
-            return super().collect_rollouts(*args, **kwargs)
-
-    def _reset_noise(self, batch_size: int = 1) -> None:
-        self._acting(batch_size, "rollout").reset_noise()
-
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         self._update(
             gradient_steps,
@@ -71,11 +60,12 @@ class _SoftActorCritic(CompiledOffPolicy):
         actor_optimizer, critic_optimizer, *ent_coef_optimizer = optimizers
         features, next_features = batch.features.values, batch.next_features.values
         actor, next_actor = (
-            kind(module, parts.weights[module], x, "update") for x in (features, next_features)
+            kind(module, parts, features, "update"),
+            kind(module, parts, next_features, "target"),
         )
-        critics, critic_targets = (
-            Critics(network.q_networks, parts.weights[network], rows)
-            for network in (self.critic, self.critic_target)
+        critics = Critics(self.critic.q_networks, parts.towers(self.critic, "update"), rows)
+        critic_targets = Critics(
+            self.critic_target.q_networks, parts.towers(self.critic_target, "target"), rows
         )
         ent_coef: Number = "ent_coef"
         if ent_coef_optimizer:

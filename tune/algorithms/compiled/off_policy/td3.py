@@ -46,12 +46,10 @@ class CompiledTD3(CompiledOffPolicy, TD3):
 
     def _critic_gradients(self, program: Program, batch: Batch) -> Number:
         parts, rows, next_features = self._parts(), len(batch.returns), batch.next_features.values
-        actor = DeterministicActor(
-            self.actor_target, parts.weights[self.actor_target], next_features, "update"
-        )
-        critics, critic_targets = (
-            Critics(network.q_networks, parts.weights[network], rows)
-            for network in (self.critic, self.critic_target)
+        actor = DeterministicActor(self.actor_target, parts, next_features, "target")
+        critics = Critics(self.critic.q_networks, parts.towers(self.critic, "update"), rows)
+        critic_targets = Critics(
+            self.critic_target.q_networks, parts.towers(self.critic_target, "target"), rows
         )
         actor.tower.forward(program)
         if self.target_noise_clip:
@@ -68,9 +66,9 @@ class CompiledTD3(CompiledOffPolicy, TD3):
         return loss
 
     def _actor_gradients(self, program: Program, batch: Batch) -> Number:
-        weights, rows, features = self._parts().weights, len(batch.returns), batch.features.values
-        actor = DeterministicActor(self.actor, weights[self.actor], features, "update")
-        critic = Critics(self.critic.q_networks[:1], weights[self.critic], rows)
+        parts, rows, features = self._parts(), len(batch.returns), batch.features.values
+        actor = DeterministicActor(self.actor, parts, features, "update")
+        critic = Critics(self.critic.q_networks[:1], parts.towers(self.critic, "update"), rows)
         actor.tower.forward(program)
         critic.forward(program, features, actor.actions)
         loss = program.call(
