@@ -166,12 +166,13 @@ class FastVecNormalize(VecNormalize):
             return snapshot(obs)
         if not isinstance(self.obs_rms, dict):
             return _normalized(obs, self.obs_rms, self.epsilon, self.clip_obs, update)
-        return {
-            key: _normalized(values, self.obs_rms[key], self.epsilon, self.clip_obs, update)
-            if key in self.obs_rms
-            else snapshot(values)
-            for key, values in obs.items()
-        }
+        normalized = obs.copy()
+        for key, values in obs.items():
+            if key in self.obs_rms:
+                normalized[key] = _normalized(values, self.obs_rms[key], self.epsilon, self.clip_obs, update)
+            else:
+                normalized[key] = snapshot(values)
+        return normalized
 
     def normalize_reward(self, reward: np.ndarray) -> np.ndarray:
         result = reward.astype(np.float32, order="C")

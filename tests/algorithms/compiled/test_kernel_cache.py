@@ -40,7 +40,7 @@ def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_notice
     (kernels / "outer.py").write_text(OUTER)
     files = set(install.rglob("*"))
 
-    def run_workers(count):
+    def run_workers(count, install=install):
         environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
         command = [sys.executable, "-B", "-c", PROGRAM]
         workers = [
@@ -52,6 +52,7 @@ def test_one_of_many_workers_compiles_and_an_edit_to_an_inlined_kernel_is_notice
     assert run_workers(3) == ["42 compiled", "42 loaded", "42 loaded"]
     with FileLock(next(tmp_path.glob("cache/*/*/")) / "lock"):  # a warm start waits for nobody
         assert run_workers(1) == ["42 loaded"]
+    assert run_workers(1, shutil.copytree(install, tmp_path / "second install")) == ["42 loaded"]
     (kernels / "inner.py").write_text(INNER.replace("2", "3"))
     assert run_workers(1) == ["63 compiled"]
     for suffix, content in (("nbi", b""), ("nbc", b"\x80\x05half")):

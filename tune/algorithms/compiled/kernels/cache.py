@@ -12,12 +12,25 @@ from typing import Any
 import numba
 from filelock import FileLock
 from llvmlite import binding as llvm
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, UserProvidedCacheLocator
 from numba.core.runtime import rtsys
+
+
+class _ForEveryInstall(UserProvidedCacheLocator):
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        """Numba would name it after the install. Our folder is named after the source, so installs can share."""
+        return "kernels"
+
+
+class _Files(CompileResultCacheImpl):
+    _locator_classes = (_ForEveryInstall,)
 
 
 class QuickCache(FunctionCache):
     """Numba's cache would first import all of its compiler, and scipy, which loading a kernel does not need."""
+
+    _impl_class = _Files
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
