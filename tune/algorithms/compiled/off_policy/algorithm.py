@@ -14,6 +14,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
+from tune.algorithms import vec_env  # as a module, since it imports this package
 from tune.algorithms.compiled.coverage import require_covered
 from tune.algorithms.compiled.distributions import noise_is_due
 from tune.algorithms.compiled.families import warm_up
@@ -26,7 +27,6 @@ from tune.algorithms.compiled.off_policy.parts import CompiledParts
 from tune.algorithms.compiled.optimizer import FlatOptimizer
 from tune.algorithms.compiled.program import Means, Program
 from tune.algorithms.generators import OwnGenerators
-from tune.algorithms.vec_env import snapshot
 
 
 class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
@@ -181,7 +181,7 @@ class CompiledOffPolicy(OwnGenerators, OffPolicyAlgorithm):
         if normalizer is None:
             self._last_original_obs, next_obs = self._last_obs, new_obs
         else:
-            next_obs, reward = snapshot(normalizer.old_obs), normalizer.old_reward
+            next_obs, reward = vec_env.snapshot(normalizer.old_obs), normalizer.old_reward
         last_obs: Any = self._last_original_obs
         plain = type(buffer) in (ReplayBuffer, NStepReplayBuffer) and not buffer.optimize_memory_usage
         if plain and next_obs.ndim > 1:

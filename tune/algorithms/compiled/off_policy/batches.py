@@ -11,15 +11,14 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.preprocessing import get_action_dim, get_obs_shape
 from stable_baselines3.common.vec_env import VecNormalize
 
+from tune.algorithms import vec_env  # as a module, since it imports this package
 from tune.algorithms.compiled.arrays import zeros
 from tune.algorithms.compiled.kernels import replay
 from tune.algorithms.compiled.kernels.running_moments import standardize
 from tune.algorithms.compiled.observations import Features, parts_of
 from tune.algorithms.compiled.program import Program, Slot
-from tune.algorithms.vec_env import FastVecNormalize
 
 _BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, HerReplayBuffer)
-_NORMALIZERS = (type(None), VecNormalize, FastVecNormalize)
 Parts = dict[str | None, np.ndarray]
 
 
@@ -37,8 +36,8 @@ def source_of(model: Any) -> Hashable:
 
 
 def make_batch(model: Any, network: Any, rows: int) -> "Batch":
-    buffer = model.replay_buffer
-    compiled = type(buffer) in _BUFFERS and type(model._vec_normalize_env) in _NORMALIZERS
+    buffer, normalizers = model.replay_buffer, (type(None), VecNormalize, vec_env.FastVecNormalize)
+    compiled = type(buffer) in _BUFFERS and type(model._vec_normalize_env) in normalizers
     if not compiled or buffer.optimize_memory_usage:
         return Batch(model, network, rows)
     return (_HindsightBatch if type(buffer) is HerReplayBuffer else _UniformBatch)(model, network, rows)
