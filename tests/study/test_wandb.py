@@ -92,6 +92,14 @@ def test_a_sweep_keeps_its_own_defaults_and_takes_a_studys_keys():
     assert (settings.budget.trials, settings.budget.trial_seconds) == (7, 9)
 
 
+def test_a_sweeps_program_is_beside_it_or_where_tune_is_started():
+    Path("sweeps").mkdir()
+    Path("sweeps/s.yaml").write_text("program: t.py\nmetric: {name: loss}\nparameters: {x: {values: [1, 2]}}")
+    for folder in (Path.cwd(), Path.cwd() / "sweeps"):
+        (folder / "t.py").touch()
+        assert load_study("sweeps/s.yaml").workdir == folder
+
+
 def test_a_grid_tries_each_point_once():
     space = sweep(
         method="grid", run_cap=50, parameters={"a": {"values": [[1], [2]]}, "b": {"min": 1, "max": 3}}

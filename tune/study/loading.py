@@ -192,7 +192,7 @@ def _follow_extends(layer: Parsed, label: str, folder: Path) -> Iterator[tuple[P
                 f"{label}: a study file is a mapping with one of the keys env, command and function."
             )
         with Places(label, layer.places).locating():
-            layer = sweeps.as_study(layer)
+            layer = sweeps.as_study(layer, folder)
         base, own_workdir = (_pop_text(layer, key) for key in ("extends", "workdir"))
         workdir = (folder / (own_workdir or "")).resolve()
         if not workdir.is_dir():
@@ -238,7 +238,8 @@ def with_baseline_inline(document: dict[str, Any], workdir: Path) -> dict[str, A
         path = _require_study_file(baseline, workdir)
         layers, its_workdir = _read_layers(read_yaml(path), str(path), path.parent)
     except InputError as error:
-        raise SpecError(("confirm", "baseline"), str(error)) from error
+        hint = " Or write `defaults`." * (find_study_file(baseline, workdir) is None)
+        raise SpecError(("confirm", "baseline"), f"{error}{hint}") from error
     config = rebase_references(_merged(layers), its_workdir, workdir)
     inline = {key: config[key] for key in ("algo", "params", "env") if key in config}
     return document | {"confirm": {**document["confirm"], "baseline": inline}}

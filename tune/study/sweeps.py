@@ -3,9 +3,11 @@
 import itertools
 import json
 import math
+import os
 import re
 from dataclasses import replace
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from tune.core.errors import KeyPath, SpecError, nearest
@@ -35,7 +37,7 @@ _RANGES = (
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 
 
-def as_study(layer: Parsed) -> Parsed:
+def as_study(layer: Parsed, folder: Path) -> Parsed:
     """Any other file is returned as it is. A sweep may have a study's keys too, and those go on top."""
     if not layer.data.keys() & {"parameters", "program"}:
         return layer
@@ -49,6 +51,9 @@ def as_study(layer: Parsed) -> Parsed:
         "pruner": "auto" if sweep.pop("early_terminate", None) else "none",
         "budget": {"trials": sweep.pop("run_cap", None)},
     }
+    program = str(sweep.get("program"))
+    if not os.path.exists(folder / program) and os.path.exists(program):  # noqa: PTH110 (any length)
+        study["workdir"] = str(Path.cwd())  # W&B's agent looks for it where it is started.
     if not sweep.keys() & {"function", "env"}:
         study |= {"command": _command(sweep.pop("command", None), sweep.pop("program", None)), "wandb": True}
     if "metric" in sweep or "evaluation" not in sweep:

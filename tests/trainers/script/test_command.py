@@ -41,6 +41,11 @@ def test_a_value_is_one_word_whatever_it_holds():
     assert read_config(config.to_document()) == config
 
 
+def test_a_path_may_start_at_the_home_folder_and_a_value_may_not():
+    config = space_of("run ~/a {x}", {"x": "~/b"}).fixed_config()
+    assert words_of(config) == ["run", f"{Path.home()}/a", "~/b"]
+
+
 def test_a_small_negative_number_is_no_flag_to_argparse():
     assert words_of(space_of("run --x {x}", {"x": -1e-7}).fixed_config()) == ["run", "--x", "-0.0000001"]
 
@@ -111,6 +116,8 @@ def test_a_rule_may_name_a_flag_with_hyphens():
     [
         ({"command": "run {args} | tee log"}, "no shell runs it"),
         ({"command": "A=1 run {args}"}, "env A=1"),
+        ({"command": "run\xa0{args}"}, "(no-break space)"),
+        ({"command": "run \u2013seed {seed} {args}"}, "(en dash)"),
         ({"command": "run 'open"}, "no closing quotation"),
         ({"command": "run {sead}"}, "Did you mean 'seed'"),
         ({"command": "run a{args}"}, "several words"),

@@ -193,6 +193,8 @@ def test_train_shows_a_crash_and_leaves_its_folder_free():
         (lambda: shell("echo my_score=1"), "evaluation.metric: t.sh ended without reporting score"),
         (lambda: shell("echo unknown option $2 >&2; exit 2", params=X), "rejects its arguments"),
         (lambda: shell("echo score=1", params=X, command="sh t.sh"), "never passes x"),
+        (lambda: shell("", command="python typo.py"), "Paths start in the study file's folder"),
+        (lambda: function("def mian(): return 1"), "t has no main. Its functions: mian"),
         (lambda: shell("", command="no-such-program"), "cannot run no-such-program"),
         (lambda: shell("echo score=1", tasks={"a": {"budget": {"timesteps": 5}}}), "never told its length"),
         (
@@ -213,6 +215,7 @@ def test_the_check_stops_with_the_cause(study, message):
     [
         ("echo score=$1", "sh t.sh {seed} {args}", []),
         ("echo score=$TUNE_SEED", "sh t.sh {args}", []),
+        ("echo score=nan", "sh t.sh {seed} {args}", []),
         ("echo score=$$", "sh t.sh {args}", ["seed-ignored"]),
         ("echo score=$2", "sh t.sh {seed} {x}", ["seed-ignored"]),
         ('[ "$2" != 1.0 ] && echo score=$1', "sh t.sh {seed} {x}", ["failing-draws"]),
@@ -231,6 +234,51 @@ def test_a_metric_that_is_late_stops_the_check_only_if_its_name_looks_mistaken(m
     assert warning["code"] == "metric-unseen" and "appeared: loss" in warning["message"]
     with pytest.raises(InputError, match="appeared: charts/score"):
         tune.check(shell("echo charts/score=1; sleep 600"))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo score=1 >/dev/null; sleep 600", "It seems to hang"),
+        ("while :; do echo loss=1; sleep 0.1; done", "appeared: loss"),
+    ],
+)
+def test_the_check_stops_if_nothing_promises_the_metric(script, message, monkeypatch, tmp_path):
+    monkeypatch.setattr(checking, "WAIT_SECONDS", 1)
+    monkeypatch.setattr(checking, "MIN_WAIT_SECONDS", 1)
+    check = checking.Check(
+        load_study(shell(script)).space, tmp_path, lambda job, *_: checking.run_briefly(job), thorough=True
+    )
+    with pytest.raises(InputError, match=message):
+        check.findings()
+
+
+def test_the_check_notes_a_recorded_metric_that_never_comes():
+    study = shell("echo score=$1 acc=1", evaluation={"metric": "score", "record": ["accc"]})
+    (warning,) = tune.check(study).warnings
+    assert "accc was never reported" in warning["message"] and "Did you mean 'acc'" in warning["message"]
+
+
+@slow
+def test_a_stored_study_gives_a_script_no_length_that_its_file_did_not(search):
+    source = "def main(x, timesteps=3):\n    yield from ({'step': n, 'score': n} for n in range(timesteps))"
+    study = search(function(source, params=X, budget={"trials": 1}, confirm=False))
+    assert [trial.rewards for trial in study.trials()] == [[0, 1, 2]]
+
+
+@slow
+def test_trials_that_are_all_alike_have_no_winner(search):
+    status = search(shell("echo score=1", params=X, budget={"trials": 3}, confirm={"holdout": 2})).status()
+    assert status.confirmed is None and "nothing-learnt" in [each["code"] for each in status.warnings]
+
+
+@slow
+def test_a_seed_that_changes_nothing_gives_no_interval_and_no_verdict(search):
+    keys = {"params": X, "budget": {"trials": 3}, "confirm": {"holdout": 2, "baseline": "defaults"}}
+    confirmed = search(shell("x=${2:---x=0}; echo score=${x#*=}", **keys)).status().confirmed
+    assert confirmed.mean > confirmed.baseline.mean == 0
+    assert (confirmed.interval, confirmed.verdict) == (None, "unclear")
 
 
 @slow

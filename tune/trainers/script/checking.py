@@ -51,6 +51,7 @@ class Seen:
     about_names: str = ""
     uses: frozenset[str] = frozenset()
     seconds: float = 0.0
+    unrecorded: tuple[str, ...] = ()  # A whole run did not report these further metrics.
     never_came: bool = False  # A shorter run has ended without the metric, or nothing promises it.
 
 
@@ -77,8 +78,10 @@ def run_briefly(job: BriefRun) -> RunResult:
         if run.sources.mention(r"TUNE_PARAMS|\bwandb\.config\b"):
             uses.add("args_json_file")
         values, missing = tuple(run.found.get(run.names[0], ())), run.missing()
-        about = (tuple(run.seen_names()), run.describe_names(missing)) if missing else ((), "")
-        seen = Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began)
+        absent = tuple(name for name in run.names if name not in run.found and ended.outcome == "completed")
+        lacking = missing or next(iter(absent), None)
+        about = (tuple(run.seen_names()), run.describe_names(lacking)) if lacking else ((), "")
+        seen = Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began, absent)
         if missing and ended.outcome == "interrupted" and seen.seconds > LONG_SHARE * WAIT_SECONDS:
             seen = _judged_late(seen, run)
         return replace(ended, result=seen)
@@ -86,7 +89,7 @@ def run_briefly(job: BriefRun) -> RunResult:
 
 def _judged_late(seen: Seen, run: ScriptRun) -> Seen:
     """A script that reports only at its end is busy meanwhile, and has the metric's name in its text."""
-    if run.process and run.process.idle_seconds() > LONG_SHARE * WAIT_SECONDS:
+    if run.idle_seconds > LONG_SHARE * WAIT_SECONDS:
         about = f"It seems to hang, since it neither prints nor computes. {seen.about_names}"
         return replace(seen, never_came=True, about_names=about)
     last_word = re.escape(re.split(r"[/. ]", str(seen.missing))[-1])
@@ -120,6 +123,8 @@ class Check:
         self._require_all_passed(ended.result)
         if ended.result.missing:
             self._note_unseen(ended.result)
+        for name in ended.result.unrecorded:
+            self._note(Finding("metric-unseen", f"{name} was never reported. {ended.result.about_names}"))
         if ended.result.missing or ended.result.seconds > FURTHER_SECONDS:
             self._wait = MIN_WAIT_SECONDS  # The other runs can show only that they start.
         self._check_seed(config, ended)
@@ -248,17 +253,20 @@ class Check:
     def _is_the_same_for_all_seeds(self, config: ScriptConfig, first: RunResult) -> bool:
         """A few values may be equal by chance, as at the floor of the rewards. Then other configs are tried."""
         others = (each for each in self._configs(self._space.tasks.names[0]) if each.params != config.params)
+        has_compared = False
         for step, each in enumerate([config, *itertools.islice(others, 2), config], 1):
             one = first if each is config else self._run(each, WATCH_SECONDS)
             other = self._run(each.model_copy(update={"seed": each.seed + step}), WATCH_SECONDS)
-            pairs = list(zip(map(repr, one.result.values), map(repr, other.result.values), strict=False))
+            pairs = list(zip(one.result.values, other.result.values, strict=False))
+            pairs = [pair for pair in pairs if any(map(math.isfinite, pair))]
+            has_compared |= bool(pairs)
             if any(ours != theirs for ours, theirs in pairs):
                 return False
             if len(set(pairs)) >= MIN_DISTINCT:
                 return True
             if "interrupted" in (one.outcome, other.outcome):
                 return False
-        return True
+        return has_compared
 
 
 def _has_failed(ended: RunResult) -> bool:

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from tune.core.errors import SpecError, nearest
@@ -23,6 +25,7 @@ _FORMS: dict[str, Callable[[str, str], list[str]]] = {
 LISTS = (*_FORMS, "args_json")
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w./-]*\})\}|(?<!\$)\{((?:envvar:)?[^\W\d][\w./-]*)\}")
 _OPERATOR = re.compile(r"\|\|?|&&?|;|[12&]?>.*|<")
+_PASTED = re.compile(r"[\xa0\u202f\u201c\u201d]|\s[\u2013\u2014\u2018]")
 _FLAG = re.compile(r"--?[^\W\d][\w./-]*")
 # Given a flag's name and a boolean, it returns the words that the script wants, or None if it has no rule.
 Switch = Callable[[str, bool], list[str] | None]
@@ -37,11 +40,14 @@ def split(command: Any) -> Any:
         words = shlex.split(command.replace("\\\n", " "))
     except ValueError as error:
         raise ValueError(f"cannot be split into words: {str(error).lower()}") from error
-    bare = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*\"""", "''", command).split()
-    for operator in filter(_OPERATOR.fullmatch, bare):
+    bare = re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*\"""", "''", command)
+    for operator in filter(_OPERATOR.fullmatch, bare.split()):
         raise ValueError(
             f"no shell runs it, so {operator} means nothing. Put that line into a script, and name it"
         )
+    if pasted := _PASTED.search(bare):
+        name = unicodedata.name(pasted[0][-1]).lower()
+        raise ValueError(f"it has a character that pasted text can have ({name}). Type a plain one")
     if words and re.match(r"\w+=", words[0]):
         raise ValueError(f"no shell runs it. To set a variable, write `env {words[0]} ...`")
     return words
@@ -158,5 +164,6 @@ def filled(
         if option and (instead := switched(option[1], values.get(option[2]))) is not None:
             result[len(result) - is_second :] = instead
         else:
-            result.append(_PLACEHOLDER.sub(fill, word))
+            home = str(Path.home()) if word.startswith("~/") else ""
+            result.append(home + _PLACEHOLDER.sub(fill, word[bool(home) :]))
     return result

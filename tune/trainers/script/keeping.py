@@ -7,9 +7,10 @@ import threading
 from pathlib import Path
 
 from tune.core.errors import TuneError
-from tune.core.machine import library_versions, on_stop
+from tune.core.machine import on_stop
 from tune.core.messages import Emit, FolderJob, Message, Notice, Output, Resolved
 from tune.core.records import Evaluation, RunResult, RunSpec
+from tune.core.versions import installed_versions
 from tune.storage.folders import run_folder
 from tune.storage.folders.folder_plan import CURVE
 from tune.storage.folders.run_folder import Files
@@ -92,7 +93,10 @@ def train_into_folder(job: FolderJob[ScriptConfig], emit: Emit) -> RunResult:
     run = ScriptRun(job.config, job.workdir, folder / _RUNNING, on_message)
     on_message(Resolved(job.config, None, []))
     if not job.resuming:
-        comments = ["The config that this run was trained with.", versions_comment(library_versions())]
+        comments = [
+            "The config that this run was trained with.",
+            versions_comment(installed_versions(["rl-tune"])),
+        ]
         bundle = collect_bundle(job.config.to_document(), job.workdir)
         write_config(folder / run_folder.CONFIG, job.config, comments, bundle)
     write(finished=False)

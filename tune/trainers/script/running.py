@@ -30,7 +30,7 @@ STANDALONE = Path(__file__).with_name("standalone")
 _REJECTION = re.compile(
     r"unrecognized (argument|option)|unknown (argument|option|flag|command line flag)|no such option"
     r"|(illegal|invalid) option|flag provided but not defined|could not override|error: (ambiguous option|argument )"
-    r"|arguments are required|required options?|does not take the parameter",
+    r"|error parsing -|invalid value for .?-|arguments are required|required options?|does not take the parameter",
     re.IGNORECASE,
 )
 
@@ -46,6 +46,7 @@ class ScriptRun:
         self.found: dict[str, list[float]] = {}  # It holds each metric's first values.
         self.uses: set[str] = set()  # It holds what a function names, and "wandb" once that has been started.
         self.process: Process | None = None
+        self.idle_seconds = 0.0
         self._emit = emit
         self._reported: dict[str, None] = {}
         self._source = readings.OneSource(self._forget)
@@ -134,7 +135,8 @@ class ScriptRun:
                     return self._crash(status, process) if status else self._finish(process)
                 if is_enough():
                     return RunResult("interrupted")
-                if process.idle_seconds() > HANG_SECONDS:
+                self.idle_seconds = process.idle_seconds()
+                if self.idle_seconds > HANG_SECONDS:
                     reason = f"it hangs: for {duration(HANG_SECONDS)} it has neither printed nor computed"
                     return RunResult("timed_out", reason, self.last_lines())
 
@@ -223,7 +225,12 @@ class ScriptRun:
             f": {said.removesuffix('.')}" if said else ""
         )
         if re.search(r"no such file|FileNotFoundError|can.?t open|cannot open", said, re.IGNORECASE):
-            reason += ". Each run has a folder of its own. If it needs a file of yours there, list it under `files:`"
+            is_named = any(word in said for word in self.config.command or () if Path(word).suffix)
+            reason += (
+                ". Paths start in the study file's folder"
+                if is_named and not self.sources.texts
+                else ". Each run has a folder of its own. If it needs a file of yours there, list it under `files:`"
+            )
         elif "No module named" in said:
             reason += ". If that is code of yours, list it under `files:`. Otherwise install it where the script runs"
         elif (

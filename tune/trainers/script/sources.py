@@ -88,6 +88,7 @@ class Sources:
         """A name that is not certain is any text of the script's, which may only happen to be a file's too."""
         if not name.strip("./") or len(name) > 255 or "\0" in name:
             return
+        name = str(Path.home()) + name[1:] if name.startswith("~/") else name
         path = Path(os.path.normpath(folder / name))
         if os.path.isabs(name):  # noqa: PTH117
             if is_certain and os.path.isfile(path):  # noqa: PTH113

@@ -25,6 +25,9 @@ def load(reference: str) -> Any:
         sys.modules.pop(source, None)  # It may share its name with a module of Python's own.
     found = importlib.import_module(source)
     for part in name.split("."):
+        if not hasattr(found, part):
+            defined = [name for name, each in vars(found).items() if inspect.isfunction(each)]
+            sys.exit(f"{source} has no {part}. Its functions: {', '.join(defined) or 'none'}")
         found = getattr(found, part)
     return found
 
