@@ -124,6 +124,7 @@ def test_a_rule_may_name_a_flag_with_hyphens():
         ({"command": "run {x} {seed}", "confirm": {"baseline": "defaults"}}, "confirm.baseline.params"),
         ({"function": "t.py:main"}, "either command or function"),
         ({"env": "CartPole-v1"}, "not both"),
+        ({"confirm": {"timesteps": 5}}, "never told its length"),
         ({"masks": True}, "only to a study with env"),
         ({"evaluation": {"metric": "val_loss"}}, "the goal is unclear"),
         ({"evaluation": {"metric": "reward_error"}}, "the goal is unclear"),

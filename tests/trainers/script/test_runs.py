@@ -216,6 +216,7 @@ def test_the_check_stops_with_the_cause(study, message):
         ("echo score=$1", "sh t.sh {seed} {args}", []),
         ("echo score=$TUNE_SEED", "sh t.sh {args}", []),
         ("echo score=nan", "sh t.sh {seed} {args}", []),
+        ("echo score=$(($1 > 1 ? $1 : 1))", "sh t.sh {seed} {args}", []),
         ("echo score=$$", "sh t.sh {args}", ["seed-ignored"]),
         ("echo score=$2", "sh t.sh {seed} {x}", ["seed-ignored"]),
         ('[ "$2" != 1.0 ] && echo score=$1', "sh t.sh {seed} {x}", ["failing-draws"]),
@@ -265,6 +266,15 @@ def test_a_stored_study_gives_a_script_no_length_that_its_file_did_not(search):
     source = "def main(x, timesteps=3):\n    yield from ({'step': n, 'score': n} for n in range(timesteps))"
     study = search(function(source, params=X, budget={"trials": 1}, confirm=False))
     assert [trial.rewards for trial in study.trials()] == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize(("argument", "outcome"), [("timesteps", "completed"), ("", "crashed")])
+def test_a_function_is_run_to_another_length_only_if_it_takes_one(fork_server, tmp_path, argument, outcome):
+    config = load_study(function(f"def main({argument}): return 1")).space.probes()[0].with_timesteps(7)
+    child = fork_server.launch(RunSpec(config, tmp_path, tmp_path / "outbox"), 60)
+    while not isinstance(ended := child.receive(1), RunResult):
+        pass
+    assert ended.outcome == outcome
 
 
 @slow

@@ -17,6 +17,7 @@ from tune.core.messages import CheckJob
 from tune.core.records import RunResult
 from tune.core.text import duration
 from tune.core.trainer import TryOut
+from tune.study.seeds import derived_seed
 from tune.study.space import SearchSpace
 from tune.study.tasks import TaskName
 from tune.trainers.script import command
@@ -174,7 +175,8 @@ class Check:
         """Random draws, since a corner of the space is the likeliest to learn nothing or to fail."""
         space = self._space
         draws = itertools.islice(space.region.draws(0, {}), MAX_CONFIGS)
-        return (cast(ScriptConfig, space.config_of(params, task)) for params in draws)
+        seed = derived_seed("check")  # It is as large as a trial's, and to C's srand 0 and 1 are one seed.
+        return (cast(ScriptConfig, space.config_of(params, task, seed)) for params in draws)
 
     def _first_working(self, task: TaskName, watch_seconds: float = 0.0) -> tuple[ScriptConfig, RunResult]:
         failures: list[RunResult] = []
@@ -232,9 +234,7 @@ class Check:
         if "timesteps" not in seen.uses:
             tasks = [name for name, task in space.tasks.by_name.items() if task.budget.timesteps]
             paths = [("tasks", str(name), "budget", "timesteps") for name in tasks]
-            for path in paths + [("confirm", "timesteps")] * bool(
-                getattr(space.settings.confirm, "timesteps", 0)
-            ):
+            for path in paths + [("confirm", "timesteps")] * bool(space.settings.final_timesteps):
                 raise SpecError(
                     path, f"the script is never told its length. {_cure(configs[0], 'timesteps')}"
                 )

@@ -3,7 +3,7 @@
 import re
 import shlex
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field
 
@@ -40,11 +40,22 @@ Words = Annotated[list[str], BeforeValidator(command.split), Field(min_length=1)
 class ScriptConfig(Config):
     trainer = "script"
 
-    command: Words | None = None
-    function: str | None = None
-    wandb: bool | None = (
-        None  # Whether tune stands in for that package. By default it does if it is imported.
+    command: Words | None = Field(
+        default=None,
+        description="The program to run, as text or a list of words. No shell reads it. `{args}`, `{NAME}`, `{seed}`, "
+        "`{timesteps}` and `{out}` are filled in for each run.",
     )
+    function: str | None = Field(
+        default=None,
+        description="A Python function, as `train.py:main`. It gets the parameters as keyword arguments, and `seed`, "
+        "`out` and `timesteps` if it names them. It returns a score, or yields one for each evaluation.",
+    )
+    wandb: bool | None = Field(
+        default=None,
+        description="Whether tune stands in for the `wandb` package, so that `wandb.config` holds the parameters "
+        "and `wandb.log` reports the metric. By default it does if the script imports it.",
+    )
+    _has_other_length: bool = False  # It is true of a run that is to be longer or shorter than its trial's.
 
     @property
     def method(self) -> str:
@@ -59,6 +70,11 @@ class ScriptConfig(Config):
     def length(self) -> int | None:
         """The steps of a whole run, if the study says."""
         return self.budget.timesteps if "timesteps" in self.budget.model_fields_set else None
+
+    def with_timesteps(self, timesteps: int) -> Self:
+        config = super().with_timesteps(timesteps)
+        config._has_other_length = bool(self.function) and timesteps != self.length
+        return config
 
     def to_document(self) -> dict[str, Any]:
         values = self.model_dump(exclude_defaults=True) | self.model_dump(

@@ -29,14 +29,23 @@ _RESERVED = (run_folder.CONFIG, run_folder.SUMMARY, run_folder.EVALUATIONS, CURV
 def train_for_study(job: RunSpec[ScriptConfig], emit: Emit) -> RunResult:
     run = ScriptRun(job.config, job.workdir, job.outbox / _RUNNING, emit)
     emit(Resolved(job.config, None, []))
+
+    def ignores_its_length() -> bool:
+        """Only a call shows what a function names."""
+        return job.config._has_other_length and "call" in run.uses and "timesteps" not in run.uses
+
     try:
-        ended = run.carry_out()
+        ended = run.carry_out(ignores_its_length)
     finally:
         emit(Output(run.last_lines()))
         if job.tensorboard:
             for path in run.events.files:
                 (target := job.tensorboard / path.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.copy(path, target)
+    if ignores_its_length():
+        return RunResult(
+            "crashed", "confirm.timesteps cannot apply: the function has no argument `timesteps`"
+        )
     record = _record(run)
     if ended.outcome != "completed" or not record.feasible_rewards:
         return ended

@@ -77,6 +77,10 @@ class ScriptTrainer(Trainer[SearchSpace]):
         # An export with tasks keeps the placeholders of the options that its trial did not take.
         if self.space.distributions or not self.space.tasks.named:
             command.require_known(config.command or (), self._names)
+        is_told = not config.command or "timesteps" in command.placeholders(config.command)
+        if self.space.settings.final_timesteps and (not is_told or "timesteps" in self._names):
+            cure = "Set it in budget.timesteps, and pass it with {timesteps}."
+            raise SpecError(("confirm", "timesteps"), f"the script is never told its length. {cure}")
         return with_params(config, config.command, config.params)
 
     def baseline(self, winner: Config, task: TaskName) -> Config:

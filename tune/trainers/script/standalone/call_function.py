@@ -41,7 +41,7 @@ def main(reference: str, timesteps: str, origin: str) -> None:
             sys.exit(f"it does not take the parameter {name}. It takes: {', '.join(named) or 'nothing'}")
     own = {"seed": int(os.environ["TUNE_SEED"]), "out": os.environ["TUNE_OUT"], "timesteps": int(timesteps)}
     own = {name: value for name, value in own.items() if name in named and name not in params}
-    reports["report"](uses=list(own))
+    reports["report"](uses=["call", *own])
     if "out" in own and "Path" in str(named["out"].annotation):
         own["out"] = Path(str(own["out"]))
     if (
