@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def in_fork(experiment: Callable[[], Result], seconds: float) -> Result | None:
-    """None if it fails or takes too long. Training meets such a fault too, and reports it."""
+    """Return None if it fails or takes too long. Training meets such a fault too, and reports it."""
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_carry_out, args=(experiment, theirs))
@@ -25,14 +25,14 @@ def in_fork(experiment: Callable[[], Result], seconds: float) -> Result | None:
     theirs.close()
     deadline = time.monotonic() + seconds
     try:
-        # Not one long poll: the processes of an env that crashed may still hold the pipe open.
+        # One long poll would not do, since the processes of an env that crashed may hold the pipe open.
         while process.is_alive() and time.monotonic() < deadline and not ours.poll(0.1):
             pass
         return ours.recv() if ours.poll() else None
     except (EOFError, OSError):
         return None
     finally:
-        kill_descendants(process.pid)  # a simulator that is left would hold what the run's own envs need
+        kill_descendants(process.pid)  # A simulator that is left would hold what the run's envs need.
         process.kill()
         process.join()
         ours.close()
@@ -54,6 +54,6 @@ def _carry_out(experiment: Callable[[], Any], parent: Connection) -> None:
             result = experiment()
         sys.stderr.flush()
         parent.send(result)
-        signal.pause()  # so that the processes that it started are still known as its own
+        signal.pause()  # It waits, so that the processes that it started are still known as its own.
     finally:
         os._exit(1)

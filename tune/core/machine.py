@@ -16,7 +16,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def heeded_stop_signals() -> list[signal.Signals]:
-    """Without a hang-up that is being ignored, as under nohup."""
+    """A hang-up is left out if it is being ignored, as under nohup."""
     ignores_hang_up = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [number for number in STOP_SIGNALS if not (number == signal.SIGHUP and ignores_hang_up)]
 
@@ -29,13 +29,13 @@ def on_stop(react: Callable[[], None]) -> None:
 
 
 def single_threaded() -> dict[str, str]:
-    """Thread variables for one compute thread, except where the user has set them."""
+    """Return the variables that ask for one compute thread, except where the user has set them."""
     return {name: os.environ.get(name, "1") for name in THREAD_VARIABLES}
 
 
 @contextlib.contextmanager
 def loading_libraries() -> Iterator[None]:
-    """For a process of our own that imports torch, where collections take a sixth of the time and find nothing."""
+    """Pause the garbage collector, which takes a sixth of the time to import torch and finds nothing."""
     gc.disable()
     try:
         yield
@@ -45,14 +45,14 @@ def loading_libraries() -> Iterator[None]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within the CPU limit of a container or a systemd unit."""
+    """Count the cores that this process may run on, within the CPU limit of a container or a systemd unit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = cgroup_values("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
     return max(1, min([cores, *(quota // period for quota, period in quotas)]))
 
 
 def cgroup_values(controller: str, files_1: list[str], files_2: list[str]) -> Iterator[list[int]]:
-    """The limits that are set in these files of cgroups 1 or 2, for this process's group and those above it."""
+    """Yield the limits in these files of cgroups 1 or 2, for this process's group and those above it."""
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers:

@@ -9,7 +9,7 @@ import psutil
 
 from tune.core.machine import cgroup_values
 
-# The words of Python, numpy, numba, torch, CUDA, JAX, OpenBLAS, C++, Rust, R, Java, GNU tools and the loader.
+# These are the words of Python, numpy, numba, torch, CUDA, JAX, OpenBLAS, C++, Rust, R, Java and the loader.
 _ALLOCATION_FAILED = re.compile(
     r"MemoryError|out.of.memory|(can't|cannot|could not|unable to|failed to) allocate|bad_alloc|ALLOC_FAILED"
     r"|not enough memory|memory allocation .*failed|memory exhausted|failed to map segment",
@@ -23,7 +23,7 @@ def tells_of_failed_allocation(text: str) -> bool:
 
 
 def oom_kills() -> int | None:
-    """How many processes the kernel has killed to free memory. Only Linux says."""
+    """Count the processes that the kernel has killed to free memory. Only Linux says."""
     with contextlib.suppress(OSError):
         if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
             return int(found[1])
@@ -37,14 +37,14 @@ def offer_to_oom_killer() -> None:
 
 
 def usable_megabytes() -> int:
-    """The most that one run could have here, within the limits of a container, a batch job or `ulimit`."""
+    """Return the most that one run could have here, within the limits of a container, a batch job or `ulimit`."""
     per_process = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     limits = [*_group_limits(), *(limit for limit in per_process if limit != resource.RLIM_INFINITY)]
     return min([psutil.virtual_memory().total, *limits]) // 2**20
 
 
 def free_megabytes() -> int:
-    """What further processes can share."""
+    """Return the memory that further processes can share."""
     return min([psutil.virtual_memory().available, *_group_limits()]) // 2**20
 
 

@@ -8,7 +8,7 @@ _NOT_COMPARED = ("rl-tune", "numpy", "numba")
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
-    """Of those that are installed. They are read afresh, since a package can be upgraded under a worker."""
+    """Missing packages are left out. Nothing is cached, since a package can be upgraded under a worker."""
     from importlib import metadata  # It is slow to import.
 
     versions = {}
@@ -19,7 +19,7 @@ def installed_versions(names: Iterable[str]) -> dict[str, str]:
 
 
 def version_conflicts(expected: Mapping[str, str], here: Mapping[str, str] | None = None) -> list[str]:
-    """The packages whose minor version differs here, since that can change results."""
+    """Describe the packages whose minor version differs here, since that can change results."""
     compared = [name for name in expected if name not in _NOT_COMPARED]
     here = installed_versions(compared) if here is None else here
     return [
@@ -30,7 +30,7 @@ def version_conflicts(expected: Mapping[str, str], here: Mapping[str, str] | Non
 
 
 def changed_versions(expected: Mapping[str, str]) -> list[str]:
-    """The conflicts among the packages that are installed here. A machine that only submits may lack some."""
+    """Describe conflicts only among the installed packages. A machine that only submits may lack some."""
     here = installed_versions(expected)
     return version_conflicts({name: expected[name] for name in here}, here)
 

@@ -104,6 +104,3 @@ def retry_on_outage(action: Callable[[], Result], give_up: Callable[[], bool] = 
     if retrying.statistics["attempt_number"] > 1:
         log.warning("The database is back.")
     return result
-
-
-patiently = retry_on_outage  # This name goes once its callers have switched.

@@ -12,6 +12,7 @@ from tune.storage.database import Database
 FORGET_AFTER_SECONDS = 3600
 column = tables.workers.c
 _attempt, _run = tables.attempts.c, tables.runs.c
+_has_left = column.grace_seconds == 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +53,18 @@ def leave(db: Database, worker_id: str) -> None:
         connection.execute(tables.workers.delete().where(column.id == worker_id))
 
 
+def leave_refusal(db: Database, worker_id: str) -> None:
+    """The worker is silent from now on, and `status` still says why it left."""
+    with db.transaction() as connection:
+        connection.execute(tables.workers.update().where(column.id == worker_id).values(grace_seconds=0))
+
+
+def forget_refusals(db: Database, study_name: str) -> None:
+    """Remove the workers that have left this study. What they lacked may be there by now."""
+    with db.transaction() as connection:
+        connection.execute(tables.workers.delete().where(_has_left, column.only_study == study_name))
+
+
 def forget_departed(db: Database) -> None:
     departed = column.beat_at + column.grace_seconds + FORGET_AFTER_SECONDS < db.now()
     with db.transaction() as connection:
@@ -59,10 +72,10 @@ def forget_departed(db: Database) -> None:
 
 
 def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatus]:
-    """Those that run one of the study's trials, and those that are free to."""
+    """Return the workers that run one of the study's trials, are free to, or refuse to."""
     query = (
         select(tables.workers, _attempt.study_id, _attempt.number, _run.phase, _run.task)
-        .add_columns((db.now() - column.beat_at).label("age"))
+        .add_columns((db.now() - column.beat_at).label("age"), _has_left.label("has_left"))
         .outerjoin_from(
             tables.workers, tables.attempts, (_attempt.worker_id == column.id) & _attempt.outcome.is_(None)
         )
@@ -73,9 +86,9 @@ def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatu
         rows = connection.execute(query).all()
     found = []
     for row in rows:
-        silent, busy = row.age > row.grace_seconds, row.study_id == study_id
+        silent, busy = row.has_left or row.age > row.grace_seconds, row.study_id == study_id
         available = row.study_id is None and row.only_study in (None, study_name) and not silent
-        if busy or available or (study_name in row.refusals and not silent):
+        if busy or available or (study_name in row.refusals and (row.has_left or not silent)):
             found.append(
                 WorkerStatus(
                     id=row.id,
@@ -96,17 +109,17 @@ def workers_of(db: Database, study_id: int, study_name: str) -> list[WorkerStatu
 
 
 def why_none_can_run(workers: Sequence[WorkerStatus]) -> str | None:
-    """It is None unless the study has live workers, and every one of them refuses it."""
-    live = [worker for worker in workers if not worker.silent]
-    if not live or any(worker.trial is not None or not worker.refusal for worker in live):
+    """Return None unless some workers have refused the study, and no live one is left that takes it."""
+    causes = dict.fromkeys(worker.refusal for worker in workers if worker.refusal)
+    if not causes or any(
+        not each.silent and (each.trial is not None or not each.refusal) for each in workers
+    ):
         return None
-    return (
-        f"No live worker can run this study: {'; '.join(dict.fromkeys(str(each.refusal) for each in live))}"
-    )
+    return f"No live worker can run this study: {'; '.join(causes)}"
 
 
 def peers(db: Database, study_id: int, study_name: str, worker_id: str) -> list[Peer]:
-    """The others of that worker, including those that are busy with another study for now."""
+    """Return the live workers other than this one, including those that are busy with another study for now."""
     is_busy = select(_attempt.id).where(
         _attempt.worker_id == column.id, _attempt.study_id == study_id, _attempt.outcome.is_(None)
     )

@@ -18,7 +18,7 @@ from tune.core.user_code import crash_of
 
 
 class _Stopped(BaseException):
-    """Not an Exception, so that an env's own `except Exception` lets it through."""
+    """It is not an Exception, so that an env's own `except Exception` lets it through."""
 
 
 def _unwind() -> None:
@@ -54,9 +54,8 @@ def _end_all_when_closed(lifeline: int) -> None:
 
 
 def _carry_out(job: Job, emit: Emit) -> RunResult:
-    if not isinstance(
-        job, FolderJob
-    ):  # Its trainer may save a checkpoint first, and so calls `on_stop` itself.
+    # The trainer of a FolderJob may save a checkpoint first, and so calls `on_stop` itself.
+    if not isinstance(job, FolderJob):
         on_stop(_unwind)
     try:
         return trainers()[job.config.trainer].run(job, emit)

@@ -20,7 +20,7 @@ from tune.runtime.process.supervisor import reap_children, supervise
 
 @contextlib.contextmanager
 def _dying_with_caller(caller_pid: int) -> Iterator[None]:
-    """For slow steps that cannot watch the socket."""
+    """A slow step cannot watch the socket, so a timer looks whether the caller still lives."""
     signal.signal(signal.SIGALRM, lambda *_: os.getppid() == caller_pid or os._exit(1))
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
     with loading_libraries():
@@ -44,7 +44,9 @@ def serve(requests: socket.socket, caller_pid: int) -> None:
             trainer, _, key = request.decode().strip().partition(" ")
             with _dying_with_caller(caller_pid):
                 trainers()[trainer].preload(key)
-        # Held back until the new processes have handlers of their own.
+        if not handles:  # The request was only to warm up.
+            continue
+        # These signals are held back until the new processes have handlers of their own.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         if os.fork() == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -56,7 +58,7 @@ def serve(requests: socket.socket, caller_pid: int) -> None:
 
 
 def _leave(requests: socket.socket) -> NoReturn:
-    """After its supervisors, so that their CPU time reaches whoever times the caller."""
+    """Wait for the supervisors first, so that their CPU time reaches whoever times the caller."""
     requests.close()
     with contextlib.suppress(ChildProcessError):
         while True:

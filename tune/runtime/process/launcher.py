@@ -1,4 +1,4 @@
-"""The caller's side of its children: one warm fork server, and a supervised child for each job."""
+"""Launch jobs from one warm fork server, each in a supervised child."""
 
 import contextlib
 import dataclasses
@@ -31,7 +31,7 @@ MAX_HANDLES = 8
 
 class Child(Protocol):
     def receive(self, timeout: float) -> Message | None:
-        """The next message, or None after `timeout`. The last is always a RunResult."""
+        """Return the next message, or None after `timeout`. The last is always a RunResult."""
 
     def stop(self) -> None:
         """Ask it to end. Keep receiving until it has."""
@@ -59,14 +59,27 @@ class ForkServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._requests = None if borrowed is None else socket.socket(fileno=borrowed)
         self._children: weakref.WeakSet[_ForkedChild] = weakref.WeakSet()
+        self.has_run_a_job = False
 
     @property
     def is_started(self) -> bool:
-        return self._requests is not None
+        return self.has_run_a_job
 
     def handle(self) -> int:
-        """For a process that inherits it to use this server too."""
+        """A process that inherits this handle can use the server too."""
         return self._started().fileno()
+
+    def warm_up(self, trainer: str) -> None:
+        """Have the server import a trainer's libraries now, while the caller does something else."""
+        self._request(trainer, "", [])
+
+    def _request(self, trainer: str, key: str, handles: list[int]) -> None:
+        request = f"{trainer} {key}".encode().ljust(REQUEST_BYTES)
+        try:
+            socket.send_fds(self._started(), [request], handles)
+        except ConnectionError:  # The server has died since the last job.
+            self._end_server()
+            socket.send_fds(self._started(), [request], handles)
 
     def _started(self) -> socket.socket:
         if self._requests:
@@ -82,7 +95,7 @@ class ForkServer:
                 env=os.environ | single_threaded(),
                 stdin=subprocess.DEVNULL,
                 stdout=STDERR,
-                start_new_session=True,  # Ctrl-C is for the caller, which then stops its child in good order
+                start_new_session=True,  # Ctrl-C is for the caller, which then stops its child.
             )
         return self._requests
 
@@ -96,19 +109,15 @@ class ForkServer:
         with their_control, their_pipe, contextlib.suppress(ConnectionError):  # The reader reports a death.
             control.send(Limits(seconds, memory_mb, grace, os.environ.get(WORKER_INDEX)))
             key = trainers()[job.config.trainer].preload_key(job.config)
-            request = f"{job.config.trainer} {key}".encode().ljust(REQUEST_BYTES)
             handles = [their_control.fileno(), their_pipe.fileno(), STDERR, *held]
-            try:
-                socket.send_fds(self._started(), [request], handles)
-            except ConnectionError:  # The server has died since the last job.
-                self._end_server()
-                socket.send_fds(self._started(), [request], handles)
+            self._request(job.config.trainer, key, handles)
+        self.has_run_a_job = True
         child = _ForkedChild(job, pipe, control, grace)
         self._children.add(child)
         return child
 
     def close(self) -> None:
-        """Also kills the children that are still running."""
+        """It also kills the children that are still running."""
         for child in list(self._children):
             child.kill()
         self._end_server()

@@ -26,9 +26,8 @@ from tune.runtime.process.child import run_child
 from tune.runtime.process.launcher import GRACE_SECONDS, STDERR, WORKER_INDEX
 
 POLL_SECONDS = 0.1
-OOM_KILL_SECONDS = (
-    10  # A run that ends this soon after the kernel killed a process is taken to have died of it.
-)
+# A run that ends this soon after the kernel killed a process is taken to have died of it.
+OOM_KILL_SECONDS = 10
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -86,7 +85,7 @@ def _relay(output: int) -> None:
 
 
 def reap_children() -> dict[int, int]:
-    """The exit code of each child of this process that has ended, by its pid."""
+    """Return the exit code of each child of this process that has ended, by its pid."""
     codes = {}
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -112,7 +111,7 @@ class _OomKiller:
         self._kills, self._struck_at = oom_kills(), -math.inf
 
     def has_struck(self) -> bool:
-        """Whether it did so lately. Call this often."""
+        """Return whether it has killed a process lately. Call this often."""
         if (kills := oom_kills()) != self._kills:
             self._kills, self._struck_at = kills, time.monotonic()
         return time.monotonic() - self._struck_at < OOM_KILL_SECONDS

@@ -1,4 +1,4 @@
-"""A worker's background thread: it shows that the worker lives, and notices when others do not."""
+"""A background thread shows that its worker lives, and notices when others do not."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ WATCHED_SECONDS = 1.0  # Progress travels with the beat, so a worker that someon
 
 
 class AwakeClock:
-    """Seconds since its creation. It is read at every beat, so a far longer gap was spent asleep or frozen."""
+    """It counts seconds, but not a gap far longer than a beat, which the machine spent asleep or frozen."""
 
     def __init__(self) -> None:
         self._longest_gap = MISSED_BEATS * heartbeat_seconds()
@@ -48,9 +48,6 @@ class CurrentAttempt:
     clock: AwakeClock = field(default_factory=AwakeClock)
 
 
-InHand = CurrentAttempt
-
-
 class Heartbeat:
     def __init__(self, db: Database, only_study: str | None, watched: bool) -> None:
         self.db = db
@@ -70,10 +67,11 @@ class Heartbeat:
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
+        if self.current:  # A worker that fails with an attempt open stays listed, so that it is swept.
+            return
         with contextlib.suppress(TuneError):
-            # A worker that fails with an attempt open must stay listed, so that it is swept in due course.
-            if not self.refusals and not self.current:
-                workers.leave(self.db, self.worker_id)
+            leave = workers.leave_refusal if self._only_study in self.refusals else workers.leave
+            leave(self.db, self.worker_id)
 
     def beat(self) -> None:
         current = self.current

@@ -32,7 +32,7 @@ REDRAW_SECONDS = 5
 
 
 def default_count(study: StoredStudy, useful: int) -> int:
-    """One worker for each core, as far as there is work and memory for them."""
+    """Count one worker for each core, as far as there is work and memory for them."""
     count, free = min(usable_cores(), useful), free_megabytes()
     run_mb = min((study.memory or {}).get("run", 0), study.space.settings.budget.memory_mb or math.inf)
     fitting = max(int(free // (run_mb + WORKER_MB)), 1)
@@ -102,7 +102,7 @@ class LocalPool:
         self._relays[-1].start()
 
     def any_alive(self) -> bool:
-        """Also replaces those that were killed. One that gave up, with a message, would only do so again."""
+        """It also replaces those that were killed. One that gave up, with a message, would only do so again."""
         for index, (process, started) in list(self._processes.items()):
             if (status := process.poll()) is None:
                 continue
@@ -132,7 +132,7 @@ class LocalPool:
 
 
 class _Fork(psutil.Process):
-    """What `python -m tune` with these arguments would be under Popen, but with our modules already loaded."""
+    """It runs `python -m tune` with these arguments as Popen would, but with our modules already loaded."""
 
     def __init__(self, arguments: list[str], environment: dict[str, str], others: list["_Process"]) -> None:
         their_input, our_input = os.pipe()

@@ -1,4 +1,4 @@
-"""The worker loop: pick a study, claim an attempt, carry it out, and again."""
+"""A worker picks a study, claims an attempt and runs it, over and over."""
 
 import contextlib
 import logging
@@ -107,7 +107,7 @@ class Worker:
         return sorted(running, key=lambda study: (busy[study.id], study.claimed_at))
 
     def _work_on(self, study: StoredStudy) -> bool:
-        """Whether there was anything to do. No fault of one study's goes further than this."""
+        """Return whether there was anything to do. A fault in one study does not reach the others."""
         trouble = self._troubles.setdefault(study.token, Trouble(self.db, study, self.heartbeat))
         if not self._retry_on_outage(trouble.allows_work):
             return False
@@ -130,7 +130,7 @@ class Worker:
         if not self._ignore_versions:
             require_same_versions(study, here)
         served = self._served.get(study.token)
-        if served and (cause := self._retry_on_outage(served.cause_for_doubt)):
+        if served and (cause := self._retry_on_outage(served.reason_to_check_again)):
             log.warning("Unpacking and checking %s again, since %s.", study.name, cause)
             self._served.pop(study.token).close()
         if study.token not in self._served:
@@ -138,7 +138,7 @@ class Worker:
                 self._served[study.token] = self._retry_on_outage(lambda: ServedStudy(self.db, study))
             if not self._was_just_checked:
                 self._check(study)
-            self._was_just_checked = False
+            trouble.is_suited, self._was_just_checked = self._was_just_checked, False
             self._retry_on_outage(trouble.offer_memory)
             log.info("Working on %s as %s.", study.name, self.heartbeat.worker_id)
         return self._served[study.token]

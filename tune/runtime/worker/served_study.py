@@ -1,4 +1,4 @@
-"""What a worker keeps for each study that it serves."""
+"""A worker keeps some state for each study that it serves."""
 
 import contextlib
 import tempfile
@@ -16,7 +16,7 @@ from tune.storage.studies import StoredStudy, stored_bundle
 
 
 class ServedStudy:
-    """The study's unpacked files, its trials so far, and its sampler and pruner."""
+    """It holds the study's unpacked files, its trials so far, and its sampler and pruner."""
 
     def __init__(self, db: Database, study: StoredStudy) -> None:
         self.db = db
@@ -38,8 +38,8 @@ class ServedStudy:
             raise TuneError(f"Cannot unpack the study's files: {error}") from error
 
     def new_outbox(self) -> tempfile.TemporaryDirectory[str]:
-        """For one attempt's checkpoints, agent and video."""
-        self._scratch.mkdir(mode=0o700, exist_ok=True)  # a cleaner of temporary folders may have been
+        """Make a folder for one attempt's checkpoints, agent and video."""
+        self._scratch.mkdir(mode=0o700, exist_ok=True)  # A cleaner of temporary folders may have removed it.
         return tempfile.TemporaryDirectory(prefix="attempt-", dir=self._scratch, ignore_cleanup_errors=True)
 
     def remove_orphans(self) -> None:
@@ -49,11 +49,11 @@ class ServedStudy:
         """They can vanish, as under a cleaner of temporary folders."""
         return self._bundle.is_whole_under(self._scratch)
 
-    def cause_for_doubt(self) -> str | None:
+    def reason_to_check_again(self) -> str | None:
         """A machine can go bad over days. Its trials then crash at once, and would soon use up the budget."""
         if not self.has_its_files():
             return "some of its files are gone from this machine"
-        if self.crashes_in_a_row > CRASHES_TO_HALT:  # a study that can never work has halted by then
+        if self.crashes_in_a_row > CRASHES_TO_HALT:  # A study that can never work has halted by then.
             return f"{self.crashes_in_a_row} runs in a row have crashed on this worker"
         if self.last_attempt_id and attempts.get(self.db, self.last_attempt_id) is None:
             return "the database has been restored to an earlier time"

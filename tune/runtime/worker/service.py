@@ -21,7 +21,7 @@ from tune.storage.url import URL
 
 log = logging.getLogger("tune")
 FORK_SERVER, JUST_CHECKED = "TUNE_FORK_SERVER", "TUNE_JUST_CHECKED"  # A managed worker is given these.
-SHUTDOWN_SECONDS = 8  # Compose and Docker kill a container ten seconds after asking it to stop
+SHUTDOWN_SECONDS = 8  # Compose and Docker kill a container ten seconds after asking it to stop.
 
 
 def run_worker(

@@ -1,13 +1,15 @@
 """A worker's own trouble is not a trial's result.
 
 A worker that lacks a package, a version, a device or memory leaves the study to others, says why, and spends
-no budget. Memory is the hard case, since the config may be at fault instead. So a run that ran out of it
-is tried by other workers, and fails only when none is left that could do better.
+no budget. A lack that shows only during a run may be the config's fault instead. So a run that ran out of
+memory fails only when no worker is left that could do better. One that missed a GPU or a package fails only on
+a worker that is known to suit the study.
 """
 
 import contextlib
 import dataclasses
 import math
+import re
 import time
 from collections.abc import Iterator
 
@@ -27,6 +29,13 @@ MAX_PASSED_OVER = 5  # When so many runs in a row do not fit, it is unlikely tha
 MAX_EQUAL_WORKERS = 4  # A run that so many workers of one size could not hold is not tried on the rest.
 LARGER = 1.1  # Machines of one model differ a little in their memory.
 OUT_OF_MEMORY = "it ran out of memory"
+# These are the words of Python, the loader, R, shells, torch, CUDA and JAX for what is not on a machine.
+_NOT_INSTALLED = re.compile(
+    r"No module named|cannot open shared object file|there is no package called|command not found"
+    r"|no NVIDIA driver|not compiled with CUDA|no CUDA(-capable device| GPUs)|CUDA (is )?not available"
+    r"|invalid device ordinal|driver version is insufficient|(Unknown|Unable to initialize) backend",
+    re.IGNORECASE,
+)
 
 
 class CannotRun(TuneError):
@@ -34,13 +43,14 @@ class CannotRun(TuneError):
 
 
 class Trouble:
-    """What keeps one worker from one study."""
+    """It records what keeps one worker from one study."""
 
     def __init__(self, db: Database, study: StoredStudy, heartbeat: Heartbeat) -> None:
         self.db = db
         self.study = study
         self.heartbeat = heartbeat
-        self.passed_over: set[int] = set()  # These runs ran out of memory here since one last fitted.
+        self.passed_over: set[int] = set()  # These runs were left to others since one last ended here.
+        self.is_suited = False  # This machine has passed the study's whole check, or completed a run of it.
         self._retry_at = -math.inf
 
     @property
@@ -61,7 +71,7 @@ class Trouble:
         """After a shortage it stands back while others are on the study, which also leaves them its memory."""
         if self.passed_over:
             own = runs.with_ids(self.db, self.passed_over)
-            self.passed_over = {run.id for run in own if run.outcome != "crashed"}  # No worker had room.
+            self.passed_over = {run.id for run in own if run.outcome != "crashed"}  # No worker could.
             if not self.passed_over:
                 self._retry_at = -math.inf
         if time.monotonic() >= self._retry_at:
@@ -77,20 +87,25 @@ class Trouble:
                 studies.update_study(self.db, study, memory=memory | {"machine": self.heartbeat.memory_mb})
 
     def judge(self, claim: Claim, ended: RunResult) -> RunResult:
-        """How a run's end counts. An interrupted run uses no budget, and is tried again."""
-        if not ended.out_of_memory:
-            self._retry_at = -math.inf
-            return ended
-        cause = f"{OUT_OF_MEMORY} on a worker with {self.heartbeat.memory_mb:,} MB: {ended.reason}"
-        if self._is_too_large(claim):
-            self._retry_at = -math.inf
-            return dataclasses.replace(ended, reason=f"too large for every worker, since {cause}")
+        """Decide how a run's end counts. An interrupted run uses no budget, and is tried again."""
+        self.is_suited |= ended.outcome == "completed"
+        if ended.out_of_memory:
+            cause = f"{OUT_OF_MEMORY} on a worker with {self.heartbeat.memory_mb:,} MB: {ended.reason}"
+            if not self._is_too_large(claim):
+                return self._leave_to_others(claim, ended, cause)
+            ended = dataclasses.replace(ended, reason=f"too large for every worker, since {cause}")
+        elif ended.outcome == "crashed" and not self.is_suited and _NOT_INSTALLED.search(str(ended.reason)):
+            return self._leave_to_others(claim, ended, str(ended.reason))
+        self._retry_at = -math.inf
+        return ended
+
+    def _leave_to_others(self, claim: Claim, ended: RunResult, cause: str) -> RunResult:
         self.passed_over.add(claim.run.id)
         self.refuse(cause)
         return dataclasses.replace(ended, outcome="interrupted", reason=cause)
 
     def _is_too_large(self, claim: Claim) -> bool:
-        """Whether no other worker could do better, and the config is to blame rather than those that tried it."""
+        """The config is to blame, rather than those that tried it, if no other worker could do better."""
         history, memory = attempts.all_of(self.db, self.study.id), self.heartbeat.memory_mb
         tried = {claim.attempt.worker_id} | {
             each.worker_id
@@ -115,7 +130,7 @@ class Trouble:
         return bool(fitted) or (is_largest and not any(peer.is_active for peer in peers))
 
     def _peers(self) -> list[Peer]:
-        """The other live workers that can run the study, as far as they have the memory."""
+        """Return the other live workers that lack nothing for the study, or only memory."""
         return [
             peer
             for peer in workers.peers(self.db, self.study.id, self.study.name, self.heartbeat.worker_id)
@@ -130,7 +145,7 @@ def require_same_versions(study: StoredStudy, here: dict[str, str]) -> None:
 
 @contextlib.contextmanager
 def as_own_trouble() -> Iterator[None]:
-    """For steps that worked where the study was submitted."""
+    """A step that worked where the study was submitted can fail only through this machine."""
     try:
         yield
     except DatabaseAway:
@@ -140,7 +155,7 @@ def as_own_trouble() -> Iterator[None]:
 
 
 def is_own_trouble(error: Exception) -> bool:
-    """Otherwise it is the study's, in its sampler, its pruner or its plan."""
+    """Any other error comes from the study's sampler, its pruner or its plan."""
     return isinstance(error, CannotRun | OSError | MemoryError)
 
 

@@ -21,8 +21,8 @@ from tune.storage.outages import DatabaseFull, retry_on_outage
 from tune.study.bundling import pieces_of
 
 log = logging.getLogger("tune")
-RETRY_SECONDS = (1, 4, 15)  # the pauses between tries on a store that fails
-SECONDS_AFTER_SHUTDOWN = 3  # what a stopped worker can spare, and still hand its run back in time
+RETRY_SECONDS = (1, 4, 15)  # These are the pauses between tries on a store that fails.
+SECONDS_AFTER_SHUTDOWN = 3  # A stopped worker can spare this long, and still record its run as interrupted.
 
 
 class CutShort(Exception):
@@ -40,7 +40,7 @@ class Transfers:
         self._deadline = math.inf
 
     def upload(self, kind: kept.Kind, path: Path | None) -> bool:
-        """Whether it is stored. It raises CutShort if that is why not."""
+        """Return whether the file was stored. Raise CutShort if the worker had to give it up."""
         if path is None:
             return False
         run = self.claim.run
@@ -50,15 +50,17 @@ class Transfers:
         def send(file: BinaryIO) -> None:
             size, pieces = file.seek(0, 2), self._while_wanted(pieces_of(file), kind)
             file.seek(0)
-            location = _insist(lambda: files.store_here(self.db, study.id, study.artifact_store))
-            with contents.uploaded(self.db, location, pieces, size, _insist, attempt.id) as content:
-                _insist(lambda: kept.adopt(self.db, attempt, kind, content, stem))
+            location = _retry_unless_full(lambda: files.store_here(self.db, study.id, study.artifact_store))
+            with contents.uploaded(
+                self.db, location, pieces, size, _retry_unless_full, attempt.id
+            ) as content:
+                _retry_unless_full(lambda: kept.adopt(self.db, attempt, kind, content, stem))
 
         try:
             with path.open("rb") as file:
                 self._retrying(lambda: send(file))
         except (TuneError, OSError) as error:
-            if not (kind == "checkpoint" and isinstance(error, FileNotFoundError)):  # there is a later one
+            if not (kind == "checkpoint" and isinstance(error, FileNotFoundError)):  # There is a later one.
                 log.warning("The %s of %s was not stored: %s", kind, self.claim.label, error)
             return False
         return True
@@ -108,8 +110,8 @@ class Transfers:
             yield piece
 
 
-def _insist(action: Callable[[], Any]) -> Any:
-    """Through an outage, but not a full disk, where the result needs what room there is."""
+def _retry_unless_full(action: Callable[[], Any]) -> Any:
+    """Retry through an outage, but not on a full disk, where the result needs what room there is."""
 
     def unless_full() -> Any:
         try:
