@@ -17,6 +17,7 @@ from tune import open_study
 from tune.core.records import RunResult, RunSpec
 from tune.runtime.process import supervisor
 from tune.runtime.worker import local_pool
+from tune.storage.workers import why_none_can_run
 from tune.trainers.sb3.config import build_config
 
 pytestmark = pytest.mark.slow
@@ -144,7 +145,11 @@ def test_a_study_for_a_gpu_is_submitted_without_one_and_left_to_others():
     waiting = tune("start", "--study=s.yaml", "--workers=1", expect=1).stderr
     for said in (waiting, tune("status", "--study=s").stdout):
         assert "No live worker can run this study" in said and "no such GPU" in said
-    assert tune_json("trials", "--study=s", "--format=json") == []
+    study = open_study("s")
+    assert study.trials() == []
+    assert [(each.silent, "no such GPU" in each.refusal) for each in study.status().workers] == [(True, True)]
+    tune("start", "--study=s", "--stored", "--workers=0")
+    assert study.status().workers == []
 
 
 def install_maze(folder, version):
@@ -190,6 +195,42 @@ def test_a_script_that_runs_out_of_memory_goes_to_another_worker(search, worker)
     search.work()
     small.wait(60)
     assert [trial.cost for trial in study.trials() if trial.outcome != "interrupted"] == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    "lack", ["import not_on_this_machine", "raise RuntimeError('No CUDA GPUs are available')"]
+)
+def test_a_script_that_misses_something_after_its_check_goes_to_another_worker(search, worker, lack):
+    program = f"import os, time\nprint('score=1')\nif 'BARE' in os.environ:\n time.sleep(1)\n {lack}"
+    study = search.submit(script_study(program))
+    bare = worker(env={"BARE": "1"})
+    wait_for(lambda: counts(study) == {"interrupted": 2} and refusals(study))
+    assert why_none_can_run(study.status().workers)
+    search.work()
+    assert bare.wait(60) == 0
+    assert [run.outcome for run in study.runs()] == ["completed"] * 2
+
+
+def test_a_package_that_only_some_configs_miss_fails_their_trials(search):
+    program = "import sys, time\nprint('score=1')\nif float(sys.argv[1]) == 0.5:\n import not_on_any_machine"
+    study = search(script_study(program, enqueue=[{"x": 0.5}, {"x": 0.25}]))
+    assert sorted(run.outcome for run in study.runs()) == ["completed", "crashed"]
+
+
+def test_runs_that_fit_only_one_at_a_time_on_a_gpu_all_complete(tmp_path):
+    Path("train.py").write_text(
+        "import fcntl, sys, time\n"
+        f"gpu = open({str(tmp_path / 'gpu')!r}, 'w')\n"
+        "try:\n fcntl.flock(gpu, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+        "except OSError:\n raise RuntimeError('CUDA out of memory') from None\n"
+        "time.sleep(0 if 'tune-check' in __file__ else 3)\nprint('score=1')"
+    )
+    Path("s.yaml").write_text(
+        json.dumps(script_study("", command="python train.py {x}", budget={"trials": 3}))
+    )
+    tune("start", "--study=s.yaml", "--workers=2")
+    outcomes = counts(open_study("s"))
+    assert (outcomes.pop("completed"), list(outcomes)) == (3, ["interrupted"])
 
 
 def test_a_script_needs_neither_torch_nor_its_version(tmp_path_factory, sqlite_url):

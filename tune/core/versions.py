@@ -1,10 +1,18 @@
 """The versions of the packages that a study's scores depend on."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Mapping
 
 # These are recorded, and may differ between workers.
 _NOT_COMPARED = ("rl-tune", "numpy", "numba")
+# Users' code imports these as tools, and they decide no score.
+TOOLS = {
+    *("tune", "numpy", "numba", "scipy", "pandas", "matplotlib", "imageio", "pygame", "PIL", "cv2", "yaml"),
+    *("tqdm", "rich", "psutil", "pydantic", "packaging", "typing_extensions", "requests", "cloudpickle"),
+    *("tyro", "click", "typer", "fire", "hydra", "omegaconf", "wandb", "tensorboard", "tensorboardX"),
+    *("gymnasium_notices", "__main__", *sys.stdlib_module_names),
+}
 
 
 def installed_versions(names: Iterable[str]) -> dict[str, str]:
@@ -16,6 +24,16 @@ def installed_versions(names: Iterable[str]) -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def versions_of_modules(modules: Iterable[str]) -> dict[str, str]:
+    """Return the versions of the packages that hold these modules, except for tools."""
+    from importlib import metadata
+
+    tops = {name.partition(".")[0] for name in modules} - TOOLS
+    # This reads every installed package's list of files, so it is left out where it can be.
+    holders = metadata.packages_distributions() if tops else {}
+    return installed_versions(sorted({name for top in tops for name in holders.get(top, [top])}))
 
 
 def version_conflicts(expected: Mapping[str, str], here: Mapping[str, str] | None = None) -> list[str]:

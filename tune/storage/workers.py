@@ -126,6 +126,7 @@ def peers(db: Database, study_id: int, study_name: str, worker_id: str) -> list[
     query = select(column.id, column.memory_mb, column.refusals, is_busy.exists()).where(
         column.id != worker_id,
         column.beat_at + column.grace_seconds > db.now(),
+        ~_has_left,
         column.only_study.is_(None) | (column.only_study == study_name),
     )
     with db.reading() as connection:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tune.core.errors import InputError
-from tune.core.findings import Finding, Misleading
+from tune.core.findings import Misleading
 from tune.core.memory import usable_megabytes
 from tune.core.messages import CheckJob, Emit
 from tune.core.records import RunResult
@@ -25,6 +25,7 @@ log = logging.getLogger("tune")
 
 
 def bundle_of(file: StudyFile, store: Location = None) -> Bundle:
+    """Collect the files that travel with the study, and list them before anything runs or is stored."""
     with file.places.locating():
         bundle = collect_bundle(file.space.document, file.workdir, max_bytes(store))
     for line in bundle.describe():
@@ -34,22 +35,12 @@ def bundle_of(file: StudyFile, store: Location = None) -> Bundle:
 
 @dataclasses.dataclass(frozen=True)
 class CheckResult:
-    """What is stored with a new study."""
+    """These findings are stored with a new study."""
 
     warnings: list[dict[str, str]]  # Each has a code and a message, and may be silenced.
     references: list[dict[str, Any]]
     versions: dict[str, str]  # Its scores depend on these packages.
     memory: dict[str, int]  # In MB: what a "run" is expected to need, and what this "machine" offers.
-
-
-def check_file(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> list[dict[str, str]]:
-    with contextlib.ExitStack() as stack:
-        launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
-        with file.places.locating():
-            return list(
-                map(dataclasses.asdict, check_space(file.space, bundle.workdir_under(Path(folder)), launcher))
-            )
 
 
 def check_study(
@@ -84,18 +75,13 @@ def check_study(
     return CheckResult(warnings, references, versions, {"run": run_mb, "machine": machine_mb})
 
 
-def check_space(
-    space: SearchSpace,
-    workdir: Path,
-    launcher: Launcher,
-    thorough: bool = True,
-    give_up: Callable[[], bool] = lambda: False,
-) -> list[Finding]:
-    """Raise an InputError unless the study can run. Its trainer says how to find out."""
+def check_on_worker(
+    space: SearchSpace, workdir: Path, launcher: Launcher, give_up: Callable[[], bool]
+) -> None:
+    """Raise an InputError unless this machine can run a study that has passed its check elsewhere."""
     rehearse(space)
     with contextlib.suppress(_GivenUp):
-        return space.trainer.check(workdir, _TryOut(launcher, give_up), thorough)
-    return []
+        space.trainer.check(workdir, _TryOut(launcher, give_up), thorough=False)
 
 
 @dataclasses.dataclass

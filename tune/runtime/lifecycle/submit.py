@@ -19,7 +19,7 @@ from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.runtime.process.launcher import Launcher
 from tune.search import plan
 from tune.search.finalists import TRIALS_PER_RUN
-from tune.storage import runs, studies
+from tune.storage import runs, studies, workers
 from tune.storage.artifacts import contents, files
 from tune.storage.artifacts.stores import configured_location
 from tune.storage.database import Database
@@ -78,6 +78,7 @@ def submit(
                 setup_seconds=time.monotonic() - began,
                 **vars(checked),
             )
+            workers.forget_refusals(db, name)  # A deleted study may have had this name.
             if old and keep_trials:
                 carrying.carry_trials(db, old, study)
     contents.remove_orphans(db, study.artifact_store)
@@ -150,10 +151,11 @@ def _resume(
     if conflicts := changed_versions(study.versions):
         log.warning("Warning: %s. The study goes on with the versions here.", "; ".join(conflicts))
         study = studies.update_study(db, study, versions=study.versions | installed_versions(study.versions))
+    workers.forget_refusals(db, study.name)
     document, flagged = changes.changed_document(study, given, flagged)
     snapshot, total = read_snapshot(db, study), study.space_of(document).settings.budget.total_trials
     begun = snapshot.trials_done + snapshot.outcomes[None]
-    if total is not None and total < begun:  # trials that have run cannot be taken back
+    if total is not None and total < begun:  # Trials that have run cannot be taken back.
         document = merge_documents(document, {"budget": {"trials": begun}})
     before = study.space.settings.confirm
     study = _change_settings(db, study, document, flagged)
@@ -173,7 +175,7 @@ def _change_settings(
     before, after = study.space.settings, study.space_of(document).settings
     changes.announce_changes(before, after)
     old, new = (settings.confirm and settings.confirm.baseline for settings in (before, after))
-    if new and new != old:  # a new baseline must not inherit the old one's scores
+    if new and new != old:  # A new baseline must not inherit the old one's scores.
         runs.retire_baseline(db, study.id)
     return studies.update_study(db, study, document=document, flagged=list(flagged))
 
@@ -188,7 +190,7 @@ def reopen_for_confirmation(db: Database, name: str, given: dict[str, Any]) -> S
         lasting = {key: value for key, value in given.items() if key != "runs"}
         flagged = sorted({*changes.flagged_earlier(study), *changes.flagged_by([{"confirm": lasting}])})
         document = study.document | {"confirm": section | lasting}
-        if study.space.settings.budget.total_hours:  # runs that are asked for by name are not left out
+        if study.space.settings.budget.total_hours:  # Runs that are asked for by name are not left out.
             done = max(read_snapshot(db, study).trials_done, 1)
             document = merge_documents(document, {"budget": {"total_hours": None, "trials": done}})
         study = _change_settings(db, study, document, flagged)

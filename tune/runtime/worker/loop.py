@@ -10,7 +10,7 @@ from typing import TypeVar
 from tune.core.records import RunResult
 from tune.core.versions import installed_versions
 from tune.runtime.lifecycle import transitions
-from tune.runtime.lifecycle.check import check_space
+from tune.runtime.lifecycle.check import check_on_worker
 from tune.runtime.lifecycle.claim import Claim, claim
 from tune.runtime.lifecycle.endings import Ending, end_attempt
 from tune.runtime.process.launcher import Launcher
@@ -146,7 +146,7 @@ class Worker:
     def _check(self, study: StoredStudy) -> None:
         workdir = self._served[study.token].workdir
         with as_own_trouble():
-            check_space(study.space, workdir, self.launcher, thorough=False, give_up=self.shutdown.is_set)
+            check_on_worker(study.space, workdir, self.launcher, self.shutdown.is_set)
 
     def _attempt_next(self, study: StoredStudy, served: ServedStudy, trouble: Trouble) -> bool:
         claimed = self._retry_on_outage(lambda: self._claim(study, trouble))
