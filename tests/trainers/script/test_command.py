@@ -10,7 +10,7 @@ from tune.study.bundling import collect_bundle
 from tune.study.loading import load_study
 from tune.study.space import read_config
 from tune.trainers.script import command
-from tune.trainers.script.sources import Sources
+from tune.trainers.script.sources import Sources, remembered
 
 X = {"x": {"uniform": [0, 1]}}
 
@@ -48,6 +48,19 @@ def test_a_path_may_start_at_the_home_folder_and_a_value_may_not():
 
 def test_a_small_negative_number_is_no_flag_to_argparse():
     assert words_of(space_of("run --x {x}", {"x": -1e-7}).fixed_config()) == ["run", "--x", "-0.0000001"]
+
+
+def test_a_worker_reads_its_copy_once_for_all_runs_that_name_the_same_files(tmp_path):
+    write({"study/t.py": "import one", "study/one.py": "", "study/a.toml": "", "study/b.toml": ""})
+
+    def names(**params):
+        sources = remembered({"command": "python t.py", "params": params}, tmp_path / "study", tmp_path)
+        return sorted(path.name for path in sources.files)
+
+    assert names(x=1, config="a.toml") == ["a.toml", "one.py", "t.py"]
+    write({"study/t.py": ""})
+    assert names(x=2, config="a.toml") == ["a.toml", "one.py", "t.py"]
+    assert names(x=2, config="b.toml") == ["b.toml", "t.py"]
 
 
 def test_all_modules_travel_with_a_script_that_imports_by_name():

@@ -45,7 +45,7 @@ class RunRecord:
             "finished": len(self.evaluations) == self.settings.count,
             "resumed": self.resumed,
             "engine_reason": resolved.engine_reason,
-            "versions": library_versions(),
+            "versions": self.notes.get("versions") or library_versions(),
             "train_cpu_seconds": self.train_cpu_seconds,
             **({"began_at": self.began_at} if self.began_at else {}),
             **self.notes,

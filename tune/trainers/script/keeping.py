@@ -19,6 +19,7 @@ from tune.storage.folders.writing import versions_comment, write_config
 from tune.study.bundling import collect_bundle
 from tune.trainers.script.config import ScriptConfig
 from tune.trainers.script.running import ScriptRun
+from tune.trainers.script.sources import remembered
 from tune.trainers.script.workspace import MAX_LEFT_BYTES, WORK
 
 OUTPUT = "output.log"
@@ -27,7 +28,8 @@ _RESERVED = (run_folder.CONFIG, run_folder.SUMMARY, run_folder.EVALUATIONS, CURV
 
 
 def train_for_study(job: RunSpec[ScriptConfig], emit: Emit) -> RunResult:
-    run = ScriptRun(job.config, job.workdir, job.outbox / _RUNNING, emit)
+    sources = remembered(job.config.to_document(), job.workdir, job.outbox.parent)
+    run = ScriptRun(job.config, job.workdir, job.outbox / _RUNNING, emit, sources)
     emit(Resolved(job.config, None, []))
 
     def ignores_its_length() -> bool:
@@ -138,5 +140,5 @@ def _record(run: ScriptRun) -> RunRecord:
 
 def _own_files(run: ScriptRun, finished: bool) -> Files:
     record = _record(run)
-    record.notes["finished"] = finished
+    record.notes |= {"finished": finished, "versions": installed_versions(["rl-tune"])}
     return {OUTPUT: run.log.content()} | record.files(Resolved(run.config, None, []))

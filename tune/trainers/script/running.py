@@ -36,9 +36,11 @@ _REJECTION = re.compile(
 
 
 class ScriptRun:
-    def __init__(self, config: ScriptConfig, workdir: Path, folder: Path, emit: Emit) -> None:
+    def __init__(
+        self, config: ScriptConfig, workdir: Path, folder: Path, emit: Emit, sources: Sources | None = None
+    ) -> None:
         self.config = config
-        self.sources = Sources(config.to_document(), workdir)
+        self.sources = sources or Sources(config.to_document(), workdir)
         self.workspace = Workspace(folder, workdir, self.sources.travelling())
         self.names = list(dict.fromkeys(metric.name for metric in config.evaluation.metrics.values()))
         self.curve = Curve(self.names[0], self.names[1:], config.evaluation.count, config.length)

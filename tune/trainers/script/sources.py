@@ -2,15 +2,18 @@
 
 import ast
 import contextlib
+import hashlib
 import itertools
 import os
+import pickle
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tune.core.errors import SpecError
+from tune.storage.folders.run_folder import write_atomically
 from tune.study.bundling import code_files
 from tune.study.data_files import data_files, is_secret
 from tune.study.references import strings_in
@@ -42,7 +45,7 @@ class Sources:
         self.workdir = workdir
         self.files: set[Path] = set()
         self.texts: dict[Path, str] = {}
-        self._document = document
+        self._listed = document.get("files", [])
         words = [word for word in command.split(document.get("command") or []) if isinstance(word, str)]
         for before, word in zip(["", *words], words, strict=False):
             if before == "-m":
@@ -60,7 +63,7 @@ class Sources:
 
     def travelling(self) -> set[Path]:
         """With the study's `files`."""
-        others = data_files(self._document.get("files", []), self.workdir, set())
+        others = data_files(self._listed, self.workdir, set())
         return self.files | {Path(os.path.normpath(path)) for path in others}
 
     def mention(self, pattern: str) -> bool:
@@ -149,7 +152,12 @@ class Sources:
     def _declared(self) -> dict[str, tuple[list[str], list[str]] | None]:
         """For each flag of argparse's or click's, the words for false and those for true."""
         declared: dict[str, tuple[list[str], list[str]] | None] = {}
-        for node in (node for text in self.texts.values() if "--" in text for node in _nodes(text)):
+        for node in (
+            node
+            for text in self.texts.values()
+            if re.search(r"(add_argument|option)\(", text)
+            for node in _nodes(text)
+        ):
             if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("add_argument", "option"):
                 options = {each.arg: ast.unparse(each.value) for each in node.keywords}
                 for written in (str(each.value) for each in node.args if isinstance(each, ast.Constant)):
@@ -164,6 +172,17 @@ class Sources:
                     elif options.get("type") == "bool" and node.func.attr == "add_argument":  # type: ignore[attr-defined]
                         declared[flag] = [f"{flag}="], [f"{flag}=True"]  # To argparse, any text is true.
         return declared
+
+
+def remembered(document: dict[str, Any], workdir: Path, scratch: Path) -> Sources:
+    """A large project takes a second to read. A worker's copy, in its private `scratch`, never changes."""
+    if not workdir.is_relative_to(scratch):
+        return Sources(document, workdir)
+    named = [document.get(key) for key in ("command", "function", "params")]
+    path = scratch / f"sources-{hashlib.sha256(repr(list(strings_in(named))).encode()).hexdigest()}"
+    if not path.exists():
+        write_atomically(path, pickle.dumps(Sources(document, workdir)))
+    return cast(Sources, pickle.loads(path.read_bytes()))
 
 
 def _nodes(text: str) -> Iterable[ast.AST]:

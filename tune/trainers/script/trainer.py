@@ -8,10 +8,10 @@ from typing import Any, cast
 from tune.core.config import Config
 from tune.core.errors import KeyPath, SpecError
 from tune.core.findings import Finding
-from tune.core.machine import library_versions
 from tune.core.messages import Emit, FolderJob
 from tune.core.records import Job, RunResult, RunSpec
 from tune.core.trainer import Document, Trainer, TryOut
+from tune.core.versions import installed_versions
 from tune.study.distributions import Choice, Verbatim, distributions_in, draw_tree
 from tune.study.merging import merge_values
 from tune.study.space import SearchSpace
@@ -109,7 +109,7 @@ class ScriptTrainer(Trainer[SearchSpace]):
 
     @classmethod
     def preload(cls, key: str) -> None:
-        library_versions()
+        installed_versions(["rl-tune"])
 
     @classmethod
     def run(cls, job: Job, emit: Emit) -> RunResult:
