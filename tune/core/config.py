@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from tune.core.errors import KeyPath
 from tune.core.objective import Constraint, Metric, Objective, ScoreRule
@@ -37,33 +45,77 @@ class EvaluationSettings(Section):
     score: ScoreRule = "best"
     seed: Seed = 1_000_000
     metric: Metric = Metric()
+    objectives: list[Metric] = Field(
+        [],
+        description="Two or three metrics to trade off, in place of `metric`, each with its goal. The study finds "
+        "the trials that no other beats in all of them. The first names the winner, and is the cost.",
+    )
     record: list[Metric] = []
     constraints: list[Constraint] = []
     scenarios: list[Scenario] = []
     holdout_scenarios: list[Scenario] = []
     max_steps: Count | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _first_objective_is_the_metric(cls, data: Any) -> Any:
+        objectives = data.get("objectives") if isinstance(data, dict) else None
+        if not isinstance(objectives, list) or not objectives or "metric" in data:
+            return data
+        try:
+            return data | {"metric": Metric.model_validate(objectives[0])}
+        except ValidationError:  # It is reported at the key that the user wrote.
+            return data
+
     @model_validator(mode="after")
-    def _constraints_are_unambiguous(self) -> Self:
+    def _objectives_differ(self) -> Self:
+        names = [each.name for each in self.objectives]
+        if names and not 2 <= len(names) <= 3:
+            raise ValueError(f"objectives takes two or three metrics, not {len(names)}. For one, use metric")
+        if len(set(names)) < len(names):
+            raise ValueError(f"two objectives have the same name: {', '.join(names)}")
+        if names and self.metric.model_dump() != self.objectives[0].model_dump():
+            raise ValueError("give either metric or objectives, not both")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _objectives_in_place_of_the_metric(self, dump: SerializerFunctionWrapHandler) -> Any:
+        values = dump(self)
+        if values.get("objectives"):
+            values.pop("metric", None)
+            written = [each.model_dump(exclude_none=True) for each in self.objectives]
+            values["objectives"] = ["reward" if each == {"goal": "maximize"} else each for each in written]
+        return values
+
+    @model_validator(mode="after")
+    def _names_are_unambiguous(self) -> Self:
         measured = [*self.metrics.values(), *([] if self.metric.logged else [Metric()])]
         sources = {(metric.name, metric.info, metric.method) for metric in measured}
-        for name in (constraint.metric.name for constraint in self.constraints):
-            if sum(source[0] == name for source in sources) > 1:
-                raise ValueError(f"a constraint is on {name!r}, but two different metrics have that name")
+        for what, some in (("a constraint", self.constraints), ("an objective", self.objectives)):
+            for name in (each.name for each in some):
+                if sum(source[0] == name for source in sources) > 1:
+                    raise ValueError(f"{what} is on {name!r}, but two different metrics have that name")
         return self
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.metric, self.score, self.constraints)
+        return Objective(self.metric, self.score, self.constraints, self.objectives[1:])
+
+    @property
+    def recorded(self) -> list[Metric]:
+        """Those that are shown beside the score."""
+        return list({each.name: each for each in [*self.objectives[1:], *self.record]}.values())
 
     @property
     def metrics(self) -> dict[KeyPath, Metric]:
         """All that each episode is measured by, each at the key that names it."""
         further = {
+            "objectives": self.objectives,
             "record": self.record,
             "constraints": [constraint.metric for constraint in self.constraints],
         }
-        return {("evaluation", "metric"): self.metric} | {
+        first: dict[KeyPath, Metric] = {} if self.objectives else {("evaluation", "metric"): self.metric}
+        return first | {
             ("evaluation", key, index): metric for key in further for index, metric in enumerate(further[key])
         }
 

@@ -9,7 +9,7 @@ Phase = Literal["search", "confirm", "holdout", "baseline", "agent"]
 LATER_PHASES: tuple[Phase, ...] = ("confirm", "holdout", "baseline", "agent")
 FINAL_PHASES: tuple[Phase, ...] = ("holdout", "baseline")  # These give the scores that are reported.
 # The agents of these are trained with their trial's config.
-PHASES_WITH_AGENTS: tuple[Phase, ...] = ("search", "holdout", "agent")
+PHASES_WITH_AGENTS: tuple[Phase, ...] = ("search", "confirm", "holdout", "agent")
 Stage = Literal["search", "confirm", "holdout", "ended"]
 Pause = Literal["stopped", "halted"]
 State = Literal["running", "finished", "stopped", "halted"]
@@ -39,6 +39,7 @@ class Trial:
     reason: str | None = None
     was_winner: bool = False
     ended_at: float | None = None
+    other_curves: list[list[float | None]] | None = None  # These are of the objectives after the first.
     # A trial that only Optuna's tables hold has none of these four.
     id: int = 0
     study_id: int = 0
@@ -77,6 +78,7 @@ class Run:
     references: dict[str, float] | None = None
     pruner_notes: dict[str, Any] | None = None
     timesteps: int | None = None  # This is its planned length, unless it is as long as the search's runs.
+    other_curves: list[list[float | None]] | None = None  # These are of the objectives after the first.
 
     def label(self, number: int) -> str:
         """`number` is that of the Optuna trial which shows it."""

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from tune.core.validation import Number, Section
 
 ScoreRule = Literal["best", "last", "tail", "mean"]
+OtherCurves = Sequence[Sequence[float | None]]  # There is one for each objective after the first.
 TAIL_LENGTH = 3
 PARTS = 5  # A curve is cut into this many parts, and a run that is under way is judged at the end of each.
 SCORE_MEANINGS = {
@@ -27,6 +28,10 @@ def mean(values: Sequence[float]) -> float:
         return statistics.fmean(values)
     except OverflowError:  # Some envs mark a failure with the largest float.
         return statistics.mean(values)
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
 
 
 def bounded(value: float) -> float:
@@ -130,6 +135,7 @@ class Objective:
     metric: Metric
     rule: ScoreRule = "best"
     constraints: Sequence[Constraint] = ()
+    others: Sequence[Metric] = ()  # These are the objectives after the first.
 
     def as_cost(self, score: float) -> float:
         return 0.0 - self.metric.sign * score  # Negation would turn 0.0 into -0.0.
@@ -139,19 +145,43 @@ class Objective:
 
     def cost_of(self, curve: Sequence[float]) -> float:
         """What Optuna minimises, from the feasible points of a run's curve."""
-        costs = [self.as_cost(score) for score in curve]
-        if self.rule == "best":
-            return min(costs)
-        return mean({"last": costs[-1:], "tail": costs[-TAIL_LENGTH:], "mean": costs}[self.rule])
+        return self.as_cost(self.score_of(curve))
 
     def score_of(self, curve: Sequence[float]) -> float:
-        return self.as_score(self.cost_of(curve))
+        return self.scores_of(curve, [], None)[0]
+
+    def scores_of(
+        self, curve: Sequence[float], other_curves: OtherCurves, violations: Sequence[float] | None
+    ) -> list[float]:
+        """A run's score in each objective. All come from the same evaluations, and so from the same agents."""
+        scored = self.scored_indices(curve, violations)
+        return [mean([each[at] or 0.0 for at in scored]) for each in (curve, *other_curves)]
+
+    def scored_indices(self, curve: Sequence[float], violations: Sequence[float] | None) -> list[int]:
+        """The evaluations whose mean is a run's score."""
+        kept = [at for at in range(len(curve)) if not (violations and violations[at])]
+        if self.rule == "best" or not kept:
+            return [self.best_index(curve, violations)] if curve else []
+        return kept[{"last": -1, "tail": -TAIL_LENGTH, "mean": 0}[self.rule] :]
 
     def gains(self, curve: Sequence[float], violations: Sequence[float] | None = None) -> list[float]:
         """An evaluation outside the constraints gains minus infinity."""
         sign = self.metric.sign
         return [
             -math.inf if violations and violations[at] else sign * score for at, score in enumerate(curve)
+        ]
+
+    def all_gains(
+        self, curve: Sequence[float], other_curves: OtherCurves, violations: Sequence[float] | None = None
+    ) -> list[list[float]]:
+        """A curve of gains for each objective. A value that is missing gains minus infinity too."""
+        first = self.gains(curve, violations)
+        return [first] + [
+            [
+                -math.inf if score is None or gain == -math.inf else metric.sign * score
+                for score, gain in zip(other, first, strict=True)
+            ]
+            for metric, other in zip(self.others, other_curves, strict=True)
         ]
 
     def for_sampling(self, curve: Sequence[float], cost: float | None, count: int) -> float | None:
@@ -177,9 +207,10 @@ class Objective:
         return credited
 
     def violation(self, score: float, metrics: Mapping[str, float | None]) -> float:
-        """It is 0 for an evaluation that keeps within every constraint."""
+        """It is 0 for an evaluation that keeps within every constraint, and has a number for every objective."""
         values = {**metrics, self.metric.name: score}
-        return sum((each.excess(values.get(each.name)) for each in self.constraints), 0.0)
+        missing = sum(not _is_number(values.get(other.name)) for other in self.others)
+        return sum((each.excess(values.get(each.name)) for each in self.constraints), missing * UNMEASURED)
 
     def best_index(self, curve: Sequence[float], violations: Sequence[float] | None) -> int:
         """The evaluation whose agent a run keeps. If none is feasible, it is the one that comes nearest."""

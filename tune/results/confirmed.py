@@ -28,7 +28,7 @@ class Scores:
     failed: int  # seeds that gave no score
     infeasible: int  # those of them that never kept within the constraints
     timed_out: int  # and those that passed budget.trial_seconds
-    metrics: dict[str, float]  # the means of those under evaluation.record
+    metrics: dict[str, float]  # the means of the further objectives, and of those under evaluation.record
 
 
 @dataclass(frozen=True)
@@ -294,7 +294,7 @@ def _recorded(runs: Sequence[Run], space: SearchSpace) -> dict[str, float]:
     measured = [run.holdout_metrics or {} for run in runs if run.holdout_score is not None]
     by_name = {
         metric.name: [value for values in measured if (value := values.get(metric.name)) is not None]
-        for metric in space.settings.evaluation.record
+        for metric in space.settings.evaluation.recorded
     }
     return {name: mean(values) for name, values in by_name.items() if values}
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from tune.core.objective import TAIL_LENGTH, Objective, mean
+from tune.core.objective import Objective, mean
 
 
 def metrics_at_score(
@@ -13,11 +13,7 @@ def metrics_at_score(
     metrics: Mapping[str, Sequence[float | None]],
 ) -> dict[str, float]:
     """Each metric's mean over the evaluations that give the run's score, so that both describe the same agent."""
-    points = [index for index in range(len(curve)) if not violations or not violations[index]]
-    if objective.rule == "best" or not points:
-        points = [objective.best_index(curve, violations)] if curve else []
-    else:
-        points = points[{"last": -1, "tail": -TAIL_LENGTH, "mean": 0}[objective.rule] :]
+    points = objective.scored_indices(curve, violations)
     at_points = {
         name: [values[index] for index in points if index < len(values)] for name, values in metrics.items()
     }

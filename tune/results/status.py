@@ -7,6 +7,7 @@ from tune.core.findings import repairs_in, unsilenced
 from tune.core.ledger import RETRIED, Stage, State, count_settled
 from tune.results import progress
 from tune.results.confirmed import Confirmed, read_confirmation
+from tune.results.front import Member, read_front
 from tune.results.references import References, references_of
 from tune.storage import attempts, runs, trials
 from tune.storage.database import Database
@@ -46,6 +47,8 @@ class Status:
     workers: list[WorkerStatus]
     references: References | None = None
     repairs: list[str] = field(default_factory=list)  # The check found that runs need these.
+    objectives: dict[str, str] = field(default_factory=dict)  # Each has its goal, if there are several.
+    front: list[Member] = field(default_factory=list)
 
     @property
     def trials_done(self) -> int:
@@ -99,6 +102,8 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             references=references_of(study.references, space),
             warnings=unsilenced([*study.warnings, *left_out, *no_winner], settings.silence),
             workers=workers,
+            objectives={each.name: each.goal for each in settings.evaluation.objectives},
+            front=read_front(db, study, later),
             repairs=repairs_in(study.warnings),
         )
 

@@ -2,6 +2,7 @@
 
 from tune.core.text import counted, duration, number
 from tune.results.confirmed import Confirmed, Holdout, Kept, Scores
+from tune.results.front import Member
 from tune.results.status import Status
 from tune.storage.studies import StoredStudy
 
@@ -72,7 +73,29 @@ def result_lines(status: Status) -> list[str]:
         lines.append("There is no confirmed winner.")
     if status.confirmed:
         lines += confirmation_lines(status.confirmed, status.metric, status.measure)
-    return lines
+    return lines + front_lines(status)
+
+
+def front_lines(status: Status) -> list[str]:
+    if not status.front:
+        return []
+    how = (
+        "scored as trials are, on new seeds, with 95% intervals" if status.front[0].seeds else "not confirmed"
+    )
+    return [
+        f"The front, {how}:",
+        *(f"  trial {member.trial}: {member_text(member)}" for member in status.front),
+        "`tune export --trial N` takes any of them.",
+    ]
+
+
+def member_text(member: Member) -> str:
+    scores = [
+        f"{name} {number(score)}"
+        + (f" ({number(ends[0])} to {number(ends[1])})" if (ends := member.intervals[name]) else "")
+        for name, score in member.scores.items()
+    ]
+    return ", ".join(scores) + (f", on {counted(member.seeds, 'new seed')}" if member.seeds else "")
 
 
 def confirmation_lines(confirmed: Confirmed, metric: str, measure: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from tune.core.ledger import Run
-from tune.search import finalists
+from tune.search import finalists, front
 from tune.search.rounds import Round, evidence
 from tune.study.schema import Settings
 from tune.study.tasks import Tasks
@@ -25,13 +25,18 @@ def planned_rounds(settings: Settings, trials: int, every: int = finalists.TRIAL
     confirm = settings.confirm
     if confirm is None:
         return 0
-    return finalists.default_runs(trials, every) if confirm.runs is None else confirm.runs
+    if confirm.runs is not None:
+        return confirm.runs
+    rounds = finalists.default_runs(trials, every)
+    return front.default_runs(trials, rounds) if settings.evaluation.objectives else rounds
 
 
 def chooser(
     searched: Sequence[Run], confirmation: Sequence[Round], tasks: Tasks, settings: Settings
 ) -> Chooser:
     """It is never shown the holdout, which must have no part in any choice."""
+    if settings.evaluation.objectives:
+        return front.Front(searched, confirmation, tasks, settings.evaluation.objective)
     return _Finalists(*evidence(searched, confirmation, tasks, settings.evaluation.objective))
 
 

@@ -1,5 +1,6 @@
 """One number for each trial that has ended, however it ended, for samplers to learn from."""
 
+import functools
 import math
 import statistics
 from collections.abc import Sequence
@@ -7,16 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tune.core.ledger import COUNTED, FAILURES, Trial
-from tune.core.objective import Objective
+from tune.core.objective import TAIL_LENGTH, Objective, bounded, mean
+from tune.search.pareto import on_one_scale
 
 FLOOR_QUANTILE = 0.4  # how badly a bad trial did says little of where the good ones are
 FAILURE_GAP = 0.5  # in deviations, below every trial that did not fail
+# Multiples of these spread evenly over a line or a square. They come from the golden and the plastic ratio.
+STRIDES = {1: (0.6180339887,), 2: (0.7548776662, 0.5698402910)}
+AUGMENTATION = 0.05  # Of two trials that are level in the objective that counts most, the better one leads.
 
 
 def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
     """They are by number, in standard deviations, and higher is better."""
     guides = {trial.number: trial.guide_merit for trial in trials if trial.guide_merit is not None}
     own = [trial for trial in trials if trial.number not in guides and trial.outcome in COUNTED]
+    if objective.others:  # Another Optuna client's trial has only the first objective.
+        own = [trial for trial in own if trial.other_curves or not (trial.rewards or trial.cost is not None)]
     failed = {trial.number: trial.violation or math.inf for trial in own if trial.outcome in FAILURES}
     # Until a trial has completed, the longest curve stands for a whole one.
     lengths = [len(trial.rewards or []) for trial in own if trial.outcome == "completed"]
@@ -31,6 +38,8 @@ def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
         if trial.number not in failed
     }
     known = {number: level for number, level in levels.items() if level is not None}
+    if objective.others:
+        known = _towards_the_front(known, own, objective, turn=len(trials))
     found = dict(zip(known, _evened(list(known.values())), strict=True))
     lowest = min(found.values(), default=0.0)
     # Racing stops a trial before it has a curve. It is behind all that have one.
@@ -41,6 +50,42 @@ def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
         number: lowest - FAILURE_GAP * (1 + 2 * share) for number, share in zip(failed, shares, strict=True)
     }
     return dict(zip(found, standardised(np.array(list(found.values()))).tolist(), strict=True)) | guides
+
+
+def _towards_the_front(
+    levels: dict[int, float], trials: Sequence[Trial], objective: Objective, turn: int
+) -> dict[int, float]:
+    """How near each trial comes to one place on the front, which moves on with every trial.
+
+    It is the augmented Chebyshev distance of ParEGO (Knowles, 2006), with evenly spread weights.
+    """
+    curves = {
+        trial.number: objective.all_gains(trial.rewards or [], trial.other_curves or [])[1:]
+        for trial in trials
+        if trial.number in levels
+    }
+    whole = [curves[trial.number] for trial in trials if trial.number in curves and trial.cost is not None]
+
+    @functools.cache
+    def later_loss(index: int, step: int) -> float:
+        """An agent that has yet to learn often uses little energy, say, and that must not count for a pruned one."""
+        changes = [_recent(each[index]) - _recent(each[index][:step]) for each in whole]
+        return min(statistics.median([*filter(math.isfinite, changes)] or [0.0]), 0.0)
+
+    points = {
+        number: (levels[number], *(_recent(each) + later_loss(at, len(each)) for at, each in enumerate(own)))
+        for number, own in curves.items()
+    }
+    scaled = on_one_scale({key: point for key, point in points.items() if all(map(math.isfinite, point))})
+    cuts = sorted(turn * stride % 1 for stride in STRIDES[len(objective.others)])
+    weights = np.diff([0, *cuts, 1])
+    gaps = {number: 1 - np.array(point) for number, point in scaled.items()}
+    return {number: -float(max(weights * gap) + AUGMENTATION * gap.sum()) for number, gap in gaps.items()}
+
+
+def _recent(gains: Sequence[float]) -> float:
+    measured = [bounded(gain) for gain in gains if math.isfinite(gain)][-TAIL_LENGTH:]
+    return mean(measured) if measured else -math.inf
 
 
 def _evened(levels: Sequence[float]) -> list[float]:

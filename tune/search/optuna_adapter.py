@@ -12,6 +12,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from tune.core.ledger import COUNTED, History, Run, Trial
 from tune.core.objective import bounded
+from tune.search.merits import merits
 from tune.search.options import with_options
 from tune.search.samplers import Request
 from tune.search.scales import from_sampler, sampler_distribution, to_sampler
@@ -45,6 +46,8 @@ class OptunaSampler:
 
     def stand_in_costs(self, trials: Sequence[Trial]) -> dict[int, list[float]]:
         """The trials with these numbers show as completed, since the sampler would ignore or misread them."""
+        if self.space.objective.others:
+            return {number: [-merit] for number, merit in merits(trials, self.space.objective).items()}
         guides = {trial.number: trial.guide_merit for trial in trials if trial.guide_merit is not None}
         own = [bounded(trial.cost) for trial in trials if guides and trial.cost is not None] or [0.0]
         centre, spread = statistics.mean(own), statistics.pstdev(own) or 1.0

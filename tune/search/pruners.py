@@ -5,7 +5,7 @@ from typing import Any, Protocol
 from optuna import pruners
 
 from tune.core.ledger import History, Run
-from tune.search import curve_pruner, racing
+from tune.search import curve_pruner, front_pruner, racing
 from tune.search.options import with_options
 from tune.search.optuna_adapter import OptunaPruner
 from tune.study.space import SearchSpace
@@ -26,6 +26,10 @@ class AutoPruner:
         count = curve_pruner.whole_length(space, history, run.task)
         if count is None or not curve_pruner.is_judged_at(len(run.rewards or []), count):
             return False
+        if space.objective.others:
+            return racing.is_judged_now(run, space, count) and front_pruner.should_prune(
+                run, history.runs(), space.tasks, space.objective, count
+            )
         # Peers show where a run stands only if it is all of its trial, and if none of them can be infeasible.
         if space.tasks.runs_per_trial > 1 or space.objective.constraints:
             return racing.is_judged_now(run, space, count) and self._loses_the_race(run, history, count)

@@ -23,7 +23,11 @@ class MemoryHistory:
         self._runs: list[Run] = []
 
     def add(self, params: Params, run: Run) -> None:
-        self._trials.append(Trial(len(self._trials), params, run.outcome, run.rewards, run.cost))
+        self._trials.append(
+            Trial(
+                len(self._trials), params, run.outcome, run.rewards, run.cost, other_curves=run.other_curves
+            )
+        )
         self._runs.append(run)
 
     def trials(self) -> list[Trial]:
@@ -40,7 +44,8 @@ def rehearse(space: SearchSpace) -> None:
     sampler, pruner = StudySampler(space), make_pruner(space)
     for slot in range(MADE_UP_TRIALS):
         curve = [space.objective.as_score(slot)] * settings.evaluation.count
-        run = Run(slot, slot, slot, "search", slot, rewards=curve)
+        others: list[list[float | None]] = [list(curve) for _ in space.objective.others]
+        run = Run(slot, slot, slot, "search", slot, rewards=curve, other_curves=others)
         with _blaming("sampler"):
             params = sampler.draw(history.trials(), slot, {})
         with _blaming("pruner"), warnings.catch_warnings(action="ignore"):

@@ -87,6 +87,7 @@ trials = Table(
     Column("outcome", Text),
     Column("reason", Text),
     _json("rewards"),
+    _json("other_curves"),
     Column("cost", Double),
     Column("mean_cost", Double),
     Column("violation", Double),
@@ -115,6 +116,7 @@ runs = Table(
     Column("outcome", Text),
     Column("reason", Text),
     _json("rewards"),
+    _json("other_curves"),  # of the objectives after the first
     _json("steps"),
     _json("metrics"),
     _json("violations"),  # how far each evaluation is outside the constraints

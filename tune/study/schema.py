@@ -4,11 +4,12 @@ import pkgutil
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from tune.core.config import EvaluationSettings, RunBudget
 from tune.core.findings import Code
 from tune.core.validation import Count, NotBool, OneOrMore, Positive, Section, Seed, short_for
+from tune.study.goals import higher_is_better
 
 Aggregate = Literal["mean", "min", "iqm"]
 # The samplers are listed and not imported, since every run reads this schema and none needs Optuna.
@@ -89,6 +90,29 @@ class Settings(Section):
     aggregate: Aggregate = "mean"
     seeds_per_trial: Annotated[Count, Field(le=100)] = 1
     seed: Seed = 0
+
+    @field_validator("evaluation")
+    @classmethod
+    def _goals_are_clear(cls, evaluation: EvaluationSettings) -> EvaluationSettings:
+        for each in evaluation.objectives:
+            if "goal" not in each.model_fields_set and not higher_is_better(each.name):
+                source = next(iter(each.model_dump(exclude_none=True)))
+                raise ValueError(
+                    f"the goal of the objective {each.name} is unclear. "
+                    f"Write {{{source}: {each.name}, goal: minimize}}, or goal: maximize"
+                )
+        return evaluation
+
+    @field_validator("pruner")
+    @classmethod
+    def _sees_every_objective(cls, pruner: Pruner, info: ValidationInfo) -> Pruner:
+        evaluation = info.data.get("evaluation")
+        if evaluation and evaluation.objectives and pruner.name not in ("auto", "none"):
+            raise ValueError(
+                f"{pruner.name} sees only the first objective, and would stop trials that are good in the others. "
+                "Use auto or none"
+            )
+        return pruner
 
     @property
     def final_timesteps(self) -> int | None:

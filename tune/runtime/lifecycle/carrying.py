@@ -59,7 +59,8 @@ def carry_trials(db: Database, old: OldStudy, study: StoredStudy) -> None:
 def _carry_whole(
     db: Database, study: StoredStudy, old: Trial, params: Params, slot: int, shown: Started, reason: str
 ) -> None:
-    results = {name: getattr(old, name) for name in ("outcome", "rewards", "cost", "mean_cost", "violation")}
+    carried = ("outcome", "rewards", "other_curves", "cost", "mean_cost", "violation")
+    results = {name: getattr(old, name) for name in carried}
     results["reason"] = db.storable("; ".join(filter(None, [reason, old.reason])))
     trial = trials.update(db, trials.add(db, study.id, slot, *shown), params=params, ended_at=0.0, **results)
     for run in runs.of_trials(db, [old.id]):

@@ -9,6 +9,7 @@ from tune.core.ledger import RETRIED, Run, Trial
 from tune.core.objective import feasible, mean
 from tune.runtime.lifecycle import mirror, retention
 from tune.search import racing
+from tune.search.front import tasks_by_objective
 from tune.search.rounds import task_scores
 from tune.storage import attempts, runs, studies, trials
 from tune.storage.attempts import Attempt
@@ -16,6 +17,7 @@ from tune.storage.database import MISSED_BEATS, Database
 from tune.storage.optuna import trials as optuna_trials
 from tune.storage.studies import StoredStudy
 from tune.study.space import SearchSpace
+from tune.study.tasks import Tasks
 
 MAX_LOSSES = 3
 _BY_ANOTHER_CLIENT = "another Optuna client ended this trial"
@@ -132,6 +134,8 @@ def _nearest_miss(run: Run, details: runs.Details, space: SearchSpace) -> str:
     evaluation, index = space.settings.evaluation, run.violations.index(min(run.violations))
     values = {name: curve[index] for name, curve in (details.metrics or {}).items()}
     values[evaluation.metric.name] = run.rewards[index]
+    for name in (other.name for other in space.objective.others if values.get(other.name) is None):
+        return f"no evaluation had a number for the objective {name}"
     misses = [
         f"{'no number' if value is None else f'{value:.4g}'} where it needs {constraint.describe()}"
         for constraint in evaluation.constraints
@@ -163,7 +167,7 @@ def _settle_trial(db: Database, study: StoredStudy, trial: Trial, run: Run, now:
         _end_trial(
             db, study, trial, "completed", None, now, **_curves(done, space), **_aggregated(done, space)
         )
-    elif len(own) < total:
+    elif len(own) < total and not space.objective.others:  # The pruner alone races for a front.
         leaders = runs.of_trials(db, [each.id for each in trials.best(db, study.id, racing.LEADERS)])
         if racing.is_behind(done, leaders, space):
             reason = f"behind the leading trials after {len(done)} of its {total} runs"
@@ -180,10 +184,17 @@ def _aggregated(done: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
 
 def _curves(own: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
     """A trial's curve is the aggregate of its runs at each evaluation. One that ends sooner stays where it ended."""
-    curves = [(run.task, run.rewards) for run in own if run.rewards]
-    steps = range(max((len(curve) for _, curve in curves), default=0))
-    at_each = ([(task, curve[min(step, len(curve) - 1)]) for task, curve in curves] for step in steps)
-    return {"rewards": list(map(space.tasks.combined, at_each)) or None}
+    by_run = [(run.task, [run.rewards, *(run.other_curves or [])]) for run in own if run.rewards]
+    steps = range(max((len(curves[0]) for _, curves in by_run), default=0))
+
+    def point(index: int, tasks: Tasks, step: int) -> float | None:
+        scores = [(task, curves[index][min(step, len(curves[0]) - 1)]) for task, curves in by_run]
+        known = [(task, score) for task, score in scores if score is not None]
+        return tasks.combined(known) if len(known) == len(scores) else None
+
+    by_objective = enumerate(tasks_by_objective(space.tasks, space.objective))
+    first, *others = ([point(index, tasks, step) for step in steps] for index, tasks in by_objective)
+    return {"rewards": first or None, "other_curves": others if first and others else None}
 
 
 def _end_trial(

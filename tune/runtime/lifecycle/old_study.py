@@ -67,7 +67,7 @@ def _fits(params: Params, space: SearchSpace) -> bool:
 
 
 def _best_first(history: Sequence[Trial], objective: Objective) -> list[tuple[Trial, float]]:
-    merit = merits(history, objective)
+    merit = merits(history, replace(objective, others=()))
     told = [trial for trial in history if trial.number in merit and trial.outcome != "crashed"]
     told.sort(key=lambda trial: (trial.cost is None, trial.cost or 0, -merit[trial.number]))
     return [(trial, merit[trial.number]) for trial in told]

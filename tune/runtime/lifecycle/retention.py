@@ -12,7 +12,8 @@ from tune.storage.studies import StoredStudy
 def cost_to_keep(db: Database, study: StoredStudy, run: Run) -> float | None:
     """The cost up to which a run's agent is worth storing. None if it is not wanted, whatever it costs."""
     count = study.space.settings.keep.agents
-    if not count or run.repeat or run.phase == "confirm":
+    # Any member of a front may be the one that the user takes, and its search run's agent is seldom kept.
+    if not count or run.repeat or (run.phase == "confirm" and not study.space.objective.others):
         return None
     if run.phase != "search":
         return math.inf

@@ -79,7 +79,8 @@ def start(db: Database, study: StoredStudy, step: Start, worker_id: str) -> Atte
     place = {"phase": step.phase, "slot": step.slot, "task": step.task, "repeat": step.repeat}
     run_id = step.run_id or runs.add(db, study_id=study.id, trial_id=trial_id, timesteps=timesteps, **place)
     if step.run_id:
-        runs.update(db, run_id, rewards=None, steps=None, metrics=None, violations=None, pruner_notes=None)
+        curves = ("rewards", "other_curves", "steps", "metrics", "violations", "pruner_notes")
+        runs.update(db, run_id, **dict.fromkeys(curves))
     studies.note_claim(db, study)
     return attempts.add(db, study.id, run_id, worker_id, *shown)
 
@@ -93,4 +94,5 @@ def _open_trial(db: Database, study: StoredStudy, step: Start) -> Trial:
         return trial
     # Optuna cannot open a failed trial again, so one that is tried again goes on under a new number.
     shown = mirror.start(db, study.optuna_id)
-    return trials.update(db, trial, **shown._asdict(), outcome=None, reason=None, rewards=None, ended_at=None)
+    cleared = dict.fromkeys(("outcome", "reason", "rewards", "other_curves", "ended_at"))
+    return trials.update(db, trial, **shown._asdict(), **cleared)

@@ -259,14 +259,16 @@ class RunningAttempt:
         """As the ledger holds them."""
         evaluation, done = self.settings.evaluation, self.evaluations
         violations = [evaluation.objective.violation(each.score, each.metrics) for each in done]
+
+        def curve(name: str) -> list[float | None]:
+            return [_finite(each.metrics.get(name, math.nan)) for each in done]
+
         return {
             "rewards": [each.score for each in done],
+            "other_curves": [curve(other.name) for other in evaluation.objective.others] or None,
             "steps": [each.timesteps for each in done],
-            "metrics": {
-                name: [_finite(each.metrics.get(name, math.nan)) for each in done]
-                for name in {name: None for each in done for name in each.metrics}
-            },
-            "violations": violations if evaluation.constraints else None,
+            "metrics": {name: curve(name) for name in {name: None for each in done for name in each.metrics}},
+            "violations": violations if evaluation.constraints or any(violations) else None,
         }
 
     def _report(self, evaluated: Evaluation) -> RunResult | None:
@@ -292,7 +294,7 @@ class RunningAttempt:
         if self._is_stored:
             return False
         claim, history, curves = self.claim, self.served.history, self._curves()
-        known = {name: curves[name] for name in ("rewards", "violations")}
+        known = {name: curves[name] for name in ("rewards", "other_curves", "violations")}
         run = dataclasses.replace(claim.run, **known, pruner_notes=self._pruner_notes)
 
         def store() -> bool:
@@ -335,9 +337,14 @@ class RunningAttempt:
         evaluation, rewards = self.settings.evaluation, feasible(curves["rewards"], curves["violations"])
         if ended.reason or not rewards:
             return ended.reason or "no evaluation kept within the constraints"
-        score = f"{evaluation.metric.name} {evaluation.objective.score_of(rewards):.6g}"
+        scores = evaluation.objective.scores_of(
+            curves["rewards"], curves["other_curves"] or [], curves["violations"]
+        )
+        metrics = evaluation.objectives or [evaluation.metric]
+        score = ", ".join(f"{metric.name} {value:.6g}" for metric, value in zip(metrics, scores, strict=True))
         has_new_episodes = self._is_fixed_length and ended.holdout_score is not None
-        return f"{score}, and {ended.holdout_score:.6g} on new episodes" if has_new_episodes else score
+        first = f"{evaluation.metric.name} " * bool(evaluation.objectives)
+        return f"{score}, and {first}{ended.holdout_score:.6g} on new episodes" if has_new_episodes else score
 
 
 def _finite(value: float) -> float | None:

@@ -89,7 +89,8 @@ class ScriptConfig(Config):
         values["evaluation"] = values.get("evaluation", {}) | self.evaluation.model_dump(
             include={"count", "score"}
         )
-        values["evaluation"]["metric"] = {"name": metric.name, "goal": metric.goal}
+        if not self.evaluation.objectives:
+            values["evaluation"]["metric"] = {"name": metric.name, "goal": metric.goal}
         values["budget"] = values.get("budget", {}) | ({"timesteps": self.length} if self.length else {})
         return as_document(values, self.trainer)
 

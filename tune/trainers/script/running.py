@@ -195,7 +195,8 @@ class ScriptRun:
 
     def missing(self) -> str | None:
         """The first metric that has not appeared, of those that decide a score."""
-        needed = [self.names[0], *(each.name for each in self.config.evaluation.constraints)]
+        evaluation = self.config.evaluation
+        needed = [self.names[0], *(each.name for each in (*evaluation.objectives, *evaluation.constraints))]
         return next((name for name in needed if name not in self.found), None)
 
     def seen_names(self) -> list[str]:
