@@ -56,9 +56,10 @@ def studies() -> dict[str, Any]:
 
 
 def cpu_seconds() -> float:
-    """Count this process and all below it, also those that have ended."""
+    """Count this process, the fork server and all of its children that have ended."""
+    time.sleep(0.5)  # The server may not yet have collected the last.
     own = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children()))
 
 
 def verdict_on(study: Any, server: ForkServer) -> tuple[bool, list[str]]:
@@ -79,7 +80,7 @@ def main() -> int:
     with contextlib.closing(ForkServer()) as server:
         verdict_on({"algo": "ppo", "env": "CartPole-v1", "params": {}, "confirm": False}, server)
         for name in sys.argv[1:] or known:
-            began, spent = time.monotonic(), cpu_seconds()
+            spent, began = cpu_seconds(), time.monotonic()
             passes, lines = verdict_on(known[name], server)
             failures += not passes
             cost = f"{cpu_seconds() - spent:.1f} CPU seconds, {time.monotonic() - began:.0f} on the clock"

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
 
@@ -572,6 +573,30 @@ class Price(Skewed):
 
     def show(self):
         return super().show() + 100
+
+
+class CentresItself(Price):
+    total = count = 0
+
+    def show(self):
+        price = super().show()
+        self.total, self.count = self.total + price, self.count + 1
+        return price - self.total / self.count
+
+
+class HoldsStatistics(Price):
+    def __init__(self, positive=0.5):
+        super().__init__(positive)
+        self.obs_rms, self.data = RunningMeanStd(shape=(1,)), [positive]
+
+    def show(self):
+        self.obs_rms.update((price := super().show())[None])
+        return price - self.obs_rms.mean
+
+
+class TapeOfDays(Calendar):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=self.page + 1)
 
 
 class Centres(gym.ObservationWrapper):

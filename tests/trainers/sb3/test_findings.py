@@ -64,6 +64,7 @@ NOTES = {
         "same-holdout",
         "new seeds changed nothing",
     ),
+    "holdout on the same days": (quiz("TapeOfDays", confirm=True), "same-holdout", "changed nothing"),
     "a window": (quiz("Windowed", {"window": {"int": [2, 30]}}), "score-scale", "adds noise"),
     "native vector": (quiz("native_cartpole"), "vector-reset", "SAME_STEP"),
 }
@@ -83,6 +84,7 @@ STOPS = {
         "learning-wrapper",
         "env: {normalize: true}",
     ),
+    "running in the env": (quiz("CentresItself"), "learning-wrapper", "keeps running statistics"),
     "two rewards": (
         paid_by("Unpaid", "Pays", kwargs={"placeholder": -1}),
         "wrapper-reward",
@@ -171,7 +173,7 @@ SOUND = {
     "running wrapper": quiz(env={"wrappers": [NORMALIZE]}),
     "own running wrapper": paid_by("Price", "Centres"),
     "running vec wrapper": quiz(env={"vec_wrappers": ["stable_baselines3.common.vec_env.VecNormalize"]}),
-    "running in a factory": quiz("three", {"kind": "sb3 normalised", "member": "Quiz"}),
+    "running in a factory": quiz("three", {"kind": "sb3 normalised", "member": "Price"}),
     "bonus": quiz("Bonus", {"bonus": {"int": [1, 9]}}),
     "paid by a wrapper": paid_by("Unpaid", "Pays"),
     "one of two rewards": paid_by("Unpaid", "Pays", kwargs={"placeholder": -1}, reward_from="Pays"),

@@ -25,6 +25,7 @@ from tests.support.quizzes import (
 )
 from tune.core.config import EvaluationSettings
 from tune.storage.folders.run_folder import FINAL_MODEL
+from tune.trainers.sb3.envs.learning_wrappers import states_in, teach
 from tune.trainers.sb3.evaluation import further_metrics, scores_of
 from tune.trainers.sb3.global_generators import restoring_globals, seed_globals
 
@@ -174,6 +175,14 @@ def test_a_searched_argument_that_could_buy_a_score_is_for_training_only(name, k
         assert envs.config.test_env.get("kwargs", {}) == dict.fromkeys(left_out)
         for key in left_out:
             assert (min(envs.train.get_attr(key)) >= 2, envs.test.get_attr(key)[0]) == (True, 1)
+
+
+def test_an_env_that_holds_statistics_gives_the_test_env_those_and_not_its_data():
+    with opened(quiz("HoldsStatistics", test_env={"kwargs": {"positive": 1}})) as envs:
+        envs.train.reset()
+        teach(envs.test, states_in(envs.train, envs.config.env.stateful), frozen=True)
+        in_training, in_test = (each.get_attr("obs_rms")[0].mean for each in (envs.train, envs.test))
+        assert (in_test, envs.test.get_attr("data")[0]) == (in_training, [1]) and in_test > 90
 
 
 def test_silence_keeps_a_searched_argument_in_the_tests():

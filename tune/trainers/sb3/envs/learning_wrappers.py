@@ -34,14 +34,25 @@ def states_in(made: Any, names: Collection[str]) -> States:
     for layer in all_layers(made):
         if name_of(layer) in names and name_of(layer) not in states:
             state = states[name_of(layer)] = {}
-            given = inspect.signature(type(layer)).parameters  # The test's own arguments hold in the test.
-            for key, value in vars(layer).items():
-                if not (
-                    key in _NOT_LEARNT or key in given or callable(value) or isinstance(value, gym.Space)
-                ):
-                    with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
-                        state[key] = pickle.dumps(value)
+            for key, value in _learnt_by(layer).items():
+                with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+                    state[key] = pickle.dumps(value)
     return states
+
+
+def _learnt_by(layer: Any) -> dict[str, Any]:
+    if not vars(layer).keys() & {
+        "env",
+        "venv",
+    }:  # An env itself also holds its data, and the test's must stay.
+        return {"obs_rms": vars(layer).get("obs_rms")}
+    given = inspect.signature(type(layer)).parameters  # The test's own arguments hold in the test.
+    starting = {key: value for key, value in vars(type(layer)).items() if not key.startswith(("__", "_abc"))}
+    return {
+        key: value
+        for key, value in (starting | vars(layer)).items()
+        if not (key in _NOT_LEARNT or key in given or callable(value) or isinstance(value, gym.Space))
+    }
 
 
 def teach(made: Any, states: States, frozen: bool) -> None:

@@ -1,6 +1,7 @@
 """Do the test episodes differ from each other, and the holdout's from them?"""
 
 from contextlib import closing
+from functools import partial
 
 from tune.core.config import Scenario
 from tune.core.findings import Finding, Misleading
@@ -106,8 +107,12 @@ def holdout_finding(config: SB3Config, run: Run) -> Finding | None:
         return Misleading("same-holdout", f"{seen} {lead} {cure}")
     options = [episode.options for episode in own]
     pairs = [(episode, own[options.index(episode.options)]) for episode in episodes[:COMPARED_EPISODES]]
-    plays = [(episode, index) for index, pair in enumerate(pairs) for episode in pair]
-    if not run(lambda: _all_same_in_pairs(config, env, plays)):
+    # Each side has an instance of its own, as in a run, since an episode may depend on those before it.
+    ours, theirs = (
+        run(partial(_traces, config, env, "holdout_env", [(each, index) for index, each in enumerate(side)]))
+        for side in zip(*pairs, strict=True)
+    )
+    if not (ours and theirs and all(map(_surely_same, ours, theirs))):
         return None
     return Finding(
         "same-holdout",
@@ -115,12 +120,3 @@ def holdout_finding(config: SB3Config, run: Run) -> Finding | None:
         "that training repeats, and nothing about data that the search has not seen. If there is such data, name it, "
         "as in `holdout_env: {kwargs: {split: holdout}}` or `evaluation: {holdout_scenarios: [{options: {day: 9}}]}`.",
     )
-
-
-def _all_same_in_pairs(config: SB3Config, env: Env, plays: list[tuple[Scenario, int]]) -> bool:
-    with closing(make_lone_env(env, "holdout_env")) as made:
-        metrics = config.evaluation.metrics
-        traces = (
-            replay(made, episode, actions, episode.seed or 0, metrics=metrics) for episode, actions in plays
-        )
-        return all(_surely_same(trace, next(traces)) for trace in traces)

@@ -84,6 +84,23 @@ def _changes_only_observations(layer: gym.Env, episode: Scenario) -> bool:
     return data_equivalence(*plays)
 
 
+def own_statistics_finding(env: Env, episode: Scenario) -> Finding | None:
+    """For an env that carries state. One that moves on to another day also pays otherwise. Call it in a fork."""
+    with closing(make_lone_env(env, "test_env", vec_wrappers=True)) as made:
+        first, second = replay(made, episode), replay(made, episode)
+    steps = min(len(first.totals), len(second.totals))
+    rewards, again = (np.diff([0, *trace.totals[:steps]]).round(9) for trace in (first, second))
+    if len(set(rewards)) < 2 or not np.array_equal(rewards, again) or first.looks_like(second):
+        return None
+    return Misleading(
+        "learning-wrapper",
+        f"{env.id} shows the same episode differently the second time, as an env does that keeps running statistics. "
+        "Tests would scale their inputs by the test data, and training by its own. Return raw observations and "
+        "write `env: {normalize: true}`, or move the statistics into a wrapper. If it keeps none, write "
+        "`env: {stateful: [env]}`.",
+    )
+
+
 def seed_finding(env: Env, section: str, episode: Scenario, run: Run) -> Finding | None:
     """For a settled env that gives scores."""
     used = run(lambda: _in_a_used_instance(env, section, episode))

@@ -11,7 +11,7 @@ from tune.core.findings import Finding, Misleading
 from tune.core.forking import in_fork
 from tune.study.seeds import evaluation_episodes, holdout_episodes
 from tune.trainers.sb3.config import SB3Config, evaluation_env_of, holdout_env_of, with_env
-from tune.trainers.sb3.env_traits import handling_of
+from tune.trainers.sb3.env_traits import carries_state, handling_of
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.vector_views import VectorForTraining
@@ -21,7 +21,13 @@ from tune.trainers.sb3.probes.observations import observation_finding
 from tune.trainers.sb3.probes.overlap import overlap_finding
 from tune.trainers.sb3.probes.rewards import reward_finding
 from tune.trainers.sb3.probes.scales import scale_finding
-from tune.trainers.sb3.probes.seeding import Run, global_seed_finding, seed_finding, train_seed_finding
+from tune.trainers.sb3.probes.seeding import (
+    Run,
+    global_seed_finding,
+    own_statistics_finding,
+    seed_finding,
+    train_seed_finding,
+)
 from tune.trainers.sb3.probes.sharing import SHARES_STATE, disturbance
 from tune.trainers.sb3.probes.traits import settled
 
@@ -63,6 +69,8 @@ def _findings(written: SB3Config, options: ProbeOptions, run: Run) -> Iterator[F
     is_open = written.env.reward_from == "auto" and config.env.reward_from == "env"
     if is_open and config.evaluation.metric.name == "reward" and (test_env.wrappers or test_env.vec_wrappers):
         yield run(lambda: reward_finding(test_env, "test_env", test_episodes[0]))
+    if written.env.stateful == "auto" and carries_state(config.env):
+        yield run(lambda: own_statistics_finding(test_env, test_episodes[0]))
     unseeded = _gravest(seed_finding(env, name, episodes[0], run) for name, env, episodes in scored)
     yield unseeded or (train_seed_finding(config.env, train_episodes[0], run) if apart else None)
     if options.holdout or len(scored) > 1:
