@@ -41,7 +41,7 @@ class ScriptRun:
     ) -> None:
         self.config = config
         self.sources = sources or Sources(config.to_document(), workdir)
-        self.workspace = Workspace(folder, workdir, self.sources.travelling())
+        self.workspace = Workspace(folder, workdir, self.sources.travelling(), self.sources.folders)
         self.names = list(dict.fromkeys(metric.name for metric in config.evaluation.metrics.values()))
         self.curve = Curve(self.names[0], self.names[1:], config.evaluation.count, config.length)
         self.events = EventReader(self.workspace, self.names)

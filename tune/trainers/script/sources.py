@@ -36,6 +36,7 @@ _OUTPUT = re.compile(
 _SAVED = re.compile(r".*(\.(pt|pth|ckpt|safetensors|pkl|zip|keras|joblib)|tfevents.*)")
 _QUOTED = re.compile(r"""["']([\w./ -]+)(?=["'{*])""")
 _WRITES = re.compile(r"""\bopen\(.*["'][wax]b?["']|\b(to_csv|save\w*|write_\w+|makedirs|mkdir)\(""")
+_FOLDER = re.compile(r"""(?:["']|> ?)(?:\./)?((?:[\w-]+/)+)|\bjoin\(\s*["'](?:\./)?([\w-]+)["']\s*,""")
 
 
 class Sources:
@@ -60,11 +61,26 @@ class Sources:
             with contextlib.suppress(SpecError):
                 modules = set(itertools.islice(data_files(["**/*.py"], workdir, set()), MAX_GUESSED_FILES))
                 self.files |= modules if len(modules) < MAX_GUESSED_FILES else set()
+        self.folders = self._folders()
 
     def travelling(self) -> set[Path]:
         """With the study's `files`."""
         others = data_files(self._listed, self.workdir, set())
         return self.files | {Path(os.path.normpath(path)) for path in others}
+
+    def _folders(self) -> set[str]:
+        """Where it writes without making the folder first, since its author's folder has them already."""
+        if self.mention(r"\b(mkdir|makedirs)\b"):
+            return set()
+        lines = (line for text in self.texts.values() for line in text.splitlines())
+        found = ((line, match) for line in lines for match in _FOLDER.finditer(line))
+        return {
+            match[1] or match[2]
+            for line, match in found
+            if match[0][0] == ">"
+            or _WRITES.search(line)
+            or _OUTPUT.fullmatch(re.split("/", match[1] or match[2])[0])
+        }
 
     def mention(self, pattern: str) -> bool:
         return any(re.search(pattern, text, re.MULTILINE) for text in self.texts.values())

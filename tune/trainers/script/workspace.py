@@ -1,7 +1,8 @@
 """A run's own folder, with a copy of the files that travel, so that no run sees what another writes."""
 
+import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 # Beyond these, the larger files are linked, so that a data set adds no time to a run.
@@ -12,7 +13,7 @@ WORK = "work"
 
 
 class Workspace:
-    def __init__(self, folder: Path, workdir: Path, files: set[Path]) -> None:
+    def __init__(self, folder: Path, workdir: Path, files: set[Path], empty: Iterable[str] = ()) -> None:
         root = Path(os.path.commonpath([workdir, *(file.parent for file in files)]))
         self.folder = folder
         self.out = folder / "out"
@@ -38,6 +39,9 @@ class Workspace:
                     content = content.replace(b"\r\n", b"\n")  # A shell cannot read Windows's line ends.
                 target.write_bytes(content)
                 target.chmod(0o755 if _is_program(file) else 0o644)
+        for name in empty:
+            with contextlib.suppress(OSError):  # It may be a file's name, or no name at all.
+                (self.cwd / name).mkdir(parents=True)
 
     def written(self, below: Path | None = None) -> Iterator[Path]:
         """The files that the run has made."""
