@@ -49,6 +49,7 @@ class Status:
     repairs: list[str] = field(default_factory=list)  # The check found that runs need these.
     objectives: dict[str, str] = field(default_factory=dict)  # Each has its goal, if there are several.
     front: list[Member] = field(default_factory=list)
+    sampled: bool = False  # The winner, or else the best trial, was tested with sampled actions.
 
     @property
     def trials_done(self) -> int:
@@ -97,7 +98,7 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             extra_runs=extra_runs,
             extra_runs_done=extra_runs_done,
             seconds_left=progress.seconds_left(db, study, counts, later) if goes_on else None,
-            best=_best(db, study),
+            best=(best := _best(db, study)),
             confirmed=confirmed,
             references=references_of(study.references, space),
             warnings=unsilenced([*study.warnings, *left_out, *no_winner], settings.silence),
@@ -105,6 +106,7 @@ def read_status(db: Database, study: StoredStudy) -> Status:
             objectives={each.name: each.goal for each in settings.evaluation.objectives},
             front=read_front(db, study, later),
             repairs=repairs_in(study.warnings),
+            sampled=best is not None and _was_sampled(db, study, (confirmed or best).trial),
         )
 
 
@@ -113,3 +115,10 @@ def _best(db: Database, study: StoredStudy) -> Best | None:
         assert trial.cost is not None
         return Best(trial.number, trial.cost, study.space.objective.as_score(trial.cost))
     return None
+
+
+def _was_sampled(db: Database, study: StoredStudy, number: int) -> bool:
+    trial = trials.numbered(db, study.id, number)
+    own = runs.of_trials(db, [trial.id]) if trial else []
+    configs = (runs.details(db, run.id).config or {} for run in own if not run.repeat)
+    return any(config.get("evaluation", {}).get("deterministic") is False for config in configs)

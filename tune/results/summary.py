@@ -73,6 +73,8 @@ def result_lines(status: Status) -> list[str]:
         lines.append("There is no confirmed winner.")
     if status.confirmed:
         lines += confirmation_lines(status.confirmed, status.metric, status.measure)
+    if status.sampled:
+        lines.append("The agent was tested with sampled actions, and an export of it samples too.")
     return lines + front_lines(status)
 
 

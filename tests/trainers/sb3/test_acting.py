@@ -10,6 +10,7 @@ from tests.support.agents import command, recorded_rewards, user_code
 from tests.support.quizzes import LEARNS, config_in, evaluate, mostly_slow, played_by_act, train
 from tune.core.config import EvaluationSettings
 from tune.core.records import Evaluation
+from tune.results.summary import result_lines
 from tune.storage.folders.run_record import RunRecord
 from tune.study.merging import merge_documents
 from tune.study.yaml_io import dump_yaml
@@ -92,6 +93,7 @@ def test_a_study_scores_confirms_and_exports_the_sampling_agent(search):
     study = search(locks(budget={"trials": 1}, confirm=confirm, silence="nothing-learnt"))
     (trial,), confirmed = study.trials(), study.status().confirmed
     assert len(trial.rewards) == 4 and min(*trial.rewards, confirmed.mean, confirmed.baseline.mean) > -15
+    assert "tested with sampled actions" in result_lines(study.status())[-1]
     study.export("best.yaml")
     assert "deterministic: false" in Path("best.yaml").read_text()
     assert train("best.yaml").rewards == trial.rewards

@@ -39,8 +39,8 @@ def test_ppo2_has_its_own_defaults_and_only_a_policy_that_is_fixed():
     ("baseline", "expected"),
     [
         ("defaults", ("ppo", 16, True, "MaskablePPO")),
-        ("{algo: dqn}", ("dqn", 1, False, None)),
-        ("{algo: dqn, env: {n_envs: 2}}", ("dqn", 2, False, None)),
+        ("{algo: dqn}", ("dqn", 1, "auto", None)),
+        ("{algo: dqn, env: {n_envs: 2}}", ("dqn", 2, "auto", None)),
         ("{algo: a2c}", ("a2c", 8, "auto", None)),
     ],
 )

@@ -82,6 +82,14 @@ def test_an_algorithm_that_cannot_obey_offered_masks_is_refused(search):
     search.submit(study | {"masks": False})
 
 
+@pytest.mark.slow
+def test_a_baseline_without_masks_runs_only_where_it_cannot_win_by_illegal_actions(search):
+    confirm = {"holdout": 1, "baseline": {"algo": "dqn"}}
+    search.submit(tiny(env={"id": "Knapsack-v0"}, masks=True, confirm=confirm))
+    with pytest.raises(InputError, match=r"confirm\.baseline.*dqn cannot obey them"):
+        search.submit(tiny(env=BASKET, masks=True, confirm=confirm), "trusting")
+
+
 def test_ppo_mask_becomes_ppo_with_masks_and_saves_an_agent_that_obeys_them_without_tune():
     run = trained("ppo_mask", env=CHOOSY | {"normalize": False})
     assert "algo: ppo\n" in (run / "config.yaml").read_text()

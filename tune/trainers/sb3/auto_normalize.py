@@ -57,15 +57,19 @@ def with_normalize_of_agent(config: SB3Config, statistics: bytes | None, keys: l
     return with_normalize(config, normalize.model_copy(update=changes))
 
 
-def verdicts(env: gym.Env, first: Any) -> dict[str, Verdict | None]:
-    """Play on from the observation `first`, until a fault or a timeout if one comes."""
+def verdicts(env: gym.Env, first: Any, bears_markers: bool) -> dict[str, Verdict | None]:
+    """Play on from the observation `first`, until a fault or a timeout if one comes.
+
+    One value such as -9999 marks a hole in the data, and normalising by it flattens the rest of its column.
+    So it is left out for an algorithm that `bears_markers`, as on-policy ones do with their tanh layers.
+    """
     rewards: list[float] = []
     boxes = [
         path
         for path, space in ends_of(env.observation_space, [])
         if isinstance(space, gym.spaces.Box) and not is_image_space(space)
     ]
-    ranges = [_Range() for _ in boxes]
+    ranges = [_Range(bears_markers) for _ in boxes]
     with contextlib.suppress(Exception):
         for observation, reward in _random_steps(env, first):
             rewards += [] if reward is None else as_numbers(reward).ravel().tolist()
@@ -88,7 +92,8 @@ def _random_steps(env: gym.Env, first: Any) -> Iterator[tuple[Any, Any]]:
 class _Range:
     """It holds the lowest and the highest of each element's ordinary values, and of its large ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, skips_markers: bool) -> None:
+        self._skips_markers = skips_markers
         self.low = self.high = np.full((2, 1, 1), np.nan)
 
     def add(self, values: np.ndarray) -> None:
@@ -101,9 +106,8 @@ class _Range:
     def of_columns(self) -> np.ndarray:
         """Its two rows are the lows and the highs."""
         (low, large_low), (high, large_high) = np.fmin.reduce(self.low, 1), np.fmax.reduce(self.high, 1)
-        # One value such as -9999 marks a hole in the data. Normalising by it would flatten all the others.
         is_marker = (large_low == large_high) & (high > low) & (abs(large_low) > MARKER * (high - low))
-        large_low, large_high = np.where(is_marker, np.nan, [large_low, large_high])
+        large_low, large_high = np.where(is_marker & self._skips_markers, np.nan, [large_low, large_high])
         return np.nan_to_num([np.fmin(low, large_low), np.fmax(high, large_high)])
 
 

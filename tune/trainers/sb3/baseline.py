@@ -32,7 +32,9 @@ def baseline_config(
     if algo not in (own, winner.algo):
         del env["n_envs"]
         document.pop("save_as", None)
-        masks = bool(find_algorithm(algo).masking) and space.document.get("masks", "auto")
+        masks = space.document.get("masks", "auto")
+        if masks is True and not find_algorithm(algo).masking:
+            masks = "auto"  # It then runs only where illegal actions gain nothing.
     fixed = _fixed_part(params_by_algo[own], winner.params)
     document |= {
         "algo": algo,

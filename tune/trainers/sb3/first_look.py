@@ -14,6 +14,7 @@ from tune.trainers.sb3.envs.single_env import find_env_maker, is_vector
 from tune.trainers.sb3.envs.vec_envs import make_lone_env
 from tune.trainers.sb3.global_generators import seed_globals
 from tune.trainers.sb3.model.arguments import can_mask
+from tune.trainers.sb3.model.families import family_of
 
 SECONDS = 2.0  # Each experiment plays for this long at most.
 START_SECONDS = 120  # A simulator may be slow to start.
@@ -70,7 +71,7 @@ def _look(config: SB3Config) -> _Seen:
             first = env.reset(seed=0)
         if config.env.normalize.auto:
             with _time_limit():
-                seen.scales = auto_normalize.verdicts(env, first[0])
+                seen.scales = auto_normalize.verdicts(env, first[0], not family_of(config).has_replay_buffer)
         if asks_masks and auto_masks.has_masks(env) and not can_mask(config):
             with _time_limit():
                 seen.needs_no_masks = auto_masks.punishes_forbidden(env)

@@ -10,6 +10,7 @@ from tune.core.validation import Count, NotBool, Number, Positive, coerced
 from tune.study.references import FILE_REFERENCE, MODULE_REFERENCE
 from tune.trainers.sb3.whole_numbers import as_whole
 
+FEW_UPDATES = 10  # A run with fewer cannot afford to lose its last one to a schedule that ends at 0.
 # The key that names a schedule, and the parameter that it scales.
 SCHEDULED = {
     "lr_schedule": "learning_rate",

@@ -22,12 +22,11 @@ from tune.trainers.sb3.catalogue import ALGORITHMS, MASKABLE_PPO, MASKING, find_
 from tune.trainers.sb3.config import SB3Config
 from tune.trainers.sb3.envs.single_env import check_argument_names
 from tune.trainers.sb3.model.own_schedule import Delayed, own_schedule
-from tune.trainers.sb3.param_rules import SCHEDULED, is_class_argument, is_import_path
+from tune.trainers.sb3.param_rules import FEW_UPDATES, SCHEDULED, is_class_argument, is_import_path
 from tune.trainers.sb3.sb2 import PPO2_NAMES
 from tune.trainers.sb3.whole_numbers import with_whole_numbers
 
 DEFAULT_NOISE_STD = 0.1
-FEW_UPDATES = 10  # A run with fewer cannot afford to lose its last one to a schedule that ends at 0.
 _SET_BY_TUNE = (
     "env",
     "seed",

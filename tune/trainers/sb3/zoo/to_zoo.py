@@ -9,7 +9,7 @@ from typing import Any
 from tune.core.errors import InputError, KeyPath, SpecError
 from tune.study.yaml_io import dump_yaml
 from tune.trainers.sb3.config import RESCALED, Component, Env, Normalize, SB3Config, evaluation_env_of
-from tune.trainers.sb3.param_rules import SCHEDULED
+from tune.trainers.sb3.param_rules import FEW_UPDATES, SCHEDULED
 from tune.trainers.sb3.zoo.class_names import imported, names_a_class, zoo_spelling
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 from tune.trainers.sb3.zoo.vocabulary import (
@@ -218,6 +218,8 @@ class _Export:
                 "tune cut n_steps or learning_starts to fit so short a run. Zoo needs more n_timesteps."
             )
         linear = any(config.params.get(key) == "linear" for key in SCHEDULED)
+        if linear and n_steps * config.env.n_envs * FEW_UPDATES > timesteps:
+            lines.append("In so short a run, tune reads a schedule before each rollout, and Zoo after it.")
         if linear and config.budget.timesteps % (n_steps * config.env.n_envs):
             lines.append(
                 "The last rollout passes n_timesteps, where Zoo's lin_ schedules go below 0 and tune's stop at 0."
