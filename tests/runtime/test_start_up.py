@@ -1,4 +1,4 @@
-"""What a command imports and compiles, counted over all of its processes."""
+"""What `tune start` says first, and what commands import and compile in all of their processes."""
 
 import json
 from pathlib import Path
@@ -34,3 +34,14 @@ def test_a_search_imports_torch_once_and_compiles_nothing_and_reading_it_does_ne
     for command in ("status", "trials", "runs", "export", "report"):
         tune(command, "--study=s", env=env)
         assert log.read_text().split() == ["torch"], command
+
+
+def test_what_travels_is_listed_before_the_check_runs_anything():
+    for name in ("train.sh", "prices.csv", "credentials.json"):
+        Path(name).write_text("exit 3")
+    study = {"command": "sh train.sh", "files": ["."], "evaluation": {"metric": "reward"}}
+    Path("s.yaml").write_text(json.dumps(study))
+    before, checking, _ = tune("start", "--study=s.yaml", expect=2).stderr.partition("Checking s.")
+    travels, _, stays = before.partition("stay behind")
+    assert checking and "prices.csv" in travels
+    assert "credentials.json" in stays and "credentials.json" not in travels

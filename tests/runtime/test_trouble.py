@@ -197,6 +197,26 @@ def test_a_script_that_runs_out_of_memory_goes_to_another_worker(search, worker)
     assert [trial.cost for trial in study.trials() if trial.outcome != "interrupted"] == [-1, -1]
 
 
+@pytest.mark.parametrize(("kills", "outcome"), [(1, "interrupted"), (0, "crashed")])
+def test_a_killed_run_was_short_of_memory_if_the_kernel_counted_a_kill(
+    search, worker, tmp_path_factory, kills, outcome
+):
+    """The kernel's counter is a file of ours here, so this needs no right to make cgroups."""
+    site = tmp_path_factory.mktemp("site")
+    (counter := site / "vmstat").write_text("oom_kill 0")
+    (site / "sitecustomize.py").write_text(
+        "import pathlib, tune.core.memory\n"
+        f"tune.core.memory.oom_kills = pathlib.Path({str(counter)!r}).read_text"
+    )
+    program = (
+        "import os, pathlib, time\nprint('score=1')\nif 'KILLS' in os.environ:\n time.sleep(2)\n"
+        f" pathlib.Path({str(counter)!r}).write_text('oom_kill ' + os.environ['KILLS'])\n os.kill(os.getpid(), 9)"
+    )
+    study = search.submit(script_study(program, budget={"trials": 1}))
+    worker(env={"PYTHONPATH": str(site), "KILLS": str(kills)}, preexec_fn=limit_memory)
+    assert wait_for(lambda: counts(study).keys() - {"running"}) == {outcome}
+
+
 @pytest.mark.parametrize(
     "lack", ["import not_on_this_machine", "raise RuntimeError('No CUDA GPUs are available')"]
 )
