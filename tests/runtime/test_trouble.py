@@ -153,7 +153,7 @@ def test_a_study_for_a_gpu_is_submitted_without_one_and_left_to_others():
 
 
 def install_maze(folder, version):
-    """As pip would, with an env that pays more in each version."""
+    """Lay a package out as pip would."""
     (info := folder / "rl_maze.dist-info").mkdir(parents=True, exist_ok=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: rl-maze\nVersion: {version}\n")
     (info / "RECORD").write_text("maze.py,,\n")
@@ -185,6 +185,19 @@ def script_study(program, **changes):
         "budget": {"trials": 2},
         "confirm": False,
     } | changes
+
+
+@pytest.mark.parametrize("how", [{"command": "python train.py {x}"}, {"function": "train.py:main"}], ids=str)
+def test_the_packages_that_a_script_imports_count_too(tmp_path_factory, how):
+    old, new = (install_maze(tmp_path_factory.mktemp("site"), version) for version in ("1.0.0", "1.1.0"))
+    Path("train.py").write_text(
+        "import json\ndef main(x):\n return 1\ndef unused():\n import maze, tqdm\nprint('score=1')"
+    )
+    study = {key: value for key, value in script_study("").items() if key != "command"}
+    Path("s.yaml").write_text(json.dumps(study | how))
+    tune("start", "--study=s.yaml", "--workers=0", env=old)
+    assert open_study("s")._stored().versions.keys() == {"rl-tune", "rl-maze"}
+    assert "rl-maze is 1.1.0 here and 1.0.0" in tune("worker", "--study=s", env=new, expect=1).stderr
 
 
 def test_a_script_that_runs_out_of_memory_goes_to_another_worker(search, worker):

@@ -39,6 +39,7 @@ MIN_DISTINCT = 5  # Two runs do not share this many different values by chance.
 class BriefRun(CheckJob[ScriptConfig]):
     seconds: float
     watch_seconds: float
+    finds_packages: bool  # This is slow, so only one run does it.
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ def run_briefly(job: BriefRun) -> RunResult:
         seen = Seen(ended.result, values, missing, *about, frozenset(uses), time.monotonic() - began, absent)
         if missing and ended.outcome == "interrupted" and seen.seconds > LONG_SHARE * WAIT_SECONDS:
             seen = _judged_late(seen, run)
-        return replace(ended, result=seen)
+        packages = run.packages() if job.finds_packages and ended.fault_path is None else {}
+        return replace(ended, result=seen, packages=packages)
 
 
 def _judged_late(seen: Seen, run: ScriptRun) -> Seen:
@@ -115,6 +117,7 @@ class Check:
         self._wait = max(min(WAIT_SECONDS, share) if thorough else 0, MIN_WAIT_SECONDS)
         self._limit = (thorough and budget.trial_seconds) or math.inf
         self._findings: dict[str, Finding] = {}
+        self._needs_packages = thorough
 
     def findings(self) -> list[Finding]:
         space, (first, *others) = self._space, self._space.tasks.names
@@ -161,7 +164,8 @@ class Check:
 
     def _launch(self, config: ScriptConfig, watch_seconds: float) -> RunResult:
         seconds = min(self._wait, self._limit)
-        job = BriefRun(config, self._workdir, seconds, watch_seconds)
+        job = BriefRun(config, self._workdir, seconds, watch_seconds, self._needs_packages)
+        self._needs_packages = False
         ended = self._try_out(job, seconds + WAIT_SECONDS, lambda message: None)
         if ended.fault_path is not None:
             raise SpecError(ended.fault_path, f"{ended.reason}.")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,7 @@ from tune.core.messages import Emit, Progress
 from tune.core.records import Evaluation, RunResult
 from tune.core.text import duration, printable
 from tune.core.user_code import MAX_TRACEBACK, describe_exit
+from tune.core.versions import versions_of_modules
 from tune.trainers.script import command, readings
 from tune.trainers.script.config import ScriptConfig
 from tune.trainers.script.curve import Curve, Diverged
@@ -72,6 +74,12 @@ class ScriptRun:
             return RunResult("crashed", str(error), self.last_lines(), fault_path=("evaluation", "metric"))
         finally:
             self.process.end()
+
+    def packages(self) -> dict[str, str]:
+        """The versions of what the script imports. A worker can compare only those of its own Python."""
+        program = Path(shutil.which(self._words()[0], path=self._environment()["PATH"]) or "")
+        is_ours = program.parent == Path(sys.executable).parent and program.name.startswith("python")
+        return versions_of_modules(self.sources.imported()) if is_ours else {}
 
     def _words(self) -> list[str]:
         config, workspace = self.config, self.workspace

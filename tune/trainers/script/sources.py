@@ -153,6 +153,18 @@ class Sources:
     def has_python(self) -> bool:
         return any(path.suffix == ".py" for path in self.texts) or self.mention(r"\A#!.*python")
 
+    def imported(self) -> set[str]:
+        """The top-level modules that its Python imports from outside the study."""
+        names = set()
+        for node in (node for text in self.texts.values() for node in _nodes(text)):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.add(node.module)
+        local = (os.path.relpath(path, self.workdir) for path in self.files if path.suffix == ".py")
+        own = {part for path in local for part in Path(path).with_suffix("").parts}
+        return {name.partition(".")[0] for name in names} - own
+
     def switch(self, name: str, value: bool) -> list[str] | None:
         """The words that set a boolean, where the script's parser would refuse or misread `--name=False`."""
         if (declared := self._declared.get(f"--{name}")) is not None:
