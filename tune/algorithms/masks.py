@@ -74,6 +74,9 @@ def masking(policy: Any, masks: Callable[[], Any]) -> AbstractContextManager[Any
         flags = torch.as_tensor(masks(), device=logits.device)
         if len(flags) != len(logits):
             raise ValueError(f"there are {len(flags)} action masks for {len(logits)} observations")
+        if flags.shape == logits.shape:  # sb3-contrib normalises them first, and this gives its very digits.
+            parts = logits.split(list(map(int, getattr(policy.action_space, "nvec", logits.shape[1:]))), 1)
+            logits = torch.cat([part - part.logsumexp(-1, keepdim=True) for part in parts], 1)
         return torch.where(*fixed_logits(flags, logits.shape[1]), logits)
 
     return policy.action_net.register_forward_hook(fix)

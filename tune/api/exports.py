@@ -14,6 +14,7 @@ from tune.core.errors import InputError
 from tune.core.privacy import make_private_folder
 from tune.results import earlier_exports, export, holdout_exports
 from tune.results.export import Choice, Export
+from tune.runtime.python_export import python_script
 from tune.storage import studies
 from tune.storage.database import Database
 from tune.storage.folders import outputs, run_folder, tasks_folder
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from tune.trainers.sb3.agents.agent import Agent
 
 log = logging.getLogger("tune")
-Format = Literal["tune", "zoo"]
+Format = Literal["tune", "zoo", "python"]
 
 
 def _is_baseline(trial: int | None, baseline: bool) -> bool:
@@ -104,11 +105,16 @@ class Exports:
     def _as_text(self, chosen: Export, format: Format, file: Path | None) -> str:
         if one_of("format", format, get_args(Format)) == "zoo":
             return self._as_zoo(chosen, file)
-        bundle = studies.stored_bundle(self._db, self._stored())
-        workdir = (
-            files_beside(file, bundle) if file else self._unpacked(". With -o they go beside the export")
-        )
-        return document_yaml(chosen.document, chosen.comments, str(workdir) if workdir else None)
+
+        def unpack() -> str | None:
+            if file:
+                return files_beside(file, studies.stored_bundle(self._db, self._stored()))
+            workdir = self._unpacked(". With -o they go beside the export")
+            return str(workdir) if workdir else None
+
+        if format == "python":
+            return python_script(self._db, self._stored(), chosen, unpack)
+        return document_yaml(chosen.document, chosen.comments, unpack())
 
     def _as_zoo(self, chosen: Export, file: Path | None) -> str:
         from tune.trainers.sb3.zoo.to_zoo import zoo_yaml

@@ -12,7 +12,11 @@ from tune.cli.output import say
 from tune.core.errors import InputError
 from tune.core.text import counted
 
-_NEXT = {"tune": "Next: tune train {}", "zoo": "Its comments give the command that trains it in RL Zoo."}
+_NEXT = {
+    "tune": "Next: tune train {}",
+    "zoo": "Its comments give the command that trains it in RL Zoo.",
+    "python": "Next: python {}",
+}
 
 
 def export(
@@ -28,7 +32,8 @@ def export(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
     format_: Annotated[
-        Literal["tune", "zoo"], typer.Option("--format", help="A study file, or an entry for RL Zoo.")
+        Literal["tune", "zoo", "python"],
+        typer.Option("--format", help="A study file, an entry for RL Zoo, or a script that needs only SB3."),
     ] = "tune",
     task: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this one of the study's tasks.")

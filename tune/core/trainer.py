@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from tune.core.config import Config
-from tune.core.errors import KeyPath, SpecError
+from tune.core.errors import InputError, KeyPath, SpecError
 from tune.core.findings import Finding
 from tune.core.messages import CheckJob, Emit
 from tune.core.records import Job, RunResult
@@ -104,6 +104,20 @@ class Trainer(abc.ABC, Generic[Space]):
     def references(self, workdir: Path, try_out: TryOut) -> list[Document]:
         """For each task, what agents that learn nothing score: its name as `task`, `random` and `constant`."""
         return []
+
+    def as_python(
+        self,
+        config: Config,
+        comments: list[str],
+        workdir: Path,
+        files: Callable[[], str] | None,
+        try_out: TryOut,
+    ) -> str:
+        """A script that trains the config without tune. `files` gives the place where it will find `workdir`."""
+        raise InputError(
+            f"This study runs {config.method}, which needs no script from tune. "
+            "Without --format, the export gives its command or function, and the values to call it with."
+        )
 
     @classmethod
     def preload_key(cls, config: Config) -> str:

@@ -53,7 +53,7 @@ def check_study(
     with contextlib.ExitStack() as stack:
         launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
-        try_out = _TryOut(launcher, for_other_machines=for_other_machines)
+        try_out = TryingOut(launcher, for_other_machines=for_other_machines)
         with file.places.locating():
             workdir = bundle.workdir_under(Path(folder))
             rehearse(space)
@@ -81,11 +81,11 @@ def check_on_worker(
     """Raise an InputError unless this machine can run a study that has passed its check elsewhere."""
     rehearse(space)
     with contextlib.suppress(_GivenUp):
-        space.trainer.check(workdir, _TryOut(launcher, give_up), thorough=False)
+        space.trainer.check(workdir, TryingOut(launcher, give_up), thorough=False)
 
 
 @dataclasses.dataclass
-class _TryOut:
+class TryingOut:
     launcher: Launcher
     give_up: Callable[[], bool] = lambda: False
     for_other_machines: bool = False

@@ -70,23 +70,23 @@ def _look(config: SB3Config) -> _Seen:
             env = OfferedMasks(env, **seen.offer)
             first = env.reset(seed=0)
         if config.env.normalize.auto:
-            with _time_limit():
+            with time_limit(SECONDS):
                 seen.scales = auto_normalize.verdicts(env, first[0], not family_of(config).has_replay_buffer)
         if asks_masks and auto_masks.has_masks(env) and not can_mask(config):
-            with _time_limit():
+            with time_limit(SECONDS):
                 seen.needs_no_masks = auto_masks.punishes_forbidden(env)
     return seen
 
 
 @contextlib.contextmanager
-def _time_limit() -> Iterator[None]:
+def time_limit(seconds: float) -> Iterator[None]:
     """It raises a TimeoutError within the block, even in the middle of a slow step."""
 
     def time_is_up(*_: Any) -> None:
         raise TimeoutError
 
     signal.signal(signal.SIGALRM, time_is_up)
-    signal.setitimer(signal.ITIMER_REAL, SECONDS)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:

@@ -32,6 +32,7 @@ from tune.trainers.sb3.config import SB3Config, keys_left_open, with_determinist
 from tune.trainers.sb3.cpu_time import OverheadClock, cpu_seconds
 from tune.trainers.sb3.curriculum import Curriculum
 from tune.trainers.sb3.envs.learning_wrappers import attach_states, restore_states
+from tune.trainers.sb3.envs.normalizing import use_stock_arithmetic
 from tune.trainers.sb3.envs.opening import open_envs
 from tune.trainers.sb3.envs.repaired import repair_of
 from tune.trainers.sb3.envs.single_env import load_components
@@ -98,6 +99,8 @@ class TrainingRun:
             )
             adjustments += [*envs.adjustments, *(f"the env: {note}" for note in notes)]
             self.resolved = resolve(config, self.train_envs, adjustments)
+            if self.resolved.config.engine == "sb3":
+                use_stock_arithmetic(self.train_envs)
             self.family = family_of(config)
             self._begin_record()
             self._as_trained = adjusted(self.config, self.train_envs, to_budget=True)[0]
@@ -309,7 +312,7 @@ class TrainingRun:
         model, records, agent = self.model, self._ways.records, None
         require_finite_weights(model)
         attach_states(model, self.config.env)
-        latest = {deterministic: self._score(deterministic) for deterministic in records}
+        latest = {deterministic: self.score(deterministic) for deterministic in records}
         earlier = [each for record in records.values() for each in record.evaluations]
         if not (latest := with_scores(latest, earlier, self.config.evaluation)):
             return {}
@@ -323,7 +326,7 @@ class TrainingRun:
             model.logger.dump(model.num_timesteps)
         return latest
 
-    def _score(self, deterministic: bool) -> Evaluation:
+    def score(self, deterministic: bool) -> Evaluation:
         model, settings = self.model, self.config.evaluation
         share_statistics(model.get_vec_normalize_env(), unwrap_vec_normalize(self.test_envs))
         results = play_episodes(model, self.test_envs, evaluation_episodes(settings), deterministic)

@@ -60,7 +60,7 @@ class ActionScale:
         return dataclasses.asdict(self)
 
     @cached_property
-    def _terms(self) -> dict[str, np.ndarray]:
+    def terms(self) -> dict[str, np.ndarray]:
         low, high = np.array(self.low, float), np.array(self.high, float)  # None becomes NaN.
         whole, is_open = np.array(self.whole), np.isnan(low + high)
         bound = np.nan_to_num(np.fmin(low, high))
@@ -81,7 +81,7 @@ class ActionScale:
 
     @property
     def policy_space(self) -> spaces.Box:
-        terms = self._terms
+        terms = self.terms
         low, high = (
             np.where(terms["is_open"], self.reach * np.isinf(terms[end]), 1).reshape(self.shape)
             for end in ("low", "high")
@@ -90,7 +90,7 @@ class ActionScale:
 
     def for_env(self, chosen: Any, xp: Any = np) -> Any:
         """From a batch of the policy's actions, as a numpy array or, for ONNX, a torch tensor."""
-        terms = {name: xp.asarray(values) for name, values in self._terms.items()}
+        terms = {name: xp.asarray(values) for name, values in self.terms.items()}
         rows = chosen.reshape(-1, len(self.low))
         rows = rows.astype(np.float64) if xp is np else rows.double()
         rows = xp.where(terms["is_open"], (xp.exp(rows) - xp.exp(-rows)) / 2, rows)

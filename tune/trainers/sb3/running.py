@@ -12,6 +12,7 @@ from tune.trainers.sb3.envs.subprocess_env import EnvProcessDied
 from tune.trainers.sb3.faults import ending_for
 from tune.trainers.sb3.folder_training import FolderTraining
 from tune.trainers.sb3.jobs import AgentJob, DryRun
+from tune.trainers.sb3.python_export.job import ScriptJob
 from tune.trainers.sb3.reference_job import ReferenceJob
 from tune.trainers.sb3.references import score_on_test
 from tune.trainers.sb3.study_training import train_for_study
@@ -36,6 +37,10 @@ def run(job: Job, emit: Emit) -> RunResult:
                 return check(job, emit)
             if isinstance(job, ReferenceJob):
                 return score_on_test(job)
+            if isinstance(job, ScriptJob):
+                from tune.trainers.sb3.python_export.writing import write_script  # It imports jinja2.
+
+                return write_script(job)
             assert isinstance(job, RunSpec)
             return train_for_study(job, emit)
     except EnvProcessDied as error:

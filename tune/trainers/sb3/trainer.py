@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +23,7 @@ from tune.trainers.sb3.checking import check_study
 from tune.trainers.sb3.config import SB3Config, build_config
 from tune.trainers.sb3.env_traits import with_searched_arguments
 from tune.trainers.sb3.hints import hint_for
+from tune.trainers.sb3.python_export.job import script_of
 from tune.trainers.sb3.reference_job import references_of
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 
@@ -108,6 +109,16 @@ class SB3Trainer(Trainer[SearchSpace]):
 
     def references(self, workdir: Path, try_out: TryOut) -> list[Document]:
         return references_of(self.space, workdir, try_out)
+
+    def as_python(
+        self,
+        config: Config,
+        comments: list[str],
+        workdir: Path,
+        files: Callable[[], str] | None,
+        try_out: TryOut,
+    ) -> str:
+        return script_of(cast(SB3Config, config), comments, workdir, files, try_out)
 
     @classmethod
     def preload_key(cls, config: Config) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from tune.algorithms.vec_env import FastVecNormalize
 from tune.core.errors import SpecError
@@ -56,6 +56,12 @@ def normalized(envs: VecEnv, normalize: Normalize, **options: Any) -> VecNormali
     elif normalize.obs:
         made.observation_space = _for_floats(space)
     return made
+
+
+def use_stock_arithmetic(envs: VecEnv) -> None:
+    """Ours differs in the last digits, and `engine: sb3` must give the rewards of a plain SB3 script."""
+    if isinstance(normalizer := unwrap_vec_normalize(envs), FastVecNormalize):
+        normalizer.__class__ = VecNormalize  # type: ignore[assignment]
 
 
 def _for_floats(space: Any) -> gym.Space:
