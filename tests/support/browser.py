@@ -19,7 +19,7 @@ from tune.web.access import Gate
 from tune.web.dashboard import Dashboard
 
 KEY = "the-key"
-PATIENCE_MILLISECONDS = 90_000  # it only ends a hung test
+PATIENCE_MILLISECONDS = 30_000  # it only ends a hung test
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
@@ -43,6 +43,41 @@ def new_page(browser, **options):
     page.on("pageerror", lambda error: page.errors.append(str(error)))
     page.on("request", lambda request: page.requested.append(request.url))
     return page
+
+
+def figure(page, label):
+    """One of our plots, drawn and in sight."""
+    plot = page.get_by_role("figure", name=label, exact=True)
+    plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
+    expect(plot.locator(".trace").first).to_be_attached()
+    return plot
+
+
+def traces_in(plot):
+    return {trace["name"]: trace for trace in plot.evaluate("plot => plot.data")}
+
+
+def place(plot, x, y):
+    """Where a point of the data is in the window."""
+    return plot.evaluate(
+        """(plot, [x, y]) => {
+            const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
+            return [box.left + xaxis._offset + xaxis.d2p(x), box.top + yaxis._offset + yaxis.d2p(y)];
+        }""",
+        [x, y],
+    )
+
+
+def zoom(plot, corner, opposite):
+    mouse = plot.page.mouse
+    mouse.move(*place(plot, *corner))
+    mouse.down()
+    mouse.move(*place(plot, *opposite), steps=4)
+    mouse.up()
+
+
+def x_range(plot):
+    return plot.evaluate("plot => plot._fullLayout.xaxis.range")
 
 
 class _Server(socketserver.ThreadingMixIn, WSGIServer):

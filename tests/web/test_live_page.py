@@ -8,7 +8,7 @@ import pypdf
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import new_page, without_key
+from tests.support.browser import figure, place, x_range, zoom
 from tests.support.by_hand import end, run_next, take
 from tests.support.commands import wait_for
 from tests.support.lifelike import learning, lifelike
@@ -20,58 +20,11 @@ NAME = "</title><script>alert(1)</script> & co/.."
 
 
 @pytest.fixture
-def visit(browser, dashboard_on, scripted):
-    url, pages = dashboard_on(scripted.db), []
-
-    def open_page(path="/studies/1", **options):
-        pages.append(page := new_page(browser, **options))
-        page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-        page.goto(url + path)
-        page.evaluate("typeof firstDrawing === 'undefined' || firstDrawing")
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-        assert [error for error in page.errors if "404" not in error] == []
-        assert all(asked.startswith((without_key(url), "blob:", "data:")) for asked in page.requested)
-
-
-@pytest.fixture
 def finished(scripted):
     scripted.launcher.script = learning
     return scripted(
         lifelike(budget={"trials": 10}, confirm={"runs": 2, "holdout": 2, "baseline": "defaults"})
     )
-
-
-def figure(page, label):
-    plot = page.get_by_role("figure", name=label, exact=True)
-    plot.evaluate("plot => plot.scrollIntoView({block: 'center'})")
-    return plot
-
-
-def place(plot, x, y):
-    """Where a point of the data is in the window."""
-    return plot.evaluate(
-        """(plot, [x, y]) => {
-            const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
-            return [box.left + xaxis._offset + xaxis.d2p(x), box.top + yaxis._offset + yaxis.d2p(y)];
-        }""",
-        [x, y],
-    )
-
-
-def zoom(plot, corner, opposite):
-    mouse = plot.page.mouse
-    mouse.move(*place(plot, *corner))
-    mouse.down()
-    mouse.move(*place(plot, *opposite), steps=4)
-    mouse.up()
-
-
-def x_range(plot):
-    return plot.evaluate("plot => plot._fullLayout.xaxis.range")
 
 
 def test_it_follows_a_study_to_its_winner_and_keeps_the_scroll_and_a_zoom(scripted, visit):
@@ -126,7 +79,7 @@ def test_the_buttons_download_the_export_and_the_agent(scripted, visit):
     expect(page.get_by_role("alert")).to_contain_text("There is no such study.")
 
 
-def test_hover_names_the_winner_and_its_step_and_a_zoomed_log_axis_has_ticks(finished, visit):
+def test_hover_names_the_winner_and_its_step(finished, visit):
     page, winner = visit(), finished.status().confirmed.trial
     rewards = finished.trials()[winner].rewards
     assert sum(trial.rewards[-2:] == [500, 500] for trial in finished.trials()) > 1  # others lie beneath it
@@ -135,12 +88,6 @@ def test_hover_names_the_winner_and_its_step_and_a_zoomed_log_axis_has_ticks(fin
         page.mouse.move(*place(curves, step, rewards[nearest - 1]))
         hint = f"trial {winner}, the winner: {rewards[nearest - 1]:.4g} at step {nearest},000"
         expect(curves.locator(".hovertext")).to_have_text(hint)
-
-    for name, corner, opposite in (("learning_rate", 2e-4, 7e-4), ("gamma", 7e-3, 2e-3)):
-        plot = figure(page, name)
-        zoom(plot, (corner, 100), (opposite, 400))
-        assert [10**end for end in x_range(plot)] == pytest.approx([corner, opposite], rel=0.1)
-        expect(plot.locator(".xtick").nth(1)).to_contain_text("0.00")
 
 
 @pytest.mark.usefixtures("finished")

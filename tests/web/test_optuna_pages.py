@@ -3,7 +3,9 @@
 import csv
 import io
 import math
+import re
 
+import optuna
 import pytest
 from playwright.sync_api import expect
 
@@ -11,8 +13,10 @@ from tests.support.browser import fetch, new_page
 from tests.support.by_hand import take
 from tests.support.lifelike import learning, lifelike
 from tests.support.scripted import paying
+from tests.support.studies import tiny
 from tune.core.records import RunResult
 from tune.storage import studies
+from tune.storage.artifacts import kept
 
 pytestmark = pytest.mark.slow
 WIDE = {"viewport": {"width": 1300, "height": 900}}
@@ -159,3 +163,41 @@ def test_users_text_stays_text_in_its_plots_and_its_csv(scripted, dashboard_on, 
         expect(page.locator(".main-svg a")).to_have_count(0)
         page.evaluate("localStorage.setItem('plotBackendRendering', 'true')")
         page.reload()
+
+
+def test_the_deletion_dialog_says_what_goes_and_the_list_then_agrees(scripted, dashboard_on, page):
+    scripted(paying(1, confirm={"runs": 0, "holdout": 1}))
+    optuna.create_study(storage=scripted.db.optuna, study_name="another program's")
+    url = dashboard_on(scripted.db, allow_edits=True)
+    keeping = fetch(f"{url}/api/studies/1", "DELETE", {"remove_associated_artifacts": False})
+    assert (keeping.status, len(kept.shown_ids(scripted.db)) > 0) == (409, True)
+
+    page.goto(f"{url}/dashboard")
+    listed, dialog = page.locator("a[href*='/dashboard/studies/']"), page.get_by_role("dialog")
+    expect(listed).to_have_count(3)
+    page.get_by_label("delete study").first.click()
+    expect(dialog.get_by_text("Remove associated")).to_be_visible()  # It is true of another program's study.
+    page.get_by_role("button", name="No").click()
+    page.get_by_label("delete study").nth(1).click()
+    expect(dialog).to_contain_text("Its confirmation runs, its agents and its copies of your code and data")
+    expect(dialog.get_by_text("Remove associated")).to_be_hidden()
+    page.get_by_role("button", name="Yes").click()
+    expect(listed).to_have_text([re.compile("another program's")])
+    assert kept.shown_ids(scripted.db) == set()
+
+
+def test_plots_drawn_in_python_keep_a_few_of_thirteen_parameters(scripted, dashboard_on, page):
+    kwargs = {f"x{index}": {"uniform": [0, 1]} for index in range(12)}
+    scripted.launcher.script = lambda config, _: config.env.kwargs["x7"] + config.env.kwargs["x9"]
+    study = scripted(tiny(env={"id": "Scripted", "kwargs": kwargs}, budget={"trials": 20}, sampler="random"))
+    page.add_init_script("localStorage.setItem('plotBackendRendering', 'true')")
+    page.goto(f"{dashboard_on(scripted.db)}/dashboard/studies/1/analytics")
+    for name, panels in (("slice", 4), ("rank", 1), ("contour", 1)):
+        plot = page.locator(f"#graph-{name}")
+        expect(plot).to_contain_text("of 13 parameters")
+        expect(plot.locator(".cartesianlayer > .subplot")).to_have_count(panels)
+    x, y = plot.evaluate(
+        "plot => plot._fullData.filter(t => t.type == 'scatter').map(t => [[...t.x], [...t.y]])[0]"
+    )
+    drawn = {(trial.params["env.kwargs.x7"], trial.params["env.kwargs.x9"]) for trial in study.trials()}
+    assert set(zip(x, y, strict=True)) == drawn

@@ -59,7 +59,10 @@ def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
             expect(page.locator("#winner")).to_contain_text(text)
         holdout = traces("Scores on new seeds")
         assert holdout["one new seed"]["x"] == confirmed.scores + confirmed.baseline.scores
-        assert holdout["mean and 95% interval"]["error_x"]["array"][0] == pytest.approx((high - low) / 2)
+        assert holdout["mean and 95% interval"]["error_x"]["array"][0] == pytest.approx(high - confirmed.mean)
+        assert holdout["mean and 95% interval"]["error_x"]["arrayminus"][0] == pytest.approx(
+            confirmed.mean - low
+        )
 
         finalists, costs = traces("Finalists"), [trial.cost for trial in study.trials()]
         assert finalists["in the search"]["x"][0] == costs[confirmed.trial]

@@ -15,13 +15,17 @@ from tests.support.studies import tiny, toy_env
 from tune.core.errors import InputError
 from tune.core.records import RunResult
 from tune.storage import runs, studies, workers
-from tune.web.report import write_report
+from tune.web.report.page import study_page
 
 
 def report_on(db):
     """The page's words, and each figure's traces by their names. Its layout is under "layout"."""
-    write_report(db, studies.require_study(db, "study"), Path("report.html"))
-    page = Path("report.html").read_text().partition("<body>")[2].partition("</footer>")[0]
+    page = (
+        study_page(db, studies.require_study(db, "study"))
+        .decode()
+        .partition("<body>")[2]
+        .partition("</footer>")[0]
+    )
     plots = re.findall(r'aria-label="(.*?)".*\n<script type="application/json">(.*)</script>', page)
     figures = {
         html.unescape(label): {trace["name"]: trace for trace in figure["data"]}
@@ -44,7 +48,7 @@ def test_a_study_from_its_submission_to_its_stop(scripted_on, postgres_url):
     workers.beat(search.db, "worker", host="here", pid=1, grace_seconds=600, refusals={}, timesteps=1234)
     runs.update(search.db, claimed.run.id, rewards=[7.0], steps=[130])
     words, figures = report_on(search.db)
-    assert "running This study is in the search" in words
+    assert "This study is in the search" in words
     assert "worker trial 0 1,234" in words
     assert [figures["Running curves"]["trial 0"][axis] for axis in "xy"] == [[130, None], [7, None]]
 

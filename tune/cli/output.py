@@ -15,7 +15,7 @@ from tune.core.text import inert, printable
 
 def say(text: str) -> None:
     """A line of progress."""
-    print(_safe(without_passwords(text)), file=sys.stderr, flush=True)
+    print(_safe(text), file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
@@ -40,7 +40,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def _safe(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
+    return "\n".join(map(printable, without_passwords(text).split("\n")))
 
 
 class _SayHandler(logging.Handler):

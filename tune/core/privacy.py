@@ -60,7 +60,7 @@ class Disclosure:
 
     def ours(self, text: str) -> str:
         """For tune's own words. Anyone but the owner reads a fixed value's key in place of the value."""
-        return text if self.audience == "owner" else without_passwords(masked(text, self._masks))
+        return without_passwords(text if self.audience == "owner" else masked(text, self._masks))
 
     def theirs(self, text: str) -> str:
         """For what may quote the user's code or data, such as a reason, a warning or a script's output."""

@@ -57,16 +57,19 @@ def _untrained_agents(db: Database, study: StoredStudy, winner: Trial) -> Iterat
         )
 
 
+def many_failed(outcomes: Mapping[str, int]) -> bool:
+    return sum(outcomes[outcome] for outcome in _REMEDIES) >= max(FAILING * count_settled(outcomes), 2)
+
+
 def advise(space: SearchSpace, outcomes: Mapping[str, int], best_first: Sequence[Trial]) -> list[str]:
     """`best_first` holds the completed trials in order, or at least the first MAX_LEADERS of them."""
     ended = count_settled(outcomes)
-    many_failed = sum(outcomes[outcome] for outcome in _REMEDIES) >= max(FAILING * ended, 2)
     sensitive = " or ".join(name for name, hint in space.trainer.hints().items() if hint.matters)
     advice = [
         f"{outcomes[outcome]} of {ended} trials "
         + remedy.format(sensitive=sensitive or "what they have in common")
         for outcome, remedy in _REMEDIES.items()
-        if many_failed and outcomes[outcome]
+        if many_failed(outcomes) and outcomes[outcome]
     ]
     leaders = best_first[: min(max(ended // 10, MIN_LEADERS), MAX_LEADERS)]
     # Leaders say something about a range only if they were picked from a field that they beat.

@@ -1,5 +1,6 @@
 """Our own pages beside optuna-dashboard: which edits that may make, and what it may remember."""
 
+import contextlib
 import logging
 import re
 import threading
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+import bottle
 import optuna
 import optuna_dashboard
 
@@ -32,6 +34,7 @@ _SAFE_EDIT = re.compile(
 )
 _DELETION = re.compile(r"DELETE /api/studies/([0-9]{1,9})")
 _OUR_PAGE = re.compile(r"/|/studies/.*")
+_LIVE_PAGE = re.compile(r"/|/studies/[0-9]+")  # Only these ask again by themselves, and no download does.
 _OUR_FILES = ("/assets/", "/artifacts/")
 _STATIC = ("/dashboard", "/static/", "/assets/", "/favicon.ico")  # These need no database.
 # Each of these leaves out for a guest what is the owner's. Any other path, and any edit, needs the key.
@@ -39,6 +42,13 @@ _FOR_GUESTS = re.compile(
     r"(GET|HEAD) (/|/studies/[0-9]+|/api/meta|/api/studies(/[0-9]+(/param_importances)?)?"
     r"|/dashboard(/.*)?|/(static|assets)/.*|/favicon\.ico)"
 )
+
+
+def _asks_to_keep_files(environ: WSGIEnvironment) -> bool:
+    with contextlib.suppress(bottle.HTTPError):  # Its body is not JSON.
+        asked = bottle.BaseRequest(environ).json
+        return isinstance(asked, dict) and not asked.get("remove_associated_artifacts", True)
+    return False
 
 
 class Dashboard:
@@ -71,7 +81,7 @@ class Dashboard:
         if not _OUR_PAGE.fullmatch(environ["PATH_INFO"]):
             return refuse(start_response, status, reason)
         start_response(f"{status.value} {status.phrase}", [("Content-Type", "text/html; charset=utf-8")])
-        return [render("trouble", live=True, reason=reason)]
+        return [render("trouble", live=bool(_LIVE_PAGE.fullmatch(environ["PATH_INFO"])), reason=reason)]
 
     def _answer(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
@@ -83,7 +93,10 @@ class Dashboard:
             return refuse(start_response, HTTPStatus.FORBIDDEN, OWNER_ONLY)
         if is_edit:
             deletion = _DELETION.fullmatch(request)
-            if deletion and (answer := self._delete_ours(int(deletion[1]), start_response)) is not None:
+            if (
+                deletion
+                and (answer := self._delete_ours(int(deletion[1]), environ, start_response)) is not None
+            ):
                 return answer
             if not deletion and not _SAFE_EDIT.fullmatch(request):
                 reason = (
@@ -95,10 +108,15 @@ class Dashboard:
         is_ours = _OUR_PAGE.fullmatch(path) or path.startswith(_OUR_FILES)
         return (self._ours if is_ours else self._app)(environ, start_response)
 
-    def _delete_ours(self, optuna_id: int, start_response: StartResponse) -> list[bytes] | None:
+    def _delete_ours(
+        self, optuna_id: int, environ: WSGIEnvironment, start_response: StartResponse
+    ) -> list[bytes] | None:
         """As `tune delete` does, with its confirmation runs and files. None for another program's study."""
         for study in studies.list_studies(self.db):
             if optuna_id == study.optuna_id:
+                if _asks_to_keep_files(environ):
+                    reason = "A study of tune's cannot be deleted without its files. Nothing was deleted."
+                    return refuse(start_response, HTTPStatus.CONFLICT, reason)
                 studies.delete_study(self.db, study)
                 start_response("200 OK", [("Content-Type", "application/json")])
                 return [b"{}"]

@@ -1,19 +1,22 @@
 """The addresses of our own: the start page, each study's live page, and the files that they offer."""
 
+import contextlib
+import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import bottle
 
-from tune.core.errors import TuneError
-from tune.results import export
+from tune.core.errors import InputError, TuneError
+from tune.results import export, holdout_exports
 from tune.results.status import read_status
 from tune.results.summary import winner_line
 from tune.storage import runs, studies, trials
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.contents import Reader
 from tune.storage.database import Database
-from tune.storage.folders.writing import write_document
+from tune.storage.folders.writing import write_export
 from tune.storage.studies import StoredStudy
 from tune.web import downloads
 from tune.web.access import audience_of
@@ -28,6 +31,14 @@ _NOT_KEPT = "This file is no longer kept."
 
 class NotFound(TuneError):
     pass
+
+
+@contextlib.contextmanager
+def _if_it_exists() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise NotFound(str(error)) from error
 
 
 def own_pages(db: Database) -> bottle.Bottle:
@@ -62,18 +73,34 @@ def own_pages(db: Database) -> bottle.Bottle:
         audience = audience_of(bottle.request.environ)
         return study_page(db, study_with(study_id), audience, known=bottle.request.query.get("known"))
 
-    @app.get(f"{_STUDY}/export")
-    def exported(study_id: str) -> bottle.HTTPResponse:
+    def config_file(study: StoredStudy, chosen: export.Export, name: str) -> bottle.HTTPResponse:
         """With the study's own files, if it has any, as a .zip."""
-        study = study_with(study_id)
-        chosen = export.export_config(db, study, export.choose_trial(db, study))
         bundle = studies.stored_bundle(db, study)
         with tempfile.TemporaryDirectory(prefix="tune-download-") as folder:
-            file = Path(folder, "best.yaml")
-            write_document(file, chosen.document, chosen.comments, bundle)
+            file = Path(folder, f"{name}.yaml")
+            write_export(file, chosen.document, chosen.comments, bundle)
             return (
-                downloads.zipped(file.parent, "best.zip") if bundle.manifest.hashes else downloads.whole(file)
+                downloads.zipped(file.parent, f"{name}.zip")
+                if bundle.manifest.hashes
+                else downloads.whole(file)
             )
+
+    @app.get(f"{_STUDY}/export")
+    def exported(study_id: str) -> bottle.HTTPResponse:
+        study, trial = study_with(study_id), bottle.request.query.get("trial")
+        if trial is not None and not re.fullmatch(r"[0-9]{1,9}", trial):
+            raise NotFound(f"{trial[:40]!r} is not a trial's number.")
+        with _if_it_exists():
+            choice = export.choose_trial(db, study, None if trial is None else int(trial))
+            chosen = export.export_config(db, study, choice)
+        return config_file(study, chosen, "best" if trial is None else "trial")
+
+    @app.get(f"{_STUDY}/baseline")
+    def baseline(study_id: str) -> bottle.HTTPResponse:
+        study = study_with(study_id)
+        with _if_it_exists():
+            chosen = holdout_exports.export_baseline(db, study)
+        return config_file(study, chosen, "baseline")
 
     @app.get(f"{_STUDY}/agent")
     def agent(study_id: str) -> bottle.HTTPResponse:

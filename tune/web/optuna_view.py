@@ -4,11 +4,15 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
 import bottle
+import optuna
+from optuna.trial import TrialState
+from optuna.visualization import plot_contour, plot_rank, plot_slice
 
 from tune.core.text import inert, printable
 from tune.results.status import read_status
@@ -28,6 +32,11 @@ Answer = dict[str, Any]
 View = Callable[..., Any]
 _SHOWN_FIRST = ("outcome", "reason")  # a trial's page shows six attributes without scrolling
 _TOO_LONG = ("config", "versions")  # `tune export --trial N` gives them
+_PANELS: dict[str, tuple[View, int]] = {
+    "contour": (plot_contour, 2),
+    "rank": (plot_rank, 2),
+    "slice": (plot_slice, 4),
+}
 _OUR_FILES = (
     b'<link rel="stylesheet" href="/assets/optuna.css"><script src="/assets/optuna.js"></script></head>'
 )
@@ -77,6 +86,9 @@ class Mending:
             for each in answer["study_summaries"]:
                 if each["study_id"] in places:
                     del each["user_attrs"]  # or the page shows these, and not those that name the winner
+                    each["tune"] = (
+                        "search" if places[each["study_id"]] == each["study_id"] else "confirmation"
+                    )
         return answer
 
     def _study(self, view: View, study_id: int) -> Any:
@@ -122,7 +134,8 @@ class Mending:
 
     def _plot(self, view: View, study_id: int, plot_type: str) -> Any:
         """A figure from Optuna's own code has markup of its own, so only the study's words are changed."""
-        answer, study = view(study_id=study_id, plot_type=plot_type), self._ours(study_id)
+        study = self._ours(study_id)
+        answer = self._few_panels(study_id, study, plot_type) or view(study_id=study_id, plot_type=plot_type)
         if study is None or not _succeeded():
             return answer
         searched = study.space.distributions
@@ -132,6 +145,25 @@ class Mending:
             return answer
         pattern = re.compile("|".join(map(re.escape, reversed(words))))
         return _each_text(json.loads(answer), lambda text: pattern.sub(lambda word: _unmarked(word[0]), text))
+
+    def _few_panels(self, optuna_id: int, study: StoredStudy | None, plot_type: str) -> str | None:
+        """Optuna draws a panel for each parameter or each pair. This keeps those that matter most."""
+        if plot_type not in _PANELS:
+            return None
+        draw, most = _PANELS[plot_type]
+        shown = optuna.load_study(
+            study_name=self.db.optuna.get_study_name_from_id(optuna_id), storage=self.db.optuna
+        )
+        completed = shown.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        drawn = Counter(name for trial in completed for name in trial.params)
+        if len(drawn) <= most or len(shown.directions) > 1:
+            return None
+        shares = importances(read_findings(self.db, study, read_status(self.db, study))) if study else {}
+        varies = {name: len({trial.params.get(name) for trial in completed}) for name in drawn}
+        names = sorted(drawn, key=lambda name: (-drawn[name], -shares.get(name, 0), -varies[name]))[:most]
+        figure = draw(shown, params=names)
+        title = f"{figure.layout.title.text}: {most} of {len(drawn)} parameters"
+        return str(figure.update_layout(title=title, width=None).to_json())
 
 
 def _disclosed(record: Answer) -> Answer:

@@ -22,6 +22,7 @@ _environment.filters |= {
     "number": number,
     "duration": duration,
     "printable": printable,
+    "lines": lambda text: "\n".join(map(printable, text.expandtabs().strip("\n").splitlines())),
     "count": "{:,}".format,
 }
 

@@ -4,11 +4,15 @@ Its import takes over a second, and a worker writes the note under the study's l
 written here, in the dashboard's own format: numbered pieces of text, and a version that each save raises.
 """
 
+import json
 import math
+from collections.abc import Collection
 from typing import Any
 
+from sqlalchemy import select
+
 from tune.storage.database import Database
-from tune.storage.optuna import trials
+from tune.storage.optuna import tables, trials
 
 _OUR_LINES = "tune:note"
 _VERSION, _PIECE = "dashboard:note_ver", "dashboard:note_str:"
@@ -44,6 +48,19 @@ def shown_trial(db: Database, optuna_id: int, number: int) -> dict[str, Any]:
     with db.reading():
         notes = db.optuna.get_study_system_attrs(optuna_id)
         return serialize_frozen_trial(optuna_id, trials.read(db, optuna_id, number), notes)
+
+
+def texts_by_trial(
+    db: Database, optuna_ids: Collection[int], key: str, trial_ids: Collection[int] | None = None
+) -> dict[int, str]:
+    """One attribute of these studies' trials, or of some of them, where it is not empty."""
+    rows, trial = tables.user_attributes.c, tables.trials.c
+    query = select(rows.trial_id, rows.value_json).where(
+        rows.key == key, rows.trial_id == trial.trial_id, trial.study_id.in_(optuna_ids)
+    )
+    with db.reading() as connection:
+        found = connection.execute(query if trial_ids is None else query.where(rows.trial_id.in_(trial_ids)))
+        return {trial_id: str(value) for trial_id, text in found if (value := json.loads(text))}
 
 
 def forget_importances() -> None:

@@ -10,10 +10,11 @@ const keyOf = (element) => `${element.tagName} ${element.id} ${element.getAttrib
 
 function patch(shown, fresh) {
   if (fresh.classList.contains("plot")) {
-    shown.style.height = fresh.style.height; // all else in it is plotly's
+    shown.style.minHeight = fresh.style.minHeight; // all else in it is plotly's
     return;
   }
   if (fresh.dataset.version && fresh.dataset.version === shown.dataset.version) return;
+  if (shown.tagName === "DETAILS") fresh.open = shown.open; // That is for the reader to say.
   for (const name of shown.getAttributeNames()) if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   patchChildren(shown, fresh);

@@ -10,6 +10,12 @@
   bar.append(refusal, result, link);
   const results = new Map(); // by the study's id
 
+  const kinds = new Map(); // "search" or "confirmation", by the id of each study of tune's
+  const DELETING = {
+    search: "Its confirmation runs, its agents and its copies of your code and data are deleted with it.",
+    confirmation: "This will be refused: confirmation runs are deleted with their study, not alone.",
+  };
+
   function showResult() {
     const ours = results.get(location.pathname.match(/\/studies\/(\d+)/)?.[1]);
     const [text, page, label] = ours ? [ours.result, ours.page, "Live page"] : ["", "/", "tune's start page"];
@@ -21,11 +27,18 @@
   // The pages report some refusals, such as of a deletion, without their reason.
   const theirFetch = window.fetch;
   window.fetch = async (address, options) => {
-    const answer = await theirFetch(address, options);
+    const deletesOurs = options?.method === "DELETE" && kinds.has(String(address).match(/\/api\/studies\/(\d+)$/)?.[1]);
+    const answer = await theirFetch(address, deletesOurs ? { ...options, body: "{}" } : options);
     const study = String(address).match(/\/api\/studies\/(\d+)\?/)?.[1];
     if (!answer.ok) {
       answer.clone().json().then(({ reason }) => (refusal.textContent = reason), () => {});
       setTimeout(() => (refusal.textContent = ""), 15000);
+    } else if (deletesOurs) {
+      if ([...kinds.values()].includes("confirmation")) location.reload(); // The list would keep its confirmation.
+    } else if (String(address).endsWith("/api/studies") && options?.method !== "POST") {
+      kinds.clear();
+      const { study_summaries: listed } = await answer.clone().json();
+      for (const each of listed) if (each.tune) kinds.set(String(each.study_id), each.tune);
     } else if (study) {
       results.set(study, (await answer.clone().json()).tune);
       showResult();
@@ -43,9 +56,19 @@
     plot.replaceWith(element("p", { className: "tune-remark", textContent }));
   }
 
+  // Its dialog offers to keep a study's files, which cannot outlive a study of tune's.
+  function sayWhatIsDeleted() {
+    const dialog = document.getElementById("delete-study-dialog-title")?.nextElementSibling;
+    const textContent = DELETING[kinds.get(dialog?.textContent.match(/id=(\d+)/)?.[1])];
+    if (textContent && !dialog.querySelector(".tune-deleting")) {
+      dialog.append(element("p", { className: "tune-deleting", textContent }));
+    }
+  }
+
   addEventListener("DOMContentLoaded", () => document.body.append(bar));
   new MutationObserver(() => {
     leaveOutContour();
+    sayWhatIsDeleted();
     showResult();
   }).observe(document, { childList: true, subtree: true });
 }

@@ -6,6 +6,7 @@ from tune.core.objective import Constraint
 from tune.core.text import number
 from tune.storage.trials import Trial
 from tune.web.report import plotting
+from tune.web.report.curves import reference_lines
 from tune.web.report.findings import Findings, run_measure
 from tune.web.report.plotting import (
     Figure,
@@ -17,6 +18,7 @@ from tune.web.report.plotting import (
     figure,
     log_axis,
     rows,
+    score_axis,
     thinned,
 )
 
@@ -34,14 +36,8 @@ def _spread(scores: Sequence[float], row: int) -> list[Scored]:
     ]
 
 
-def _score_axis(title: str, traces: Sequence[Trace], along: str = "y") -> dict[str, object]:
-    """If all scores are equal, as at a reward ceiling, plotly would show a sliver around that one."""
-    all_equal = len({score for trace in traces for score in trace[along]}) == 1
-    return axis(as_text(title), rangemode="tozero" if all_equal else "normal")
-
-
 def _by_row(findings: Findings, traces: Sequence[Trace], labels: Sequence[str], row_height: int) -> Figure:
-    x = _score_axis(findings.status.measure, traces, "x")
+    x = score_axis(findings.status.measure, traces, "x")
     return figure(traces, x, rows(labels), 90 + row_height * len(labels))
 
 
@@ -53,13 +49,17 @@ def holdout(findings: Findings) -> Figure | None:
         f"trial {confirmed.trial}": confirmed,
         **({"baseline": confirmed.baseline} if confirmed.baseline else {}),
     }
-    singles, means, margins = [], [], []
+    singles, means, below, above = [], [], [], []
     for row, side in enumerate(sides.values()):
         singles += _spread(side.scores, row)
         if side.mean is not None:
             means.append((side.mean, row, f"mean {number(side.mean)}"))
-            margins.append(side.interval[1] - side.mean if side.interval else 0)
-    interval = {"error_x": {"array": margins, "color": plotting.INK, "thickness": 2, "width": 8}}
+            low, high = side.interval or (side.mean, side.mean)
+            below.append(side.mean - low)
+            above.append(high - side.mean)
+    interval = {
+        "error_x": {"array": above, "arrayminus": below, "color": plotting.INK, "thickness": 2, "width": 8}
+    }
     traces = [
         dots("mean and 95% interval", means, plotting.INK, symbol="square", size=10, opacity=1) | interval,
         dots("one new seed", singles, plotting.WINNER, size=10),
@@ -74,8 +74,8 @@ def finalists(findings: Findings) -> Figure | None:
     labels, searched, reruns = [], [], []
     for row, finalist in enumerate(shown):
         score = findings.score(finalist.trial)
-        role = ", the winner" if findings.status.confirmed and finalist.trial is findings.winner else ""
-        failed = f" ({finalist.failed} failed)" if finalist.failed else ""
+        role = "<br>the winner" if findings.status.confirmed and finalist.trial is findings.winner else ""
+        failed = f"<br>{finalist.failed} failed" if finalist.failed else ""
         labels.append(f"trial {finalist.trial.number}{role}{failed}")
         searched.append((score, row, f"{number(score)} in the search"))
         reruns += _spread(finalist.reruns, row)
@@ -85,7 +85,7 @@ def finalists(findings: Findings) -> Figure | None:
         dots("a confirmation run", reruns, plotting.COMPLETED, size=9),
         dots("a holdout run", _spread(confirmed.scores if confirmed else [], 0), plotting.WINNER),
     ]
-    return _by_row(findings, traces, labels, 48)
+    return _by_row(findings, traces, labels, 56)
 
 
 def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
@@ -97,15 +97,16 @@ def progress(findings: Findings, unit: str, unit_seconds: int) -> Figure | None:
         spent += findings.cpu(trial) / unit_seconds if trial.slot >= 0 else 0  # or it was carried over
         if trial.outcome == "completed":
             completed.append(
-                (spent, findings.score(trial), f"{trial.label}: {number(findings.score(trial))}")
+                (spent, findings.score(trial), f"{findings.label_of(trial)}: {number(findings.score(trial))}")
             )
     records = _records(completed, findings.evaluation.metric.sign)
     traces = [
         dots("a completed trial", thinned(completed, MAX_POINTS), plotting.COMPLETED),
         dots("best so far", [*records, (spent, *records[-1][1:])], plotting.INK) | _STAIRS,
     ]
+    traces += reference_lines(findings.status, None, traces)
     return figure(
-        traces, axis(f"CPU {unit}", rangemode="tozero"), _score_axis(findings.status.measure, traces), 300
+        traces, axis(f"CPU {unit}", rangemode="tozero"), score_axis(findings.status.measure, traces), 300
     )
 
 
@@ -126,7 +127,7 @@ def cost(findings: Findings) -> Figure | None:
 
     def point(trial: Trial) -> Scored:
         seconds, score = findings.cpu(trial), findings.score(trial)
-        return seconds, score, f"{trial.label}: {number(score)} in {number(seconds)} CPU seconds"
+        return seconds, score, f"{findings.label_of(trial)}: {number(score)} in {number(seconds)} CPU seconds"
 
     points = [point(trial) for trial in timed]
     front = _records(points, findings.evaluation.metric.sign)
@@ -138,12 +139,13 @@ def cost(findings: Findings) -> Figure | None:
         | {"mode": "lines+markers"},
         star(findings, winner),
     ]
-    x = log_axis("CPU seconds of the trial", nticks=6)
-    return figure(traces, x, _score_axis(findings.status.measure, traces), 320)
+    x = log_axis(points[0][0], points[-1][0], "log_uniform", "CPU seconds of the trial")
+    return figure(traces, x, score_axis(findings.status.measure, traces), 320)
 
 
 def star(findings: Findings, points: Sequence[Point]) -> Trace:
-    return dots(findings.winner_label, points, plotting.WINNER, symbol="star", size=15, opacity=1)
+    trace = dots(findings.winner_label, points, plotting.WINNER, symbol="star", size=15, opacity=1)
+    return trace | {"legendgroup": plotting.WINNERS}
 
 
 def constraint(findings: Findings, bounds: Constraint) -> Figure | None:
@@ -174,6 +176,6 @@ def constraint(findings: Findings, bounds: Constraint) -> Figure | None:
     }
     limits = [line | {"x0": bound, "x1": bound} for bound in (bounds.min, bounds.max) if bound is not None]
     drawn = figure(
-        traces, axis(as_text(name)), _score_axis(run_measure(findings.study), traces), 320, shapes=limits
+        traces, axis(as_text(name)), score_axis(run_measure(findings.study), traces), 320, shapes=limits
     )
     return drawn if drawn["data"] else None

@@ -1,11 +1,12 @@
 """Everything that the report says about a study's trials, read from the ledger."""
 
 import dataclasses
-from collections import Counter
+import statistics
 from functools import cached_property
 
 from tune.core.config import EvaluationSettings
-from tune.core.objective import feasible
+from tune.core.objective import feasible, mean
+from tune.results.recorded import metrics_at_score
 from tune.results.status import Status
 from tune.search.rounds import rounds_of
 from tune.storage import attempts, runs, trials
@@ -51,7 +52,6 @@ class Findings:
     trials: list[Trial]
     curves: dict[int, Curves]  # by the run's id
     cpu_seconds: dict[int, float]  # likewise
-    failures: Counter[tuple[str, str | None]]  # by outcome and reason
 
     @property
     def evaluation(self) -> EvaluationSettings:
@@ -90,6 +90,31 @@ class Findings:
     def winner_label(self) -> str:
         role = "the winner" if self.status.confirmed else "the best"
         return f"{self.winner.label}, {role}" if self.winner else role
+
+    def label_of(self, trial: Trial) -> str:
+        return self.winner_label if trial is self.winner else trial.label
+
+    @cached_property
+    def whole_curve(self) -> float:
+        """How many evaluations a run has by its end. A script reports as many as it likes."""
+        lengths = [len(run.rewards) for run in self.runs if run.outcome == "completed" and run.rewards]
+        is_fixed = self.study.space.trainer.fixed_length or not lengths
+        return self.evaluation.count if is_fixed else statistics.median(lengths)
+
+    def recorded(self, trial: Trial) -> dict[str, float]:
+        """Its further metrics where it was scored, as the mean of its runs. Tasks may differ in their units."""
+        by_run = [
+            metrics_at_score(
+                self.evaluation.objective,
+                run.rewards or [],
+                run.violations,
+                self.curves[run.id].metrics or {},
+            )
+            for run in self.search_runs[trial.id]
+            if not self.study.space.tasks.named
+        ]
+        names = dict.fromkeys(name for each in by_run for name in each)
+        return {name: mean([each[name] for each in by_run if name in each]) for name in names}
 
     def score(self, trial: Trial) -> float:
         """A completed trial's."""
@@ -141,12 +166,12 @@ class Findings:
     def share_evaluated(self, trial: Trial) -> float:
         """Of the evaluations that it would have had by its end."""
         done = sum(len(run.rewards or []) for run in self.search_runs[trial.id])
-        return done / (self.evaluation.count * self.status.runs_per_trial)
+        return min(done / (self.whole_curve * self.status.runs_per_trial), 1.0)
 
     def share_trained(self, trial: Trial) -> float:
         """Of the steps that it would have taken to complete."""
         tasks, budget = self.study.space.tasks, self.study.space.settings.budget
-        if budget.train_seconds:
+        if budget.train_seconds or not self.study.space.trainer.fixed_length:
             # Each config has its own count of steps, over which its evaluations are spread.
             return self.share_evaluated(trial)
         planned = tasks.seeds * sum(
@@ -197,5 +222,4 @@ def read_findings(db: Database, study: StoredStudy, status: Status) -> Findings:
             trials.all_of(db, study.id),
             runs.curves(db, study.id),
             attempts.cpu_by_run(db, study.id),
-            attempts.count_failures(db, study.id),
         )

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from tune.core.config import RunBudget
@@ -14,25 +13,23 @@ from tune.results.advice import read_advice
 from tune.results.status import Status, read_status
 from tune.results.winner import agent_runs
 from tune.search.rounds import task_scores
+from tune.storage import trials
 from tune.storage.artifacts import kept
 from tune.storage.database import Database
-from tune.storage.folders.run_folder import write_atomically
 from tune.storage.folders.writing import versions_comment
 from tune.storage.studies import StoredStudy
 from tune.web.disclosure import disclosed, disclosure_of
-from tune.web.report import curves, figures, parameters, plotting
+from tune.web.report import answers, curves, effort, figures, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
 from tune.web.report.standing import command, standing
 from tune.web.report.trained import trained_settings
+from tune.web.report.troubles import read_troubles
 from tune.web.report.workers import running_curves
 from tune.web.templating import render
 
+MAX_LEADERS = 10
 _UNITS = (("hours", 3600), ("minutes", 60), ("seconds", 1))
-
-
-def write_report(db: Database, study: StoredStudy, path: Path) -> None:
-    write_atomically(path, study_page(db, study))
 
 
 def study_page(
@@ -43,11 +40,14 @@ def study_page(
     configs = [
         config for task in space.tasks.names for config in space.probes_by_method(task)
     ] + space.probes()
+    methods = list(dict.fromkeys(config.method for config in configs))
     with db.reading():
         status = disclosed(read_status(db, study), shown)
         version = f"{audience}-{_version(study, status)}"
         running = running_curves(db, study, status)
-        results = {} if version == known else _results(db, read_findings(db, study, status), shown)
+        best = trials.numbered(db, study.id, status.best.trial) if status.best else None
+        results = {} if version == known else _results(db, read_findings(db, study, status), shown, methods)
+    stands = standing(status)
     return render(
         "study",
         live=audience != "reader",
@@ -55,17 +55,35 @@ def study_page(
         shown=shown,
         study=study,
         status=status,
-        standing=standing(status),
+        standing=stands,
+        learning=answers.is_it_learning(study, status, best),
+        end=answers.when_will_it_end(status, stands),
+        to_do=answers.what_to_do(status, stands),
         command=functools.partial(command, status),
         summary=summary,
-        methods=list(dict.fromkeys(config.method for config in configs)),
-        problems=sorted({config.problem for config in configs} - {config.method for config in configs}),
-        length=_length([config.budget for config in configs]),
+        methods=methods,
+        problems=sorted({config.problem for config in configs} - {*methods}),
+        length=_length([config.budget for config in configs if _has_length(study, config.budget)]),
+        refusals=_refusals(status),
         running=running,
         version=version,
         versions=versions_comment(study.versions),
         **results,
     )
+
+
+def _refusals(status: Status) -> dict[str, list[str]]:
+    """The workers, by why they refuse."""
+    found: dict[str, list[str]] = {}
+    for worker in status.workers:
+        if worker.refusal:
+            found.setdefault(worker.refusal, []).append(worker.id)
+    return found
+
+
+def _has_length(study: StoredStudy, budget: RunBudget) -> bool:
+    """A script runs for as long as it likes, unless the study gives it a length."""
+    return study.space.trainer.fixed_length or "timesteps" in budget.model_fields_set
 
 
 def _length(budgets: Sequence[RunBudget]) -> str:
@@ -87,16 +105,17 @@ def _version(study: StoredStudy, status: Status) -> str:
         status.outcomes,
         status.extra_runs_done,
         status.confirmed,
+        status.learnt_nothing,
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def _results(db: Database, findings: Findings, shown: Disclosure) -> dict[str, Any]:
+def _results(db: Database, findings: Findings, shown: Disclosure, methods: list[str]) -> dict[str, Any]:
     study, status, winner = findings.study, findings.status, findings.winner
     space, evaluation = study.space, findings.evaluation
     spent = findings.cpu(*findings.own)
     unit, unit_seconds = next((unit for unit in _UNITS if spent >= 2 * unit[1]), _UNITS[-1])
-    shares = importances(findings)
+    shares, tried = importances(findings), effort.read_effort(findings, methods)
     agents = agent_runs(db, study, winner) if winner else {}
     filmed = kept.holders(db, study.id)["video"]
     small = [(task, status.metric) for task in space.tasks.names if not space.tasks.is_plain]
@@ -108,6 +127,11 @@ def _results(db: Database, findings: Findings, shown: Disclosure) -> dict[str, A
 
     return {
         "findings": findings,
+        "effort": tried,
+        "score_by_length": tried and effort.score_by_length(findings, tried, methods),
+        "troubles": read_troubles(db, findings),
+        "leaders": [(trial, findings.recorded(trial)) for trial in findings.best_first[:MAX_LEADERS]],
+        "suffix": "zip" if study.manifest["hashes"] else "yaml",
         "spent": spent,
         "score": SCORE_MEANINGS[evaluation.score],
         "settings": trained_settings(db, findings, shown),

@@ -1,7 +1,6 @@
 """One small figure for each searched parameter: the score against its value."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from tune.study.distributions import Choice, Distribution, Range
 from tune.web.report import plotting
 from tune.web.report.figures import star
 from tune.web.report.findings import Findings
-from tune.web.report.plotting import Figure, Point, as_text, axis, dots, figure, log_axis, thinned
+from tune.web.report.plotting import Figure, Point, as_text, axis, dots, figure, log_axis, padded, thinned
 
 MAX_POINTS, MAX_POINTS_IN_ALL = 200, 4000  # of each outcome, in one figure and in all of them
 TICKS = 4
@@ -52,7 +51,7 @@ def panels(findings: Findings, names: Sequence[str]) -> list[Panel]:
         for trial in thinned([trial for trial in some if searched.name in (trial.params or {})], most):
             value, score = (trial.params or {})[searched.name], scores.get(trial.id)
             result = str(trial.outcome).replace("_", " ") if score is None else number(score)
-            hint = f"{trial.label}: {result}, at {as_text(shown_value(value))}"
+            hint = f"{findings.label_of(trial)}: {result}, at {as_text(shown_value(value))}"
             found.append((_place(searched, value, trial.number), worst if score is None else score, hint))
         return found
 
@@ -79,18 +78,15 @@ def _place(distribution: Distribution, value: Any, trial: int) -> float:
 
 
 def _axis_of(distribution: Distribution) -> dict[str, Any]:
-    """It spans the whole range, so that crowding at an edge shows. plotly places the ticks, at any zoom."""
+    """It spans the whole range, so that crowding at an edge shows."""
     if isinstance(distribution, Choice):
         labels = [as_text(shown_value(label), MAX_TICK_LENGTH) for label in distribution.options]
         places, span = list(range(len(labels))), [-0.5, len(labels) - 0.5]
         return axis(tickvals=places, ticktext=labels, range=span, ticklabeloverflow="allow")
-    ends = [_place(distribution, end, 0) for end in (distribution.low, distribution.high)]
-    linear = distribution.kind in ("uniform", "int")
-    low, high = ends if linear else map(math.log10, ends)
-    margin = 0.07 * (high - low) or 1
-    options: dict[str, Any] = {"range": [low - margin, high + margin], "nticks": TICKS}
-    if distribution.kind == "pow2":
-        options |= {"tick0": low, "dtick": math.log10(2)}
-    if distribution.kind == "near_one":
-        options["tickprefix"] = "1\N{MINUS SIGN}"
-    return axis(**options) if linear else log_axis(**options)
+    low, high = (_place(distribution, end, 0) for end in (distribution.low, distribution.high))
+    if distribution.kind not in ("uniform", "int"):
+        return log_axis(low, high, distribution.kind)
+    is_short = (
+        distribution.kind == "int" and high - low <= TICKS
+    )  # Its ticks would fall between whole numbers.
+    return axis(range=padded(low, high), nticks=TICKS, exponentformat="e", **{"dtick": 1} if is_short else {})

@@ -1,6 +1,7 @@
 """The look of the report's figures, which are plain data for plotly.js."""
 
 import html
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -14,7 +15,8 @@ Point = tuple[float | None, float | None, str]  # x, y and what hovering over it
 
 # After Okabe and Ito's palette, which colour-blind readers can tell apart. Each shows on white and on black.
 WINNER, COMPLETED, RUNNING, FAILED = "#e06600", "#2b8ccb", "#009e73", "#cc79a7"
-MUTED, INK = "#a3adb8", "#727e8b"
+MUTED, INK, BROKEN = "#a3adb8", "#727e8b", "#e0264b"
+WINNERS = "winner"  # The winner's traces are hidden as one, and stay so when another trial takes the lead.
 CLEAR = "rgba(0,0,0,0)"
 
 
@@ -44,14 +46,19 @@ def dots(name: str, points: Sequence[Point], color: str, **marker: Any) -> Trace
 
 
 def lines(
-    name: str, curves: Sequence[Sequence[Point]], color: str, width: float, opacity: float = 1
+    name: str,
+    curves: Sequence[Sequence[Point]],
+    color: str,
+    width: float,
+    opacity: float = 1,
+    dash: str = "solid",
 ) -> Trace:
     """One trace with gaps, which plotly draws far faster than a trace for each curve."""
     points = [point for curve in curves for point in (*curve, (None, None, ""))]
     trace = dots(name, points, color, size=5, opacity=1, line={"width": 0})
     # A curve of one evaluation has no line to show it.
     mode = "lines+markers" if any(len(curve) == 1 for curve in curves) else "lines"
-    return trace | {"mode": mode, "opacity": opacity, "line": {"color": color, "width": width}}
+    return trace | {"mode": mode, "opacity": opacity, "line": {"color": color, "width": width, "dash": dash}}
 
 
 def axis(title: str = "", **options: Any) -> dict[str, Any]:
@@ -59,14 +66,48 @@ def axis(title: str = "", **options: Any) -> dict[str, Any]:
     return {"title": {"text": title, "standoff": 8}} | look | options
 
 
-def log_axis(title: str = "", **options: Any) -> dict[str, Any]:
-    return axis(title, type="log", tickformat=".4~g", **options)
+def score_axis(title: str, traces: Sequence[Trace], along: str = "y") -> dict[str, Any]:
+    """If all scores are equal but for rounding, as at a reward ceiling, plotly would show a sliver around them."""
+    scores = [score for trace in traces for score in trace[along] if score is not None]
+    is_flat = bool(scores) and math.isclose(min(scores), max(scores))
+    return axis(as_text(title), rangemode="tozero" if is_flat else "normal")
+
+
+def log_axis(low: float, high: float, kind: str, title: str = "") -> dict[str, Any]:
+    """ticks.js labels it, by the `kind` of a distribution. For near_one, a value lies at 1 minus itself."""
+    ends = math.log10(low), math.log10(high)
+    return axis(title, type="log", range=padded(*ends), meta=kind)
+
+
+def padded(low: float, high: float) -> list[float]:
+    margin = 0.07 * (high - low) or 1
+    return [low - margin, high + margin]
 
 
 def rows(labels: Sequence[str]) -> dict[str, Any]:
     """A vertical axis on which row i, counted from the top, is at y = i."""
     span = [len(labels) - 0.5, -0.5]
     return axis(tickvals=list(range(len(labels))), ticktext=labels, range=span, fixedrange=True)
+
+
+def _hover_targets(trace: Trace, x_axis: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of two markers under the pointer, plotly names the smaller. So an unseen annotation covers each star."""
+    if trace["marker"].get("symbol") != "star":
+        return []
+    size = trace["marker"]["size"]
+    unseen = {
+        "text": " ",
+        "showarrow": False,
+        "width": size,
+        "height": size,
+        "borderpad": 0,
+        "borderwidth": 0,
+    }
+    unseen |= {"name": WINNERS, "hoverlabel": {"bgcolor": WINNER}}
+    return [
+        unseen | {"x": math.log10(x) if x_axis.get("type") == "log" else x, "y": y, "hovertext": hint}
+        for x, y, hint in zip(trace["x"], trace["y"], trace["hovertext"], strict=True)
+    ]
 
 
 def figure(
@@ -86,9 +127,16 @@ def figure(
         "font": {"family": "system-ui, sans-serif", "size": 13},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
-        "uirevision": "kept",  # a zoom outlasts new data
+        "annotations": [target for trace in traces for target in _hover_targets(trace, x)],
         "hovermode": "closest",
         "showlegend": legend,
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1.02,
+            "yanchor": "bottom",
+            "maxheight": 400,
+            "tracegroupgap": 0,
+        },
     }
     return {"data": [trace for trace in traces if trace["x"]], "layout": layout | further}

@@ -3,7 +3,6 @@
 import shlex
 from dataclasses import dataclass
 
-from tune.core.text import duration
 from tune.results.status import Status
 
 _STAGES = {
@@ -36,11 +35,17 @@ def standing(status: Status) -> Standing:
     stage, done = _STAGES[status.stage], f"{progress_in_words(status)} done"
     resume = command(status, "start", "--stored")
     if status.state == "running":
-        if not any(not worker.silent and not worker.refusal for worker in status.workers):
-            sentence = f"No worker is on this study. It waits in {stage}, with {done}."
-            return Standing("waiting", sentence, {"To work on it": command(status, "worker")})
-        left = "" if status.seconds_left is None else f" About {duration(status.seconds_left)} left."
-        return Standing("running", f"This study is in {stage}, with {done}.{left}", {})
+        if not any(
+            not worker.silent and (not worker.refusal or worker.trial is not None)
+            for worker in status.workers
+        ):
+            refused = any(worker.refusal for worker in status.workers)
+            sentence = (
+                f"No worker {'can run' if refused else 'is on'} this study. It waits in {stage}, with {done}."
+            )
+            purpose = "On a machine that has what it needs" if refused else "To work on it"
+            return Standing("waiting", sentence, {purpose: command(status, "worker")})
+        return Standing("running", f"This study is in {stage}, with {done}.", {})
     if status.state == "stopped":
         commands = {"To resume it": resume}
         if status.stage == "search" and status.best:
@@ -51,4 +56,5 @@ def standing(status: Status) -> Standing:
             {"If the cause lay outside the study and is mended": resume} if status.state == "halted" else {}
         )
         return Standing("failed", f"This study failed, with {done}. {status.reason}", again)
-    return Standing("finished", f"This study has finished, with {done}.", {})
+    winner = ", and has no winner" if status.learnt_nothing else ""
+    return Standing("finished", f"This study has finished, with {done}{winner}.", {})

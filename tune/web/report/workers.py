@@ -1,16 +1,14 @@
 """The curves of the runs that are training now."""
 
-import itertools
-
 from tune.results.status import Status
 from tune.storage import runs, trials
 from tune.storage.database import Database
 from tune.storage.runs import Run
 from tune.storage.studies import StoredStudy
 from tune.web.report import plotting
-from tune.web.report.curves import curve, steps_axis
+from tune.web.report.curves import broken_marks, curve, reference_lines, steps_axis
 from tune.web.report.findings import run_measure, steps_of
-from tune.web.report.plotting import Figure, Point, as_text, axis, figure, lines
+from tune.web.report.plotting import Figure, Point, as_text, figure, lines, score_axis
 
 MAX_NAMED = 8
 _COLORS = (plotting.RUNNING, plotting.COMPLETED, plotting.FAILED, "#d4a017")
@@ -29,16 +27,21 @@ def running_curves(db: Database, study: StoredStudy, status: Status) -> Figure |
 
     def points(run: Run) -> list[Point]:
         values = [tasks.scaled(run.task, reward) for reward in run.rewards or []]
-        return curve(_name(run), steps_of(study, run, curves[run.id]), values)
+        return curve(_name(run), steps_of(study, run, curves[run.id]), values, run.violations)
 
-    traces = [lines(f"{_name(run)}, the best", [points(run)], plotting.WINNER, 2, 0.5) for run in to_beat]
+    name = f"trial {to_beat[0].trial}, the best" if to_beat else ""
+    traces = [
+        lines(name, list(map(points, to_beat)), plotting.WINNER, 2, 0.5) | {"legendgroup": plotting.WINNERS}
+    ]
     if len(running) > MAX_NAMED:
         traces.append(lines("running", list(map(points, running)), plotting.RUNNING, 2))
     else:
-        for run, color in zip(running, itertools.cycle(_COLORS)):
+        for run in running:
+            color = _COLORS[run.id % len(_COLORS)]  # So it lasts when another run ends.
             traces.append(lines(as_text(_name(run)), [points(run)], color, 2.5) | {"mode": "lines+markers"})
+    traces += [broken_marks(traces), *([] if tasks.named else reference_lines(status, None, traces))]
     shown = {"showticklabels": bool(running or to_beat)}
-    return figure(traces, steps_axis() | shown, axis(as_text(run_measure(study))) | shown, 260)
+    return figure(traces, steps_axis(study) | shown, score_axis(run_measure(study), traces) | shown, 260)
 
 
 def _name(run: Run) -> str:
