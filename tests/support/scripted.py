@@ -8,6 +8,8 @@ from tune.core.messages import CheckJob, Checkpoint, Overhead, Resolved
 from tune.core.records import Evaluation, RunResult
 from tune.storage.folders.run_folder import pack
 
+STEPS_A_SECOND = 100
+
 
 def paying(*pays, **changes):
     """A study whose trials score these values, in this order."""
@@ -50,6 +52,8 @@ class ScriptedLauncher:
 
     def _messages(self, job):
         config, costs = job.config, []
+        if seconds := config.budget.train_seconds:
+            config = config.with_timesteps(round(STEPS_A_SECOND * seconds))
         yield Resolved(config, "scripted", [])
         for number in range(1, config.evaluation.count + 1):
             if isinstance(answer := self._ask(config, number), RunResult):

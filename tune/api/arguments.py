@@ -2,6 +2,7 @@
 
 import numbers
 import os
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -9,6 +10,8 @@ from tune.core.errors import InputError
 
 MAX_SEED = 2**31 - 1
 MAX_EPISODES = 100_000
+_UNITS = {"seconds secs": 1, "minutes mins": 60, "hours hrs": 3600, "days": 86400}
+_AMOUNT = r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]+)\s*"
 
 
 def as_list(value: Any) -> tuple[list[Any], bool]:
@@ -30,3 +33,19 @@ def one_of(name: str, value: str, allowed: Collection[str]) -> str:
     if value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
     return value
+
+
+def hours_in(time: str) -> float:
+    """It reads `90s`, `3m`, `1.5h`, `1h30m` and `2 days`."""
+    text = str(time).lower()
+    seconds = [
+        float(amount) * size
+        for amount, unit in re.findall(_AMOUNT, text)
+        for names, size in _UNITS.items()
+        if any(name.startswith(unit) for name in names.split())
+    ]
+    if not (re.fullmatch(f"(?:{_AMOUNT}){{{len(seconds)}}}", text) and sum(seconds)):
+        raise InputError(
+            f"--time takes a length above 0 with its unit, such as 90s, 3m or 1.5h, not {time!r}."
+        )
+    return sum(seconds) / 3600

@@ -1,15 +1,17 @@
 """Start, follow and confirm studies."""
 
 import contextlib
+import json
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tune.api import PathLike
-from tune.api.arguments import as_list, whole_number
+from tune.api.arguments import as_list, hours_in, whole_number
 from tune.api.exports import Exports
 from tune.core.errors import InputError, TuneError
 from tune.core.machine import usable_cores
@@ -73,7 +75,7 @@ class Study(Exports):
         server, self._server = self._server or ForkServer(), None
         with (
             contextlib.closing(server),
-            LocalPool(self._db.url, self.name, count, server, server.is_started, forking) as pool,
+            LocalPool(self._db.url, self.name, count, server, server.has_run_a_job, forking) as pool,
         ):
             self._wait(status, progress, pool.any_alive)
 
@@ -155,8 +157,10 @@ def run_in_command(study: Study, workers: int | None, progress: OnProgress) -> T
 
 
 def start(
-    study: PathLike | dict[str, Any],
+    study: PathLike | dict[str, Any] | None = None,
     *,
+    env: str | None = None,
+    time: str | None = None,
     name: str | None = None,
     storage: str | None = None,
     workers: int | None = None,
@@ -170,16 +174,34 @@ def start(
     """Create or resume a study and run it to its end. With `workers=0`, only submit it.
 
     `study` is a path, a shipped study's name, a stored study's name, or a dict in the study file's format.
+    `env` alone stands for a study with `algo: auto`, and `time`, such as "3m", is its deadline.
     Each of `overrides` is `a.b=VALUE`. With `stored`, no file is read, even if one has the study's name.
     """
-    overrides = with_budget(overrides, trials, timesteps)
+    study, name, overrides = with_env(study, name, with_budget(overrides, trials, timesteps, time), env)
     with submitted(study, name, storage, workers, overrides, from_study, keep_trials, stored) as started:
         started.run(workers)
     return started
 
 
-def with_budget(overrides: Sequence[str], trials: int | None, timesteps: int | None) -> list[str]:
-    budget = {"trials": trials, "timesteps": timesteps}
+def with_env(
+    study: PathLike | dict[str, Any] | None, name: str | None, overrides: list[str], env: str | None
+) -> tuple[PathLike | dict[str, Any], str | None, list[str]]:
+    """With no study, the env is all of one, and names it."""
+    if study is not None:
+        return study, name, [*([f"env.id={json.dumps(env, ensure_ascii=False)}"] if env else []), *overrides]
+    if not env:
+        raise InputError("Say what to tune: an env, as in --env Pendulum-v1, or a study, as in --study ppo.")
+    return {"env": env}, re.split("[:/]", env)[-1] if name is None else name, overrides
+
+
+def with_budget(
+    overrides: Sequence[str], trials: int | None, timesteps: int | None, time: str | None
+) -> list[str]:
+    budget = {
+        "trials": trials,
+        "timesteps": timesteps,
+        "total_hours": None if time is None else hours_in(time),
+    }
     return [
         *as_list(overrides)[0],
         *(f"budget.{key}={value}" for key, value in budget.items() if value is not None),
@@ -198,8 +220,6 @@ def submitted(
     stored: bool,
 ) -> Iterator[Study]:
     """The first half of `start`. Within the block, the study's workers take over its check's fork server."""
-    from tune.runtime.lifecycle import submit
-
     if keep_trials and not from_study:
         raise InputError("--keep-trials needs --from, which names the study whose trials to keep.")
     source = study if isinstance(study, dict) else os.fspath(study)
@@ -210,10 +230,16 @@ def submitted(
         with contextlib.suppress(studies.StudyNotFound):
             started = open_study(source, storage)
     with contextlib.closing(ForkServer()) as server:
+        file = None if started else load_study(source, overrides)
+        if file:
+            server.warm_up(file.space.trainer.config_type.trainer)
+        # It imports Optuna, while the server loads the trainer's libraries.
+        from tune.runtime.lifecycle import submit
+
         if started:
             submit.resume_stored(started._db, started.name, overrides, from_study)
         else:
-            file = load_study(source, overrides)
+            assert file
             started = Study(open_database(storage, create=True), file.name if name is None else name)
             submit.submit(started._db, file, started.name, from_study, server, keep_trials, workers == 0)
         if not (status := started.status()).finished:

@@ -92,13 +92,20 @@ def trials(
             _short(trial.cost),
             *([] if tasks else [len(trial.rewards)]),
             *(_short(trial.recorded.get(name)) for name in recorded),
+            _short(trial.timesteps),
             _short(trial.cpu_seconds),
-            trial.reason or " ".join(f"{name}={_short(value)}" for name, value in trial.params.items()),
+            _reason_or_params(trial),
         ]
         for trial in found
     ]
     scores = [*tasks, "cost"] if tasks else [f"best {status.metric}", "cost", "evaluations"]
-    show(table(["trial", "outcome", *scores, *recorded, "CPU s", "reason or parameters"], rows))
+    show(table(["trial", "outcome", *scores, *recorded, "steps", "CPU s", "reason or parameters"], rows))
+
+
+def _reason_or_params(trial: "Trial") -> str:
+    """A pruned trial has nothing wrong with it, so its parameters are of interest too."""
+    params = " ".join(f"{name}={_short(value)}" for name, value in trial.params.items())
+    return f"{trial.reason}: {params}" if trial.outcome == "pruned" else trial.reason or params
 
 
 def _sorted(found: list["Trial"], by: str) -> list["Trial"]:

@@ -18,10 +18,23 @@ if TYPE_CHECKING:
 
 def start(
     study: Annotated[
-        str,
+        str | None,
         typer.Option("--study", metavar="NAME_OR_FILE", help="A study file, or a shipped or stored study."),
-    ],
-    name: Annotated[str | None, typer.Option(help="The study's name. Default: the file's stem.")] = None,
+    ] = None,
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="A Gymnasium id, or file.py:callable. It needs no study file."),
+    ] = None,
+    time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LENGTH",
+            help="End within this time, such as 90s or 1.5h. Default: 3m if only --env is given.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The study's name. Default: the file's stem, or the env's name.")
+    ] = None,
     workers: Workers = None,
     trials: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The study's total of trials.")
@@ -43,10 +56,12 @@ def start(
     storage: Storage = None,
 ) -> None:
     """Create or resume a study, and run it to its end."""
-    from tune.api.studies import submitted, with_budget
+    from tune.api.studies import submitted, with_budget, with_env
 
-    overrides = with_budget(overrides or [], trials, timesteps)
-    with submitted(study, name, storage, workers, overrides, from_study, keep_trials, stored) as started:
+    source, name, overrides = with_env(
+        study, name, with_budget(overrides or [], trials, timesteps, time), env
+    )
+    with submitted(source, name, storage, workers, overrides, from_study, keep_trials, stored) as started:
         _run_to_end(started, workers, storage, "the same command resumes the study.")
 
 
@@ -102,8 +117,11 @@ def _run_to_end(study: "Study", workers: int | None, storage: str | None, how_to
         commands = [f"start {named} --stored"] if status.stage == "search" else []
         commands += [f"confirm {named}", f"export {named}"] if status.best else []
     else:
+        kept = study._stored().space
+        watching = kept.trainer.using_agent("agent") if kept.settings.keep.agents and status.best else []
         commands = [
-            f"export {named} -o best.yaml",
+            f"export {named} -o best.yaml" + " --model agent" * bool(watching),
+            *watching,
             "train best.yaml",
             f"report {named} -o report.html",
             "dashboard",

@@ -19,12 +19,15 @@ def init(
     file: Annotated[Path | None, typer.Argument(help="Where to write it. Default: study.yaml.")] = None,
     env: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="A Gymnasium id, or file.py:callable. Default: the shipped study's."),
+        typer.Option(metavar="ID", help="A Gymnasium id, or file.py:callable. Default: an example."),
     ] = None,
-    algo: Annotated[str, typer.Option(metavar="NAME", help="The algorithm.")] = "ppo",
+    algo: Annotated[
+        str, typer.Option(metavar="NAME", help="One algorithm, or auto for those that suit the env.")
+    ] = "auto",
+    overrides: Overrides = None,
 ) -> None:
-    """Write a commented study file for an env and an algorithm."""
-    path = tune.init(file or "study.yaml", env, algo)
+    """Write a commented study file for an env, to read and edit."""
+    path = tune.init(file or "study.yaml", env, algo, overrides or [])
     quoted = shlex.quote(str(path))
     show(f"Wrote {path}.\n\nNext:\n  tune check {quoted}\n  tune start --study {quoted}")
 

@@ -40,6 +40,8 @@ class Trial:
     was_winner: bool = False
     ended_at: float | None = None
     other_curves: list[list[float | None]] | None = None  # These are of the objectives after the first.
+    seconds: float | None = None  # Under `budget.grow`, each of its runs is to take so long.
+    shorter_id: int | None = None  # It repeats that trial's config.
     # A trial that only Optuna's tables hold has none of these four.
     id: int = 0
     study_id: int = 0

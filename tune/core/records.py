@@ -28,6 +28,7 @@ class RunSpec(Job[OwnConfig]):
     keep_below_cost: float | None = None  # The agent is wanted unless the run costs more than this.
     video: bool = False
     holdout: bool = False
+    on_the_clock: bool = False  # Its `train_seconds` are to pass on the clock, and are not CPU time.
     tensorboard: Path | None = None
     untuned: dict[KeyPath, str] = field(default_factory=dict)  # A baseline leaves these values out.
     references: dict[str, Any] | None = None  # A holdout run is compared with these, from the study's check.

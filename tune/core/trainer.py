@@ -57,6 +57,15 @@ class Trainer(abc.ABC, Generic[Space]):
         """What must travel with the study, beside its `files` and the code that it names by import path."""
         return ()
 
+    @property
+    def is_outline(self) -> bool:
+        """Whether the study leaves its space to `written_out`."""
+        return False
+
+    def written_out(self, workdir: Path, try_out: TryOut) -> Document:
+        """The whole study that an outline stands for. It is this that is checked and stored."""
+        raise NotImplementedError
+
     def trees(self, parsed: Document) -> Document:
         """The sections from which configs are drawn, given the `searchable` ones."""
         return parsed
@@ -118,6 +127,14 @@ class Trainer(abc.ABC, Generic[Space]):
             f"This study runs {config.method}, which needs no script from tune. "
             "Without --format, the export gives its command or function, and the values to call it with."
         )
+
+    def run_seconds(self, workdir: Path, try_out: TryOut) -> list[float]:
+        """How long the runs of a few configs would take, if that can be told from their first moments."""
+        return []
+
+    def using_agent(self, folder: str) -> list[str]:
+        """The commands of tune's that show what the agent in that folder does."""
+        return []
 
     @classmethod
     def preload_key(cls, config: Config) -> str:

@@ -179,7 +179,7 @@ def _trial(
         state=state,
         outcome=trial.outcome if current else last.outcome if last.outcome in HANDED_BACK else "interrupted",
         reason=trial.reason if current else last.reason,
-        cost=trial.cost if current else None,
+        cost=trial.cost if current and trial.outcome == "completed" else None,
         rewards=rewards,
         best_reward=_best(feasible(rewards, own[0].violations if alone and current else None), space),
         params=trial.params or {},

@@ -23,7 +23,8 @@ class Chooser(Protocol):
 def planned_rounds(settings: Settings, trials: int, every: int = finalists.TRIALS_PER_RUN) -> int:
     """How many confirmation rounds a search of that many trials gets. By default, one for `every` trials."""
     confirm = settings.confirm
-    if confirm is None:
+    # Where runs grow, the better configs have run again already.
+    if confirm is None or (confirm.runs is None and settings.budget.grows):
         return 0
     if confirm.runs is not None:
         return confirm.runs

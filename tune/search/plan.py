@@ -12,6 +12,7 @@ from tune.core.errors import InputError
 from tune.core.ledger import COUNTED, LATER_PHASES, LifeCycle, Phase, Run, Trial
 from tune.search import racing
 from tune.search.choosing import chooser, planned_rounds
+from tune.search.growth import Length
 from tune.search.rounds import Round, final_runs, rounds_of
 from tune.search.schedule import BASELINE_TRIAL_SHARE, holdout_order
 from tune.search.snapshot import Snapshot
@@ -29,6 +30,7 @@ class Start:
     repeat: int = 0
     run_id: int | None = None  # set if an earlier attempt is to be tried again
     seconds: float = math.inf  # that it may take
+    length: Length | None = None  # A new trial has one if the study's runs grow.
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,9 @@ def _next_in_search(study: Snapshot) -> Start | None:
     if _has_room(study):
         retried = _next_of_trials(study, [trial for trial in study.unfinished if trial.outcome])
         slot = study.outcomes.total()
-        return retried[0] if retried else Start("search", slot, None, *racing.order(study.tasks, slot)[0])
+        length = study.next_length if study.settings.budget.grows else None
+        new = Start("search", slot, None, *racing.order(study.tasks, slot)[0], length=length)
+        return retried[0] if retried else new
     return next(iter(of_open_trials), None)  # but no worker idles for that
 
 
@@ -126,6 +130,8 @@ def _first_of_baseline(study: Snapshot, seconds: float) -> Start | None:
     """A deadline needs to know what the baseline costs, so one round of it comes as soon as a trial completes."""
     if study.timing.leader_id is None or ("baseline", 0) not in holdout_order(study.settings):
         return None
+    if study.settings.budget.grows:
+        return None  # It gets as long as the winner does, which is not yet known.
     current = (run for run in study.runs if run.trial_id and run.timesteps == study.settings.final_timesteps)
     rounds = rounds_of(current, "baseline")[:1]
     starts = (
@@ -137,6 +143,8 @@ def _first_of_baseline(study: Snapshot, seconds: float) -> Start | None:
 
 
 def _has_room(study: Snapshot) -> bool:
+    if study.settings.budget.grows:
+        return _is_within_budget(study) and study.next_length is not None
     return _is_within_budget(study) and study.schedule.has_time_for_a_trial(_confirm_rounds(study))
 
 

@@ -41,7 +41,8 @@ class Schedule:
         ]
         self.total = 3600 * (settings.budget.total_hours or math.inf)
         spare = min(SPARE_SECONDS + SPARE_SHARE * self.total, MOST_SPARE_SHARE * self.total)
-        self.left = self.total - spare - timing.used if settings.budget.total_hours else math.inf
+        self.usable = self.total - spare if settings.budget.total_hours else math.inf
+        self.left = self.usable - timing.used
         spent = sum(timing.baseline.values()) / timing.workers  # on the baseline's first round
         self._most_for_finish = FINISH_SHARE * self.total - min(spent, BASELINE_TRIAL_SHARE * self.total)
 
@@ -79,7 +80,10 @@ class Schedule:
     def time_for_trials(self, confirm_rounds: int) -> float:
         """Until a trial is stopped. One that has begun may take half of the confirmation's time."""
         confirmation, holdout = self.finish_seconds(confirm_rounds)
-        return self.left - holdout - confirmation / 2
+        seconds = self.left - holdout - confirmation / 2
+        # A run that has grown is longer than the leaders, and as the winner it must be run once more.
+        is_repeated = self._settings.budget.grows and holdout_order(self._settings)
+        return min(seconds, self.left / (1 + MARGIN)) if is_repeated else seconds
 
     def has_time_for_a_trial(self, confirm_rounds: int) -> bool:
         quickest = min((self.round_seconds("search", trial) for trial in self._timing.rounds), default=0.0)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tune.core.ledger import LifeCycle, Run, Timing, Trial, count_settled
+from tune.search import growth
 from tune.search.finalists import TRIALS_PER_RUN
-from tune.search.schedule import Schedule
+from tune.search.schedule import Schedule, holdout_order
 from tune.study.schema import Settings
 from tune.study.tasks import TaskName, Tasks
 
@@ -32,10 +33,28 @@ class Snapshot:
     carried: int = 0  # completed trials from another study, which are in none of the counts
     confirm_every: int = TRIALS_PER_RUN
     timing: Timing = field(default_factory=Timing)  # only for a study with `total_hours`
+    grown: Sequence[Trial] = ()  # These are all its own trials, if it has `budget.grow`.
+    setup_seconds: float = 0.0
 
     @cached_property
     def schedule(self) -> Schedule:
         return Schedule(self.settings, self.tasks, self.timing, self.runs)
+
+    @cached_property
+    def next_length(self) -> growth.Length | None:
+        """Only for a study whose runs grow."""
+        settings, schedule, confirm = self.settings, self.schedule, self.settings.confirm
+        # A holdout of another length has its time set aside, and does not limit the trials' length.
+        set_aside = schedule.finish_seconds(0)[1] if settings.final_timesteps else 0.0
+        rounds = 0 if settings.final_timesteps else len(holdout_order(settings))
+        clock = growth.Clock(
+            schedule.usable - self.setup_seconds - set_aside,
+            schedule.left - set_aside,
+            self.timing.workers,
+            self.tasks.runs_per_trial,
+            (rounds + ((confirm and confirm.runs) or 0)) * len(self.tasks.names),
+        )
+        return growth.next_length(self.grown, settings.budget.train_seconds or 0.0, clock)
 
     def without(self, run_ids: Collection[int]) -> "Snapshot":
         """As if other workers held these runs, which this one cannot do."""

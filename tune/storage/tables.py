@@ -93,6 +93,8 @@ trials = Table(
     Column("violation", Double),
     Column("was_winner", Boolean, nullable=False, default=False),
     Column("ended_at", Double),
+    Column("seconds", Double),
+    Column("shorter_id", Integer),
     Index("tune_trials_by_outcome", "study_id", "outcome"),
     Index("tune_trials_by_slot", "study_id", "slot", unique=True),
     sqlite_autoincrement=True,

@@ -35,6 +35,9 @@ def _with_old_defaults(document: dict[str, Any]) -> dict[str, Any]:
     document = {"masks": False} | document
     if isinstance(evaluation := document.get("evaluation", {}), dict):
         document["evaluation"] = {"deterministic": True} | evaluation
+    match document.get("budget"):
+        case {"total_hours": _} as budget if "train_seconds" not in budget:
+            document["budget"] = {"timesteps": 100_000} | budget  # A deadline did not choose the length.
     env, tasks, params = document.get("env", {}), document.get("tasks"), document.get("params")
     if isinstance(tasks, dict) and not (isinstance(env, dict) and "normalize" in env):
         # A task's options were laid over no `normalize`, so the switches that they leave out were on.

@@ -25,6 +25,17 @@ class Budget(RunBudget):
     trial_seconds: Positive | None = None
     memory_mb: Count | None = None
     checkpoint_seconds: Positive = 300
+    grow: Annotated[list[Literal["train_seconds", "episodes"]], OneOrMore] = Field(
+        [],
+        description="With `train_seconds` here, that is only the least length of a run: the first runs are short, "
+        "and the better configs run again for longer, to fill `total_hours`. With `episodes` too, short runs "
+        "play fewer test episodes.",
+    )
+
+    @property
+    def grows(self) -> bool:
+        """Runs grow only where they are sized by time, and there is a deadline to size them by."""
+        return bool("train_seconds" in self.grow and self.train_seconds and self.total_hours)
 
     @property
     def total_trials(self) -> int | None:
@@ -84,7 +95,9 @@ class Settings(Section):
     sampler: Annotated[Sampler, short_for("name")] = Sampler()
     pruner: Annotated[Pruner, short_for("name")] = Pruner()
     confirm: Annotated[Confirm | None, BeforeValidator(_expand_switch)] = Confirm()
-    enqueue: list[dict[str, Any]] = []
+    enqueue: Annotated[
+        list[dict[str, Any]], BeforeValidator(lambda value: [] if value == "auto" else value)
+    ] = []
     keep: Keep = Keep()
     silence: Annotated[list[Code], OneOrMore] = []
     aggregate: Aggregate = "mean"

@@ -183,7 +183,7 @@ class SearchSpace:
         for config in itertools.chain(self.probes(), *by_task.values()):
             self.baseline_for(config)
         self.tasks.require_one_scale({task: configs[0].problem for task, configs in by_task.items()})
-        for index, queued in enumerate(self.settings.enqueue):
+        for index, queued in enumerate([] if self.trainer.is_outline else self.settings.enqueue):
             for name, value in queued.items():
                 path = ("enqueue", index, name)
                 if name not in self.distributions:

@@ -199,12 +199,16 @@ def dump_yaml(data: Any, comments: list[str] | None = None) -> str:
     return "".join(f"# {printable(line)}".rstrip() + "\n" for line in comments or []) + body
 
 
+class Inline(dict[str, Any]):
+    """`dump_yaml` writes this mapping in braces."""
+
+
 class _Representer(SafeRepresenter):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
     def represent_mapping(self, tag: Any, mapping: Any, flow_style: Any = None) -> MappingNode:
-        return super().represent_mapping(tag, mapping, flow_style=False)
+        return super().represent_mapping(tag, mapping, flow_style=isinstance(mapping, Inline))
 
     def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> ScalarNode:
         # The emitter quotes what YAML 1.1 would misread, but 1.2 also takes 09 and 0o7 for numbers.
@@ -212,3 +216,6 @@ class _Representer(SafeRepresenter):
         if tag == _TAG_PREFIX + "str" and (re.match(r"[-+.\d]", value) or not value.isprintable()):
             style = '"'
         return super().represent_scalar(tag, value, style, anchor)
+
+
+_Representer.add_representer(Inline, _Representer.represent_dict)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from tune.core.messages import CheckJob, Emit
 from tune.core.records import RunResult
 from tune.core.versions import installed_versions
 from tune.runtime.process.launcher import ForkServer, Launcher
+from tune.search.cost import cost_lines
 from tune.search.rehearsal import rehearse
 from tune.storage.artifacts.stores import Location, max_bytes
 from tune.study.bundling import Bundle, collect_bundle
@@ -43,19 +44,40 @@ class CheckResult:
     memory: dict[str, int]  # In MB: what a "run" is expected to need, and what this "machine" offers.
 
 
-def check_study(
-    file: StudyFile, bundle: Bundle, launcher: Launcher | None = None, for_other_machines: bool = False
-) -> CheckResult:
-    """In a copy of the files that travel with the study, since a worker has no others."""
-    space = file.space
-    if not space.distributions and (space.settings.budget.trials or 1) > 1:
-        log.warning("Warning: nothing is searched, so trials differ only in their seed.")
+def written_out(file: StudyFile, bundle: Bundle, launcher: Launcher | None = None) -> StudyFile:
+    """The same study, with the space that its trainer writes for it if it is only an outline."""
+    if not file.space.trainer.is_outline:
+        return file
+    with (
+        _trying(file, bundle, launcher, for_other_machines=True) as (workdir, try_out),
+        file.places.locating(),
+    ):
+        space = SearchSpace(file.space.trainer.written_out(workdir, try_out))
+        space.validate()
+    return dataclasses.replace(file, space=space)
+
+
+@contextlib.contextmanager
+def _trying(
+    file: StudyFile, bundle: Bundle, launcher: Launcher | None, for_other_machines: bool
+) -> Iterator[tuple[Path, "TryingOut"]]:
+    """It gives a copy of the files that travel with the study, since a worker has no others."""
     with contextlib.ExitStack() as stack:
         launcher = launcher or stack.enter_context(contextlib.closing(ForkServer()))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tune-check-"))
-        try_out = TryingOut(launcher, for_other_machines=for_other_machines)
         with file.places.locating():
             workdir = bundle.workdir_under(Path(folder))
+        yield workdir, TryingOut(launcher, for_other_machines=for_other_machines)
+
+
+def check_study(
+    file: StudyFile, bundle: Bundle, launcher: Launcher | None = None, for_other_machines: bool = False
+) -> CheckResult:
+    space = file.space
+    if not space.distributions and (space.settings.budget.trials or 1) > 1:
+        log.warning("Warning: nothing is searched, so trials differ only in their seed.")
+    with _trying(file, bundle, launcher, for_other_machines) as (workdir, try_out):
+        with file.places.locating():
             rehearse(space)
             findings = space.trainer.check(workdir, try_out, thorough=True)
         for stop in findings:
@@ -66,6 +88,8 @@ def check_study(
                 )
         warnings = list(map(dataclasses.asdict, findings))
         references = space.trainer.references(workdir, try_out)
+        for line in cost_lines(space, space.trainer.run_seconds(workdir, try_out)):
+            log.log(logging.WARNING if line.startswith("Warning") else logging.INFO, "%s", line)
     versions, machine_mb = installed_versions(["rl-tune", *space.trainer.libraries]), usable_megabytes()
     for ended in try_out.results:
         versions |= ended.packages

@@ -167,11 +167,23 @@ def _settle_trial(db: Database, study: StoredStudy, trial: Trial, run: Run, now:
         _end_trial(
             db, study, trial, "completed", None, now, **_curves(done, space), **_aggregated(done, space)
         )
+        if trial.seconds:
+            _retire_shorter(db, study)
     elif len(own) < total and not space.objective.others:  # The pruner alone races for a front.
         leaders = runs.of_trials(db, [each.id for each in trials.best(db, study.id, racing.LEADERS)])
         if racing.is_behind(done, leaders, space):
             reason = f"behind the leading trials after {len(done)} of its {total} runs"
             _end_trial(db, study, trial, "pruned", reason, now)
+
+
+def _retire_shorter(db: Database, study: StoredStudy) -> None:
+    """Only the longest trials stay completed, so that nothing ranks a short one beside them."""
+    completed = trials.best(db, study.id, None)
+    longest = max(trial.seconds or 0.0 for trial in completed)
+    for trial in completed:
+        if (trial.seconds or 0.0) < longest:
+            reason = "shorter than later trials"
+            mirror.retire(db, trials.update(db, trial, outcome="pruned", reason=reason))
 
 
 def _aggregated(done: Sequence[Run], space: SearchSpace) -> dict[str, Any]:

@@ -47,6 +47,12 @@ def finish(
         optuna_trials.finish(db, optuna_id, optuna_state(ended.outcome), ended.cost)
 
 
+def retire(db: Database, trial: Trial) -> None:
+    """A trial that had completed now counts as pruned."""
+    show(db, trial.optuna_id, {"outcome": trial.outcome, "reason": trial.reason})
+    optuna_trials.change_state(db, trial.optuna_id, optuna_state(trial.outcome))
+
+
 def start_carried(
     db: Database, space: SearchSpace, optuna_study_id: int, params: Params, old_size: int
 ) -> Started:

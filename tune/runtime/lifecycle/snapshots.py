@@ -36,6 +36,8 @@ def read_snapshot(db: Database, study: StoredStudy) -> Snapshot:
         trials.count_outcomes(db, study.id, carried=True)["completed"],
         study.confirm_every,
         read_timing(db, study, life.stage == "confirm") if space.settings.budget.total_hours else Timing(),
+        grown=[t for t in trials.all_of(db, study.id) if t.seconds] if space.settings.budget.grows else (),
+        setup_seconds=study.setup_seconds,
     )
 
 

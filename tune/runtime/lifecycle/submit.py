@@ -13,7 +13,7 @@ from tune.core.errors import InputError
 from tune.core.findings import unsilenced, warning_lines
 from tune.core.versions import changed_versions, installed_versions
 from tune.runtime.lifecycle import carrying, changes, old_study, transitions
-from tune.runtime.lifecycle.check import CheckResult, bundle_of, check_study
+from tune.runtime.lifecycle.check import CheckResult, bundle_of, check_study, written_out
 from tune.runtime.lifecycle.old_study import OldStudy
 from tune.runtime.lifecycle.snapshots import read_snapshot
 from tune.runtime.process.launcher import Launcher
@@ -47,13 +47,15 @@ def submit(
     store = _store_of(db, stored) if stored else configured_location()
     bundle = bundle_of(file, store)
     written, flagged = changes.written_in(file), changes.flagged_by(file.overrides)
+    if stored is None:
+        log.info("Checking %s.", name)
+        file = written_out(file, bundle, launcher)
     queue, checked, old = file.space.settings.enqueue, CheckResult([], [], {}, {}), None
     if stored is None:
         if from_study:
             old = old_study.read_old_study(db, from_study, file.space, bundle.manifest)
             old = _with_same_versions(db, old) if keep_trials else old
             queue = queue + carrying.head_start(old, keep_trials)
-        log.info("Checking %s.", name)
         checked = check_study(file, bundle, launcher, for_other_machines)
         for line in warning_lines(unsilenced(checked.warnings, file.space.settings.silence)):
             log.warning("%s", line)

@@ -87,8 +87,12 @@ def start(db: Database, study: StoredStudy, step: Start, worker_id: str) -> Atte
 
 def _open_trial(db: Database, study: StoredStudy, step: Start) -> Trial:
     if step.trial_id is None:
-        shown = mirror.start(db, study.optuna_id, take_enqueued=step.slot >= len(study.queue))
-        return trials.add(db, study.id, step.slot, *shown)
+        is_drawn = step.slot >= len(study.queue) and not (step.length and step.length.repeated)
+        shown = mirror.start(db, study.optuna_id, take_enqueued=is_drawn)
+        trial = trials.add(db, study.id, step.slot, *shown)
+        if step.length and (shorter := step.length.repeated):
+            trial = trials.update(db, trial, params=shorter.params, shorter_id=shorter.id)
+        return trials.update(db, trial, seconds=step.length.seconds) if step.length else trial
     trial = trials.get(db, step.trial_id)
     if trial.outcome is None:
         return trial

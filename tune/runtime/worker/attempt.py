@@ -60,6 +60,8 @@ class RunningAttempt:
         self.config: Config
         self._pruner_notes: dict[str, Any] = {}
         self._is_fixed_length = claim.study.space.trainer.fixed_length
+        # Where runs grow, a short trial takes the place of a pruned one.
+        self._is_prunable = claim.run.phase == "search" and not claim.trial.seconds
         self._whole_length: int | None = None
         self._stored_at = -math.inf
         self._is_stored = True
@@ -130,6 +132,7 @@ class RunningAttempt:
             self.settings.budget.checkpoint_seconds,
             keep_below_cost=cost_to_keep,
             video=keep.video,
+            on_the_clock=bool(claim.trial.seconds),
             references=claim.study.references_on(run.task) if run.phase == "holdout" else None,
             holdout=run.phase in FINAL_PHASES,
             untuned=claim.study.space.trainer.untuned(run.task) if run.phase == "baseline" else {},
@@ -283,7 +286,7 @@ class RunningAttempt:
         # A script may print hundreds of points at once, and few of them are worth a transaction.
         is_due = self._is_fixed_length or time.monotonic() > self._stored_at + POLL_SECONDS
         if (is_due or is_judged_at(number, self._whole_length)) and self._store_curve(
-            prunable=self.claim.run.phase == "search" and not is_over and not evaluated.replayed
+            prunable=self._is_prunable and not is_over and not evaluated.replayed
         ):
             of_all = f" of {self._whole_length}" if self._whole_length else ""
             return RunResult("pruned", f"behind other trials at evaluation {number}{of_all}")

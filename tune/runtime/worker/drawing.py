@@ -1,6 +1,7 @@
 """The parameters of a claimed trial, and the config of a claimed run. The same claim always gives the same config."""
 
 import logging
+import math
 from typing import Any
 
 from tune.core.config import Config
@@ -8,7 +9,8 @@ from tune.core.errors import nearest
 from tune.core.ledger import Run
 from tune.runtime.lifecycle.claim import Claim
 from tune.runtime.worker.served_study import ServedStudy
-from tune.storage import runs, studies
+from tune.search import growth
+from tune.storage import lengths, runs, studies
 from tune.storage.database import Database
 from tune.storage.optuna import trials as optuna_trials
 from tune.study.seeds import training_seed
@@ -45,13 +47,37 @@ def config_of(db: Database, claim: Claim, params: dict[str, Any]) -> Config:
     run, space = claim.run, claim.study.space
     seed = training_seed(space.settings.seed, run.phase, run.slot, space.evaluations, run.repeat)
     if run.phase == "search":
-        return _with_known_timesteps(db, run, space.config_of(params, run.task, seed))
+        config = _with_fewer_episodes(space.config_of(params, run.task, seed), claim)
+        return _with_known_timesteps(db, run, _as_long_as_its_trial(db, claim, config))
     config = searched_config(db, run)
     if run.phase == "baseline":
-        config = space.baseline_for(config, run.task) or config
+        config = _as_long_as_its_trial(db, claim, space.baseline_for(config, run.task) or config)
     config = config.with_timesteps(run.timesteps) if run.timesteps else _with_known_timesteps(db, run, config)
     config = space.trainer.for_any_worker(config)
     return config if run.phase == "agent" else config.model_copy(update={"seed": seed})
+
+
+def _as_long_as_its_trial(db: Database, claim: Claim, config: Config) -> Config:
+    """A config that has run before has shown its pace on the clock, which is better than timing it again."""
+    seconds, run = claim.trial.seconds, claim.run
+    if not (seconds and config.budget.train_seconds):
+        return config
+    shorter_id = claim.trial.shorter_id if run.phase == "search" else None
+    for shorter in lengths.of_trials(db, [shorter_id]) if shorter_id else ():
+        if shorter.task == run.task and shorter.timesteps and shorter.seconds:
+            return config.with_timesteps(math.ceil(shorter.timesteps * seconds / shorter.seconds))
+    budget = config.budget.model_copy(update={"train_seconds": growth.TRAINING_SHARE * seconds})
+    return config.model_copy(update={"budget": budget})
+
+
+def _with_fewer_episodes(config: Config, claim: Claim) -> Config:
+    space = claim.study.space
+    if not (claim.trial.seconds and "episodes" in space.settings.budget.grow):
+        return config
+    episodes = growth.episodes_for(claim.trial.seconds * space.tasks.runs_per_trial, space.settings)
+    return config.model_copy(
+        update={"evaluation": config.evaluation.model_copy(update={"episodes": episodes})}
+    )
 
 
 def searched_config(db: Database, run: Run) -> Config:

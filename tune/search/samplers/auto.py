@@ -3,10 +3,12 @@
 docs/selection.md gives the reasons for the rule and how it does.
 """
 
+import functools
 import math
 import random
+import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,16 @@ from tune.search.options import with_options
 from tune.search.samplers import Request
 from tune.search.scales import typed
 from tune.search.unit_cube import UnitCube
-from tune.study.distributions import Distribution
+from tune.study.distributions import Choice, Distribution, distributions_in
 from tune.study.region import Params
 from tune.study.space import SearchSpace
 
 # A model that is pushed to its optimum follows the noise. So it chooses among few, and more as it learns.
 MIN_CANDIDATES, MAX_CANDIDATES, TRIALS_PER_CANDIDATE = 16, 128, 8
 DRAWS_PER_CANDIDATE = 4  # to make up for those that break `require`
+LEADERS, NEIGHBOUR_SHARE = 3, 0.6  # This share of the candidates lie near one of the best trials.
+CHANGED_SHARE = 0.4  # A neighbour differs from its leader in this share of its values.
+DRAWS_PER_STEP = 2  # It takes the nearest of so many draws for each of those.
 OPTIMISM = 1.0  # standard deviations added to the model's mean
 HALF_TRUST_TRIALS = 200  # after which the general beliefs count half as much
 LATEST_MODELLED, BEST_MODELLED = 150, 70
@@ -41,15 +46,22 @@ class AutoSampler:
             raise ValueError("n_startup_trials and cost_weight must be finite numbers, 0 or more.")
         self._space = space
         self._startup_trials = max(n_startup_trials, 2)
-        self._cost_weight = cost_weight
+        self._cost_weight = 0 if space.settings.budget.train_seconds else cost_weight
         self._hints = defaultdict(Hint, space.trainer.hints())
+        self._branches = {
+            found.name
+            for found in distributions_in(space.trees)
+            if isinstance(found, Choice) and any(distributions_in(found.options))
+        }
         self._cube = UnitCube(space.distributions.values())
 
     def propose(self, request: Request) -> Params:
-        merit = merits(request.trials, self._space.objective)
+        merit = merits_across_lengths(request.trials, self._space)
         running = [trial for trial in request.trials if trial.outcome is None]
         ended = [trial for trial in request.trials if trial.number in merit]
-        candidates = self._candidates(len(ended), request.fixed, random.Random(request.seed))
+        leaders = sorted(ended, key=lambda trial: -merit[trial.number])[:LEADERS]
+        leaders = leaders if len(ended) >= self._startup_trials else []
+        candidates = self._candidates(len(ended), leaders, request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
         candidates = [params for params in candidates if params not in taken] or candidates
         if len(ended) < self._startup_trials or not self._cube.width:
@@ -60,18 +72,28 @@ class AutoSampler:
         promise = self._promise(points, ended, merit, running[-LATEST_MODELLED:])
         return candidates[int(np.argmax(promise - self._cost_weight * self._doublings(points, ended)))]
 
-    def _candidates(self, ended: int, fixed: Params, chance: random.Random) -> list[Params]:
+    def _candidates(
+        self, ended: int, leaders: Sequence[Trial], fixed: Params, chance: random.Random
+    ) -> list[Params]:
         space, trust = self._space, 1 / (1 + ended / HALF_TRUST_TRIALS)
         wanted = min(max(MIN_CANDIDATES, ended // TRIALS_PER_CANDIDATE), MAX_CANDIDATES)
 
-        def pick(found: Distribution) -> Any:
+        def pick(near: Params, found: Distribution) -> Any:
+            def draw() -> Any:
+                return typed(found, beliefs.likely_value(found, self._hints[found.name], trust, chance))
+
             if found.name in fixed:
                 return fixed[found.name]
-            return typed(found, beliefs.likely_value(found, self._hints[found.name], trust, chance))
+            return (
+                _neighbour(found, near[found.name], draw, chance, self._branches)
+                if found.name in near
+                else draw()
+            )
 
         allowed = []
         for _ in range(wanted * DRAWS_PER_CANDIDATE):
-            params = space.draw(pick)
+            leader = chance.choice(leaders) if leaders and chance.random() < NEIGHBOUR_SHARE else None
+            params = space.draw(functools.partial(pick, (leader and leader.params) or {}))
             if space.region.broken_rule(params) is None:
                 allowed.append(params)
             if len(allowed) == wanted:
@@ -108,6 +130,32 @@ class AutoSampler:
         slopes = np.linalg.solve(known.T @ known + COST_RIDGE * np.eye(self._cube.width), known.T @ costs)
         expected = points @ slopes
         return np.asarray(np.floor(expected - expected.min()))
+
+
+def merits_across_lengths(trials: Sequence[Trial], space: SearchSpace) -> dict[int, float]:
+    """Trials are compared with those of their length, which start where the configs that they repeat had stood."""
+    found: dict[int, float] = {}
+    numbers = {trial.id: trial.number for trial in trials}
+    for seconds in sorted({trial.seconds or 0.0 for trial in trials}):
+        alike = [trial for trial in trials if (trial.seconds or 0.0) == seconds]
+        earlier = [found.get(numbers[trial.shorter_id], 0.0) for trial in alike if trial.shorter_id]
+        base = statistics.fmean(earlier or [0.0])
+        found |= {number: base + merit for number, merit in merits(alike, space.objective).items()}
+    return found
+
+
+def _neighbour(
+    found: Distribution, value: Any, draw: Callable[[], Any], chance: random.Random, branches: Collection[str]
+) -> Any:
+    """A leader's value, or one near it. A choice that decides what else is searched stays as it is."""
+    if not found.holds(value):
+        return draw()
+    if chance.random() > CHANGED_SHARE:
+        return value
+    if isinstance(found, Choice):
+        return value if found.name in branches else draw()
+    near = (draw() for _ in range(DRAWS_PER_STEP))
+    return min(near, key=lambda each: abs(beliefs.position(found, each) - beliefs.position(found, value)))
 
 
 def SAMPLER(space: SearchSpace) -> AutoSampler:

@@ -44,6 +44,15 @@ def finish(db: Database, trial_id: int, state: TrialState, cost: float | None = 
         db.optuna.set_trial_state_values(trial_id, state, None if cost is None else [cost])
 
 
+def change_state(db: Database, trial_id: int, state: TrialState) -> None:
+    """Optuna has no call that changes a finished trial."""
+    with db.transaction() as connection:
+        connection.execute(
+            text("UPDATE trials SET state = :state WHERE trial_id = :id"),
+            {"state": state.name, "id": trial_id},
+        )
+
+
 def lock_if_running(db: Database, trial_id: int) -> bool:
     """Any Optuna client, such as the dashboard, can end or delete a trial behind the ledger's back."""
     with db.reading() as connection:

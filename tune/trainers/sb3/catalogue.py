@@ -56,6 +56,8 @@ ALGORITHMS = {
         "sb3_contrib:ARS", "ars", ("Discrete", "Box"), n_envs=1, dict_observations=False, learning_rate=0.02
     ),
 }
+AUTO = "auto"
+ANY_ENV = "ppo"  # It can train on any env, and stands for `algo: auto` until that is written out.
 ALIASES = ("ppo2", "ppo_mask")
 MASKING = ", ".join(name for name, entry in ALGORITHMS.items() if entry.masking)
 MASKABLE_PPO = Algorithm("sb3_contrib:MaskablePPO", compiled=f"{_COMPILED}:CompiledMaskablePPO")
@@ -67,7 +69,7 @@ def canonical_name(algo: object) -> str:
         return algo
     name = str(algo).lower().replace("-", "_")
     if name not in ALGORITHMS:
-        raise SpecError(("algo",), f"unknown algorithm {algo!r}. {nearest(name, ALGORITHMS)}")
+        raise SpecError(("algo",), f"unknown algorithm {algo!r}. {nearest(name, [AUTO, *ALGORITHMS])}")
     return name
 
 

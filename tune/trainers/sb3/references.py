@@ -27,7 +27,7 @@ MAX_ACTIONS = 27  # A larger space is tried at its middle, at its ends and at ra
 SPARE_SECONDS = 5.0  # On a holdout, the references may take this long beyond their share.
 
 
-class _Untrained:
+class Untrained:
     """It stands in for a model, and takes `action` at every step, or a random one if that is None."""
 
     device = torch.device("cpu")
@@ -108,7 +108,7 @@ def _player(
 
     def play(number: int | None) -> np.ndarray | None:
         action = None if number is None else actions[number]
-        agent = _Untrained(envs, action, bool(config.masks), config.seed, deadline)
+        agent = Untrained(envs, action, bool(config.masks), config.seed, deadline)
         with contextlib.suppress(
             Exception
         ):  # An env may refuse an action that no trained agent would repeat.

@@ -10,10 +10,11 @@ from tune.study.distributions import Choice, distributions_in, parse_tree
 from tune.study.merging import merge_values, without
 from tune.study.shipped import shipped_studies
 from tune.study.yaml_io import read_yaml
-from tune.trainers.sb3.catalogue import ALGORITHMS, canonical_name, find_algorithm
+from tune.trainers.sb3.catalogue import ALGORITHMS, ANY_ENV, AUTO, canonical_name, find_algorithm
 
 
 def algorithms_named(algo: Any) -> list[str]:
+    algo = ANY_ENV if algo == AUTO else algo
     tree = parse_tree(algo, ("algo",), ("algo",))
     return [canonical_name(name) for name in (tree.options.values() if isinstance(tree, Choice) else [algo])]
 

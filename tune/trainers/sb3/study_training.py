@@ -28,7 +28,7 @@ from tune.trainers.sb3.untuned import untuned
 
 def train_for_study(job: RunSpec[SB3Config], emit: Callable[[Message], None]) -> RunResult:
     on_stop = signal.getsignal(signal.SIGTERM)
-    config = with_plain_timesteps(untuned(job.config, job.untuned, emit))
+    config = with_plain_timesteps(untuned(job.config, job.untuned, emit), job.on_the_clock)
 
     def save_checkpoint() -> None:
         earlier = list(job.outbox.glob("*.checkpoint"))

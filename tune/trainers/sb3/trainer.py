@@ -18,12 +18,14 @@ from tune.study.schema import Baseline
 from tune.study.space import SearchSpace
 from tune.study.tasks import TaskName
 from tune.trainers.sb3 import baseline, sb2, sections
-from tune.trainers.sb3.catalogue import canonical_name, find_algorithm
+from tune.trainers.sb3.auto import study as auto
+from tune.trainers.sb3.catalogue import ANY_ENV, AUTO, canonical_name, find_algorithm
 from tune.trainers.sb3.checking import check_study
 from tune.trainers.sb3.config import SB3Config, build_config
 from tune.trainers.sb3.env_traits import with_searched_arguments
 from tune.trainers.sb3.hints import hint_for
 from tune.trainers.sb3.python_export.job import script_of
+from tune.trainers.sb3.pace_job import run_seconds
 from tune.trainers.sb3.reference_job import references_of
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 
@@ -41,8 +43,9 @@ class SB3Trainer(Trainer[SearchSpace]):
 
     @classmethod
     def default_layer(cls, document: Document, layers: Sequence[Document]) -> Document:
-        is_needed = "params" not in layers[0] and "algo" in document
-        return sections.shipped_params(document["algo"], layers) if is_needed else {}
+        if document.get("algo", AUTO) == AUTO:
+            return auto.default_layer(document)
+        return {} if "params" in layers[0] else sections.shipped_params(document["algo"], layers)
 
     @classmethod
     def files(cls, document: Document, workdir: Path) -> Iterable[Path]:
@@ -53,8 +56,18 @@ class SB3Trainer(Trainer[SearchSpace]):
             raise SpecError(("init_from",), f"{model} does not exist. Give a run folder or a .zip.")
         return [model, statistics] if statistics.is_file() else [model]
 
+    @property
+    def is_outline(self) -> bool:
+        document = self.space.document
+        return AUTO in (document.get("algo"), document.get("enqueue")) or auto.lacks_length(self.space)
+
+    def written_out(self, workdir: Path, try_out: TryOut) -> Document:
+        return auto.written_out(self.space, auto.look_at(self.space, workdir, try_out))
+
     def trees(self, parsed: Document) -> Document:
         sections.check_sections(self.space.document, parsed)
+        if parsed["algo"] == AUTO:
+            parsed["algo"] = Choice("algo", {ANY_ENV: ANY_ENV})
         parsed = with_searched_arguments(parsed, self.space)
         self._params = by_algo = sections.params_by_algo(self.space.document, parsed.pop("params", {}))
         if not isinstance(algo := parsed["algo"], Choice):
@@ -119,6 +132,12 @@ class SB3Trainer(Trainer[SearchSpace]):
         try_out: TryOut,
     ) -> str:
         return script_of(cast(SB3Config, config), comments, workdir, files, try_out)
+
+    def run_seconds(self, workdir: Path, try_out: TryOut) -> list[float]:
+        return run_seconds(self.space, workdir, try_out)
+
+    def using_agent(self, folder: str) -> list[str]:
+        return [] if self.space.tasks.named else [f"evaluate {folder}", f"record {folder}"]
 
     @classmethod
     def preload_key(cls, config: Config) -> str:

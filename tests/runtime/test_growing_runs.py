@@ -1,0 +1,58 @@
+"""`budget.grow`, through the ledger. Tests move its clock, and wait for none."""
+
+import optuna
+import pytest
+
+from tests.runtime.test_time_budgets import on_the_clock, used
+from tests.support.scripted import paying
+
+BUDGET = {"trials": None, "timesteps": None, "total_hours": 1, "train_seconds": 1}
+
+
+def lucky_when_short(config, evaluation):
+    """Short runs score far above long ones, which would show in any ranking of both."""
+    return config.env.kwargs["pay"] + (5000 if config.budget.timesteps < 7000 else 0)
+
+
+def finished(search, **changes):
+    search.launcher.script = lucky_when_short
+    grow = {"grow": ["train_seconds", "episodes"]}
+    changes = {"confirm": {"holdout": 2}, "evaluation": {"episodes": 20}} | changes
+    study = search.submit(paying(budget=BUDGET | grow, **changes))
+    while on_the_clock(search, lambda claimed: claimed.trial.seconds):
+        pass
+    return study
+
+
+def test_only_the_longest_trials_are_ranked_here_and_in_optuna(scripted_on, any_url):
+    search = scripted_on(any_url)
+    study = finished(search)
+    status, completed = study.status(), [trial for trial in study.trials() if trial.outcome == "completed"]
+    assert [trial.number for trial in completed] == [status.trials_done - 2, status.trials_done - 1]
+    assert status.best.reward == max(trial.params["env.kwargs.pay"] for trial in completed)
+    assert status.confirmed.scores == [status.best.reward] * 2 and not status.warnings
+    assert {trial.cost for trial in study.trials() if trial.outcome == "pruned"} == {None}
+    mirrored = optuna.load_study(study_name=study.name, storage=search.db.optuna)
+    assert (mirrored.best_trial.number, mirrored.best_value) == (status.best.trial, status.best.cost)
+    assert 0.85 * 3600 < used(study) < 3600
+
+
+def test_a_repeated_config_gets_steps_by_its_own_pace_and_the_holdout_keeps_them(scripted):
+    study = finished(scripted)
+    jobs, (*_, last) = scripted.launcher.jobs, study.trials()
+    first = next(job for job in jobs if job.config.env == jobs[last.number].config.env)
+    planned = first.config.budget.train_seconds / 0.85
+    assert first.on_the_clock and planned == pytest.approx(3600 / 50, rel=0.05)
+    assert last.timesteps > 5 * study.trials()[0].timesteps
+    winner = jobs[study.status().confirmed.trial].config
+    assert [(job.config.budget, job.config.evaluation) for job in jobs if job.holdout] == [
+        (winner.budget, winner.evaluation)
+    ] * 2
+    assert (first.config.evaluation.episodes, winner.evaluation.episodes) == (3, 20)
+
+
+def test_the_baseline_gets_as_long_as_the_winner(scripted):
+    study = finished(scripted, confirm={"holdout": 2, "baseline": "defaults"})
+    steps = {run.phase: run.steps[-1] for run in study.runs()}
+    assert steps["baseline"] == pytest.approx(steps["holdout"], rel=0.01)
+    assert steps["baseline"] > 2 * study.trials()[0].timesteps

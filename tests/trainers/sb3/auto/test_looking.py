@@ -1,0 +1,48 @@
+"""What random play shows of real envs."""
+
+from pathlib import Path
+
+import pytest
+
+import tune
+from tune.study.loading import load_study
+from tune.trainers.sb3.auto.facts import LookJob
+from tune.trainers.sb3.auto.looking import look
+
+
+def facts_of(env):
+    return look(LookJob(load_study({"env": env}).space.probes()[0], Path(), 60)).result
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ("CartPole-v1", {"actions": "Discrete", "hidden_state": False}),
+        ("CartPoleNoVel-v1", {"hidden_state": True}),
+        ("Pendulum-v1", {"actions": "Box", "hidden_state": False, "sparse": False, "test_steps": 200}),
+        ("MountainCar-v0", {"sparse": True, "hidden_state": False, "episode_steps": 200}),
+        ("FrozenLake-v1", {"sparse": True, "hidden_state": False, "dictionary": False}),
+        ("ReachGoal-v0", {"goals": True, "dictionary": True}),
+        ("Knapsack-v0", {"masks": True}),
+    ],
+)
+def test_the_facts_of_an_env(env, expected):
+    facts = facts_of(env)
+    assert {name: getattr(facts, name) for name in expected} == expected
+
+
+def test_an_agent_that_must_survive_is_expected_to_play_longer_tests():
+    facts = facts_of("CartPole-v1")
+    assert facts.episode_steps < 30 < 200 < facts.test_steps <= 500
+
+
+@pytest.mark.slow
+def test_init_writes_hindsight_replay_for_a_goal_env(tmp_path):
+    assert "HerReplayBuffer" in tune.init(tmp_path / "study.yaml", "ReachGoal-v0").read_text()
+    assert "sac.gradient_steps" in tune.check(tmp_path / "study.yaml").searched
+
+
+@pytest.mark.slow
+def test_init_leaves_an_env_that_cannot_be_built_to_auto(tmp_path, caplog):
+    assert "algo: auto\n" in tune.init(tmp_path / "study.yaml", "NoSuchEnv-v0").read_text()
+    assert "could not be tried" in caplog.text
