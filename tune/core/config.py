@@ -17,6 +17,9 @@ from tune.core.objective import Constraint, Metric, Objective, ScoreRule
 from tune.core.validation import Count, Number, Positive, Section, Seed
 
 FORMAT_VERSION = 2
+# These two hold under `budget.grow`.
+NOMINAL_LONGEST_SHARE = 1 / 8  # A run of this share of the study's time plays all the test episodes.
+TRAINING_SHARE = 0.85  # The rest of a run goes to its start and its tests.
 
 
 def _switch(value: Any) -> Any:
@@ -38,7 +41,7 @@ class EvaluationSettings(Section):
     count: Annotated[Count, Field(le=1000)] = 10
     episodes: Annotated[Count, Field(le=100_000)] = 10
     deterministic: Switch = Field(
-        "auto",
+        default="auto",
         description="Test the agent by its likeliest actions, and not by sampling. `auto` tries both, and takes "
         "sampling if that scores clearly better. An exported agent acts in the same way.",
     )
@@ -46,7 +49,7 @@ class EvaluationSettings(Section):
     seed: Seed = 1_000_000
     metric: Metric = Metric()
     objectives: list[Metric] = Field(
-        [],
+        default=[],
         description="Two or three metrics to trade off, in place of `metric`, each with its goal. The study finds "
         "the trials that no other beats in all of them. The first names the winner, and is the cost.",
     )

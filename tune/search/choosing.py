@@ -29,7 +29,8 @@ def planned_rounds(settings: Settings, trials: int, every: int = finalists.TRIAL
     if confirm.runs is not None:
         return confirm.runs
     rounds = finalists.default_runs(trials, every)
-    return front.default_runs(trials, rounds) if settings.evaluation.objectives else rounds
+    objectives = len(settings.evaluation.objectives)
+    return front.default_runs(trials, objectives, rounds) if objectives else rounds
 
 
 def chooser(

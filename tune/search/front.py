@@ -13,16 +13,20 @@ from tune.search.pareto import Point, hypervolume, on_one_scale, undominated
 from tune.search.rounds import Round
 from tune.study.tasks import Task, TaskName, Tasks
 
-FEW_RUNS = 12  # So many give a handful of members two or three new seeds each.
-MIN_TRIED, MAX_TRIED = 3, 16
+RUNS_TO_COVER = {
+    2: 14,
+    3: 22,
+}  # A front of three objectives is a surface, and takes more members than a line.
+TRIED_SHARE = 3 / 4
+MIN_TRIED, MAX_TRIED = 3, 20
 MAX_FAVOURED = 8
 REFERENCE = (
     -0.25
 )  # Volume is counted from this far beyond the front's ends, so that they are worth a run too.
 
 
-def default_runs(trials: int, for_one_objective: int) -> int:
-    return max(2 * for_one_objective, min(trials // 2, FEW_RUNS))
+def default_runs(trials: int, objectives: int, for_one_objective: int) -> int:
+    return max(2 * for_one_objective, min(trials * objectives // 5, RUNS_TO_COVER[objectives]))
 
 
 def tasks_by_objective(tasks: Tasks, objective: Objective) -> list[Tasks]:
@@ -94,7 +98,7 @@ class Front:
         tried = [trial for trial in points if started[trial]]
         untried = [trial for trial in points if not started[trial] and trial in among]
         candidates = [trial for trial in tried if trial in among]
-        if untried and (len(tried) < min(max(total // 2, MIN_TRIED), MAX_TRIED) or not candidates):
+        if untried and (len(tried) < min(max(total * TRIED_SHARE, MIN_TRIED), MAX_TRIED) or not candidates):
             return _widest(untried, tried, points)
         favoured: list[int] = []
         while candidates and len(favoured) < min(max(total // 3, 2), MAX_FAVOURED):

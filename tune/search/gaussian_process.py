@@ -10,16 +10,20 @@ import numpy as np
 NOISE = 0.25  # as a variance
 SHORT, MIDDLING, LONG = 0.3, 0.8, 2.0  # length scales, on the unit cube
 EVIDENCE_TO_CHANGE = 2.0  # the gain in log likelihood for which a length scale leaves its first value
+NOISES = (NOISE, NOISE / 3, NOISE / 10)
+EVIDENCE_TO_MOVE = 1.0  # likewise, for a step of `closely_fitted`
 MAX_FITS = 32  # which bounds the time of a draw in a space of very many parameters
 
 
 class GaussianProcess:
-    def __init__(self, points: np.ndarray, values: np.ndarray, lengths: np.ndarray) -> None:
-        self.lengths = lengths
+    def __init__(
+        self, points: np.ndarray, values: np.ndarray, lengths: np.ndarray, noise: float = NOISE
+    ) -> None:
+        self.lengths, self.noise = lengths, noise
         self._points = points / lengths
         # Bordered by the values, the factor holds them whitened in its last row. The corner need only be large.
-        covariance = self._kernel(self._points) + NOISE * np.eye(len(points))
-        corner = 1 + 2 * values @ values / NOISE
+        covariance = self._kernel(self._points) + noise * np.eye(len(points))
+        corner = 1 + 2 * values @ values / noise
         bordered = np.linalg.cholesky(np.block([[covariance, values[:, None]], [values, corner]]))
         self._factor, self._whitened = bordered[:-1, :-1], bordered[-1, :-1]
         self.log_likelihood = -self._whitened @ self._whitened / 2 - np.log(self._factor.diagonal()).sum()
@@ -50,3 +54,21 @@ def fitted_lengths(
         if other.log_likelihood > best.log_likelihood + EVIDENCE_TO_CHANGE:
             best = other
     return best.lengths
+
+
+def closely_fitted(points: np.ndarray, values: np.ndarray, groups: Sequence[slice]) -> GaussianProcess:
+    """Fit the noise too, and let each length scale go either way. One objective of several often ignores a parameter."""
+    first = np.full(points.shape[1], MIDDLING)
+    best = max(
+        (GaussianProcess(points, values, first, noise) for noise in NOISES),
+        key=lambda each: each.log_likelihood,
+    )
+    for group in [*groups, *groups][:MAX_FITS]:
+        for factor in (0.5, 2.0):
+            lengths = best.lengths.copy()
+            lengths[group] *= factor
+            other = GaussianProcess(points, values, lengths, best.noise)
+            if other.log_likelihood > best.log_likelihood + EVIDENCE_TO_MOVE:
+                best = other
+                break
+    return best

@@ -8,13 +8,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tune.core.config import NOMINAL_LONGEST_SHARE, TRAINING_SHARE
 from tune.core.ledger import Trial
 from tune.study.schema import Settings
 
 # Each but the last length, as a share of the time after the check, and the share at which it ends.
 SHORT_LENGTHS = ((1 / 50, 0.2), (1 / 16, 0.44))
-NOMINAL_LONGEST_SHARE = 1 / 8  # A run of this share of the time plays all the test episodes.
-TRAINING_SHARE = 0.85  # The rest of a run goes to its start and its tests.
 LEAST_GROWTH = 1.5  # A length that would be less than this many times the last is not worth a new start.
 MARGIN = 1.08  # A holdout run takes about so much longer than its trial's.
 REPEATED_SHARE, FEWEST_REPEATED = 0.2, 2

@@ -9,7 +9,7 @@ import numpy as np
 
 from tune.core.ledger import COUNTED, FAILURES, Trial
 from tune.core.objective import TAIL_LENGTH, Objective, bounded, mean
-from tune.search.pareto import on_one_scale
+from tune.search.pareto import Point, on_one_scale
 
 FLOOR_QUANTILE = 0.4  # how badly a bad trial did says little of where the good ones are
 FAILURE_GAP = 0.5  # in deviations, below every trial that did not fail
@@ -39,7 +39,7 @@ def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
     }
     known = {number: level for number, level in levels.items() if level is not None}
     if objective.others:
-        known = _towards_the_front(known, own, objective, turn=len(trials))
+        known = _towards_the_front(trials, objective)
     found = dict(zip(known, _evened(list(known.values())), strict=True))
     lowest = min(found.values(), default=0.0)
     # Racing stops a trial before it has a curve. It is behind all that have one.
@@ -52,34 +52,40 @@ def merits(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
     return dict(zip(found, standardised(np.array(list(found.values()))).tolist(), strict=True)) | guides
 
 
-def _towards_the_front(
-    levels: dict[int, float], trials: Sequence[Trial], objective: Objective, turn: int
-) -> dict[int, float]:
-    """How near each trial comes to one place on the front, which moves on with every trial.
-
-    It is the augmented Chebyshev distance of ParEGO (Knowles, 2006), with evenly spread weights.
-    """
+def front_points(trials: Sequence[Trial], objective: Objective) -> dict[int, Point]:
+    """With several objectives, where each trial that has a curve ended, on a scale of 0 to 1 along the front."""
     curves = {
-        trial.number: objective.all_gains(trial.rewards or [], trial.other_curves or [])[1:]
+        trial.number: objective.all_gains(trial.rewards, trial.other_curves)
         for trial in trials
-        if trial.number in levels
+        if trial.rewards and trial.other_curves and trial.outcome in ("completed", "pruned")
     }
     whole = [curves[trial.number] for trial in trials if trial.number in curves and trial.cost is not None]
 
     @functools.cache
-    def later_loss(index: int, step: int) -> float:
-        """An agent that has yet to learn often uses little energy, say, and that must not count for a pruned one."""
+    def still_to_come(index: int, step: int) -> float:
+        """A pruned trial would have moved on as others did. An agent that has yet to learn uses little energy, say."""
         changes = [_recent(each[index]) - _recent(each[index][:step]) for each in whole]
-        return min(statistics.median([*filter(math.isfinite, changes)] or [0.0]), 0.0)
+        return statistics.median([*filter(math.isfinite, changes)] or [0.0])
 
+    pruned = {trial.number for trial in trials if trial.outcome == "pruned"}
     points = {
-        number: (levels[number], *(_recent(each) + later_loss(at, len(each)) for at, each in enumerate(own)))
+        number: tuple(
+            _recent(gains) + (still_to_come(index, len(gains)) if number in pruned else 0)
+            for index, gains in enumerate(own)
+        )
         for number, own in curves.items()
     }
-    scaled = on_one_scale({key: point for key, point in points.items() if all(map(math.isfinite, point))})
-    cuts = sorted(turn * stride % 1 for stride in STRIDES[len(objective.others)])
+    return on_one_scale({key: point for key, point in points.items() if all(map(math.isfinite, point))})
+
+
+def _towards_the_front(trials: Sequence[Trial], objective: Objective) -> dict[int, float]:
+    """How near each trial comes to one place on the front, which moves on with every trial.
+
+    It is the augmented Chebyshev distance of ParEGO (Knowles, 2006), with evenly spread weights.
+    """
+    cuts = sorted(len(trials) * stride % 1 for stride in STRIDES[len(objective.others)])
     weights = np.diff([0, *cuts, 1])
-    gaps = {number: 1 - np.array(point) for number, point in scaled.items()}
+    gaps = {number: 1 - np.array(point) for number, point in front_points(trials, objective).items()}
     return {number: -float(max(weights * gap) + AUGMENTATION * gap.sum()) for number, gap in gaps.items()}
 
 

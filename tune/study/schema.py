@@ -26,7 +26,7 @@ class Budget(RunBudget):
     memory_mb: Count | None = None
     checkpoint_seconds: Positive = 300
     grow: Annotated[list[Literal["train_seconds", "episodes"]], OneOrMore] = Field(
-        [],
+        default=[],
         description="With `train_seconds` here, that is only the least length of a run: the first runs are short, "
         "and the better configs run again for longer, to fill `total_hours`. With `episodes` too, short runs "
         "play fewer test episodes.",

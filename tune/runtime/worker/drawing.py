@@ -4,7 +4,7 @@ import logging
 import math
 from typing import Any
 
-from tune.core.config import Config
+from tune.core.config import TRAINING_SHARE, Config
 from tune.core.errors import nearest
 from tune.core.ledger import Run
 from tune.runtime.lifecycle.claim import Claim
@@ -66,7 +66,7 @@ def _as_long_as_its_trial(db: Database, claim: Claim, config: Config) -> Config:
     for shorter in lengths.of_trials(db, [shorter_id]) if shorter_id else ():
         if shorter.task == run.task and shorter.timesteps and shorter.seconds:
             return config.with_timesteps(math.ceil(shorter.timesteps * seconds / shorter.seconds))
-    budget = config.budget.model_copy(update={"train_seconds": growth.TRAINING_SHARE * seconds})
+    budget = config.budget.model_copy(update={"train_seconds": TRAINING_SHARE * seconds})
     return config.model_copy(update={"budget": budget})
 
 

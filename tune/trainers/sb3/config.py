@@ -35,19 +35,19 @@ Components = Annotated[list[Component], OneOrMore]
 
 
 class Normalize(Section):
-    obs: bool = Field(True, description="Normalise observations. It may also be `auto`.")
-    reward: bool = Field(True, description="Scale the rewards in training. It may also be `auto`.")
-    clip_obs: Positive = Field(10.0, description="The largest size of a normalised observation.")
-    clip_reward: Positive = Field(10.0, description="The largest size of a scaled reward.")
+    obs: bool = Field(default=True, description="Normalise observations. It may also be `auto`.")
+    reward: bool = Field(default=True, description="Scale the rewards in training. It may also be `auto`.")
+    clip_obs: Positive = Field(default=10.0, description="The largest size of a normalised observation.")
+    clip_reward: Positive = Field(default=10.0, description="The largest size of a scaled reward.")
     obs_keys: list[str] | None = Field(
-        None, description="The keys of a Dict to normalise. By default, every Box that is no image."
+        default=None, description="The keys of a Dict to normalise. By default, every Box that is no image."
     )
-    images: bool = Field(False, description="Normalise images too. They then lose their CNN.")
+    images: bool = Field(default=False, description="Normalise images too. They then lose their CNN.")
     epsilon: Positive = Field(
-        1e-8, description="It is added to each variance. `auto` lowers it for tiny values."
+        default=1e-8, description="It is added to each variance. `auto` lowers it for tiny values."
     )
     auto: list[Literal["obs", "reward"]] = Field(
-        [],
+        default=[],
         description="The switches that were written as `auto`. tune fills it in, and each run settles them.",
     )
 
@@ -68,12 +68,12 @@ class Env(Section):
     vec_wrappers: Components = []
     n_envs: Annotated[Count, Field(le=4096)] = 1
     normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Field(
-        Normalize(**_expand_normalize("auto")),
+        default=Normalize(**_expand_normalize("auto")),
         description="Keep observations and rewards near 1 by their running statistics: `auto`, `true`, `false`, "
         "or options. `auto` normalises those that are very large or small. Scores stay in the env's units.",
     )
     rescale_actions: Switch = Field(
-        "auto",
+        default="auto",
         description="Let the policy act from -1 to 1, while the env gets its own units. `auto` does so for a Box "
         "that is far from that range, holds integers or lacks a bound.",
     )
@@ -83,22 +83,22 @@ class Env(Section):
     instance_arg: Annotated[str, Field(min_length=1)] | None = None
     one_instance: bool = False
     reward_from: str = Field(
-        "auto",
+        default="auto",
         description="Whose reward is the score: `env`, or the class name of one of `wrappers`. "
         "`auto` takes the env's, unless it leaves the reward to a wrapper.",
     )
     stateful: Literal["auto"] | list[str] = Field(
-        "auto",
+        default="auto",
         description="What carries state between episodes: the class names of wrappers, whose state tests take "
         "from training, and `env`, which is then built anew for each evaluation. `auto` tries the env.",
     )
     stagger: Literal["auto"] | Annotated[int, NotBool, Field(ge=0)] = Field(
-        "auto",
+        default="auto",
         description="The length of an episode over which the train envs' first steps are spread, or 0 for none. "
         "`auto` does so for an env of your own whose episodes last over 1,000 steps.",
     )
     searched: list[list[str]] = Field(
-        [],
+        default=[],
         description="The searched arguments that tests may leave at their defaults, so that none buys a score. "
         "tune fills it in, and `[]` keeps them all in the tests.",
     )
@@ -127,12 +127,12 @@ class SB3Config(Config):
     test_env: dict[str, Any] = {}
     holdout_env: dict[str, Any] = {}
     masks: Switch = Field(
-        "auto",
+        default="auto",
         description="Take only the actions that the env's mask allows. `auto` does so if the env offers a mask, "
         "by `action_masks()` or as `action_mask` in its observation or info.",
     )
     save_as: Literal["MaskablePPO"] | None = Field(
-        None,
+        default=None,
         description="Save the agent as this class, which obeys masks without tune. `algo: ppo_mask` sets it.",
     )
     callbacks: Components = []

@@ -14,9 +14,9 @@ from tune.trainers.sb3.envs.subprocess_env import EnvProcessDied
 from tune.trainers.sb3.faults import ending_for
 from tune.trainers.sb3.folder_training import FolderTraining
 from tune.trainers.sb3.jobs import AgentJob, DryRun
-from tune.trainers.sb3.python_export.job import ScriptJob
 from tune.trainers.sb3.pace import expected_seconds
 from tune.trainers.sb3.pace_job import PaceJob
+from tune.trainers.sb3.python_export.job import ScriptJob
 from tune.trainers.sb3.reference_job import ReferenceJob
 from tune.trainers.sb3.references import score_on_test
 from tune.trainers.sb3.study_training import train_for_study

@@ -24,8 +24,8 @@ from tune.trainers.sb3.checking import check_study
 from tune.trainers.sb3.config import SB3Config, build_config
 from tune.trainers.sb3.env_traits import with_searched_arguments
 from tune.trainers.sb3.hints import hint_for
-from tune.trainers.sb3.python_export.job import script_of
 from tune.trainers.sb3.pace_job import run_seconds
+from tune.trainers.sb3.python_export.job import script_of
 from tune.trainers.sb3.reference_job import references_of
 from tune.trainers.sb3.zoo.library_defaults import library_defaults
 

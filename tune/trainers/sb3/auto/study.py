@@ -6,10 +6,10 @@ import math
 from pathlib import Path
 from typing import Any
 
+from tune.core.config import NOMINAL_LONGEST_SHARE, TRAINING_SHARE
 from tune.core.errors import SpecError
 from tune.core.text import duration
 from tune.core.trainer import Document, TryOut
-from tune.search.growth import NOMINAL_LONGEST_SHARE, TRAINING_SHARE
 from tune.study.distributions import is_distribution
 from tune.study.merging import merge_documents, without
 from tune.study.space import SearchSpace
