@@ -44,7 +44,7 @@ def test_runs_grow_twice_and_the_holdout_fills_the_rest(total, workers):
 
 def test_the_best_short_configs_are_the_first_to_run_longer():
     trials, _ = search(165, 2, cost=lambda trial, _: abs(trial.params["x"] - 5.1))
-    short, middle, longest = sorted({trial.seconds for trial in trials})
+    _, middle, longest = sorted({trial.seconds for trial in trials})
     repeated = [trial.params["x"] for trial in trials if trial.seconds == middle and trial.shorter_id]
     assert repeated == [5, 6, 4, 7]
     assert any(trial.shorter_id is None for trial in trials if trial.seconds == middle)

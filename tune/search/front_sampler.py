@@ -74,7 +74,7 @@ class FrontSampler(AutoSampler):
 
     def _child(self, parents: Sequence[Params], fixed: Params, chance: random.Random) -> Params:
         def pick(found: Distribution) -> Any:
-            value = (chance.choice(parents) | fixed).get(found.name)
+            value: Any = (chance.choice(parents) | fixed).get(found.name)
             is_known = found.name in fixed or (value is not None and found.holds(value))
             if found.name in fixed or (is_known and chance.random() < 1 / 2):
                 return value

@@ -57,7 +57,7 @@ def fitted_lengths(
 
 
 def closely_fitted(points: np.ndarray, values: np.ndarray, groups: Sequence[slice]) -> GaussianProcess:
-    """Fit the noise too, and let each length scale go either way. One objective of several often ignores a parameter."""
+    """Fit the noise too, and let length scales go either way, since one objective may ignore a parameter."""
     first = np.full(points.shape[1], MIDDLING)
     best = max(
         (GaussianProcess(points, values, first, noise) for noise in NOISES),

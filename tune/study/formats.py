@@ -36,7 +36,7 @@ def _with_old_defaults(document: dict[str, Any]) -> dict[str, Any]:
     if isinstance(evaluation := document.get("evaluation", {}), dict):
         document["evaluation"] = {"deterministic": True} | evaluation
     match document.get("budget"):
-        case {"total_hours": _} as budget if "train_seconds" not in budget:
+        case dict(budget) if "total_hours" in budget and "train_seconds" not in budget:
             document["budget"] = {"timesteps": 100_000} | budget  # A deadline did not choose the length.
     env, tasks, params = document.get("env", {}), document.get("tasks"), document.get("params")
     if isinstance(tasks, dict) and not (isinstance(env, dict) and "normalize" in env):
@@ -56,8 +56,8 @@ def _with_old_defaults(document: dict[str, Any]) -> dict[str, Any]:
 def _with_options(section: Any, options: dict[str, Any]) -> Any:
     """With these defaults under the mapping at env.normalize, if there is one."""
     match section.get("env") if isinstance(section, dict) else None:
-        case {"normalize": dict(normalize)} as env if not is_distribution(normalize):
-            return section | {"env": env | {"normalize": options | normalize}}
+        case {"normalize": dict(normalize)} if not is_distribution(normalize):
+            return section | {"env": section["env"] | {"normalize": options | normalize}}
     return section
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -123,7 +123,7 @@ class SearchSpace:
             return self.trainer.build(self.tasks.by_name[task].applied_to(values))
 
     def document_of(
-        self, params: Params, seed: int, begun: dict[TaskName, dict[str, Any] | None]
+        self, params: Params, seed: int, begun: Mapping[TaskName, dict[str, Any] | None]
     ) -> dict[str, Any]:
         """A study file that keeps the tasks and searches nothing. Each task's run resolves it as the trial's did.
 

@@ -158,9 +158,8 @@ def _range(written: dict[str, Any], path: KeyPath) -> dict[str, Any]:
         raise SpecError((*path, "distribution"), f"{name!r} {problem}. {nearest(name, _RANGES)}")
 
     def number(key: str, default: float | None = None) -> Any:
-        if not is_number(value := written.get(key, default)) or (
-            key in ("q", "sigma", "a", "b") and value <= 0
-        ):
+        value: Any = written.get(key, default)
+        if not is_number(value) or (key in ("q", "sigma", "a", "b") and value <= 0):
             raise SpecError((*path, key), f"{name} needs a suitable number for {key}, not {value!r}.")
         return value
 

@@ -60,10 +60,10 @@ class FlatOptimizer:
         lr, epsilon, decay = options["lr"], options["eps"], options["weight_decay"]
         if self._adam:
             decays = (0.0, decay) if options["decoupled_weight_decay"] else (decay, 0.0)
-            struct.pack_into("6d", self._settings, 0, lr, *options["betas"], epsilon, *decays)
+            struct.pack_into("6d", self._settings.data, 0, lr, *options["betas"], epsilon, *decays)
         else:
             epsilons = (epsilon, 0.0) if self._like_tensorflow else (0.0, epsilon)
-            struct.pack_into("5d", self._settings, 0, lr, options["alpha"], *epsilons, decay)
+            struct.pack_into("5d", self._settings.data, 0, lr, options["alpha"], *epsilons, decay)
 
     def step(self, program: Program, max_grad_norm: Number = math.inf) -> None:
         """Clip the gradients' norm, and update the weights."""

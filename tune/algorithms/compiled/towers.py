@@ -62,7 +62,8 @@ class Tower:
         return self.add_dense(modules[-1], into=into) if len(modules) % 2 else self
 
     def forward(self, program: Program) -> None:
-        for layer in (*self.lstms, *self.dense):
+        layers: list[Lstm | Dense] = [*self.lstms, *self.dense]
+        for layer in layers:
             layer.forward(program)
 
     def backward(

@@ -196,7 +196,9 @@ def _aggregated(done: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
 
 def _curves(own: Sequence[Run], space: SearchSpace) -> dict[str, Any]:
     """A trial's curve is the aggregate of its runs at each evaluation. One that ends sooner stays where it ended."""
-    by_run = [(run.task, [run.rewards, *(run.other_curves or [])]) for run in own if run.rewards]
+    by_run: list[tuple[str | None, list[Any]]] = [
+        (run.task, [run.rewards, *(run.other_curves or [])]) for run in own if run.rewards
+    ]
     steps = range(max((len(curves[0]) for _, curves in by_run), default=0))
 
     def point(index: int, tasks: Tasks, step: int) -> float | None:

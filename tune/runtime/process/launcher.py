@@ -61,10 +61,6 @@ class ForkServer:
         self._children: weakref.WeakSet[_ForkedChild] = weakref.WeakSet()
         self.has_run_a_job = False
 
-    @property
-    def is_started(self) -> bool:
-        return self.has_run_a_job
-
     def handle(self) -> int:
         """A process that inherits this handle can use the server too."""
         return self._started().fileno()

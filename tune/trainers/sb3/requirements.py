@@ -45,7 +45,8 @@ def env_packages(config: SB3Config, workdir: Path) -> dict[str, str]:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for kind in type.__subclasses__(base):
+    kinds: list[type] = type.__subclasses__(base)
+    for kind in kinds:
         yield kind
         yield from _subclasses(kind)
 

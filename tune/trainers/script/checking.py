@@ -61,6 +61,7 @@ def run_briefly(job: BriefRun) -> RunResult:
     with tempfile.TemporaryDirectory(prefix="tune-check-", ignore_cleanup_errors=True) as folder:
         run = ScriptRun(job.config, job.workdir, Path(folder), lambda message: None)
         is_late, watched = after(job.seconds), list[Callable[[], bool]]()
+        began, is_due = time.monotonic(), after(FURTHER_SECONDS)
 
         def is_enough() -> bool:
             nonlocal is_due
@@ -71,7 +72,6 @@ def run_briefly(job: BriefRun) -> RunResult:
                 return _looks_mistaken(run.missing(), run.seen_names())
             return watched[0]() if watched else is_late()
 
-        began, is_due = time.monotonic(), after(FURTHER_SECONDS)
         ended, uses = run.carry_out(is_enough), run.uses
         words = job.config.command or []
         uses |= set(command.placeholders(words)) - job.config.params.keys()

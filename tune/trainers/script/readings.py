@@ -100,9 +100,8 @@ class OutputReader:
                 label, value = next((each for each in found if not each[0]), found[0])
                 if label and len(labels := {each for each, _ in found if each}) > 1:
                     raise Ambiguous(name, [f"{each} {name}" for each in sorted(labels)])
-                yield Reading(
-                    name, _number(value), step and int(_number(step[:18])), self._source, label or ""
-                )
+                at = int(_number(step[:18])) if step else None
+                yield Reading(name, _number(value), at, self._source, label or "")
 
 
 def _label(before: str, wanted_phase: str) -> str | None:

@@ -24,8 +24,10 @@ MAX_GUESSED_BYTES = 100 * 2**20
 MAX_GUESSED_FILES = 2000
 _CODE = (".py", ".sh", ".bash", ".r", ".jl", ".js", ".rb", ".pl", ".lua")
 _SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin")
-_DATA = (".csv", ".tsv", ".txt", ".jsonl", ".xml", ".parquet", ".npy", ".npz", ".awk")
-_DATA += (".dat", ".bin", ".gz", ".hdf5", ".mat", ".xlsx", ".feather", ".arrow", ".urdf", ".png", ".jpg")
+_DATA = (
+    *(".csv", ".tsv", ".txt", ".jsonl", ".xml", ".parquet", ".npy", ".npz", ".awk", ".dat", ".bin", ".gz"),
+    *(".hdf5", ".mat", ".xlsx", ".feather", ".arrow", ".urdf", ".png", ".jpg"),
+)
 # With such a word in its path, a file is input, whatever its type.
 _INPUT = re.compile(r"(?<![a-z])(data(sets?)?|assets|conf(igs?)?|demos?|expert)(?![a-z])", re.IGNORECASE)
 # What an earlier run left must stay behind, or every trial might resume from it.

@@ -30,7 +30,7 @@ def is_it_learning(study: StoredStudy, status: Status, best: Trial | None) -> An
     score, held_out = status.best.reward, confirmed and confirmed.mean is not None
     detail = f"Trial {best.number} has {status.measure} {number(score)} in the search, which may be luck."
     if confirmed and confirmed.mean is not None:
-        score, baseline = confirmed.mean, confirmed.baseline and confirmed.baseline.mean
+        score, baseline = confirmed.mean, confirmed.baseline.mean if confirmed.baseline else None
         rival = "" if baseline is None else f", and the baseline {number(baseline)}"
         after = f", after {confirmed.timesteps:,} steps" if confirmed.timesteps else ""
         detail = f"On new seeds{after}, trial {confirmed.trial} has {status.measure} {number(score)}{rival}."

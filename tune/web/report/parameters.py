@@ -86,7 +86,7 @@ def _axis_of(distribution: Distribution) -> dict[str, Any]:
     low, high = (_place(distribution, end, 0) for end in (distribution.low, distribution.high))
     if distribution.kind not in ("uniform", "int"):
         return log_axis(low, high, distribution.kind)
-    is_short = (
-        distribution.kind == "int" and high - low <= TICKS
-    )  # Its ticks would fall between whole numbers.
-    return axis(range=padded(low, high), nticks=TICKS, exponentformat="e", **{"dtick": 1} if is_short else {})
+    # The ticks of a short range of integers would fall between whole numbers.
+    is_short = distribution.kind == "int" and high - low <= TICKS
+    ticks: dict[str, Any] = {"dtick": 1} if is_short else {}
+    return axis(range=padded(low, high), nticks=TICKS, exponentformat="e", **ticks)

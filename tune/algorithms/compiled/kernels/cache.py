@@ -24,7 +24,7 @@ class _ForEveryInstall(UserProvidedCacheLocator):
 
 
 class _Files(CompileResultCacheImpl):
-    _locator_classes = (_ForEveryInstall,)
+    _locator_classes = [_ForEveryInstall]
 
 
 class QuickCache(FunctionCache):

@@ -54,5 +54,5 @@ def of_all_tasks(each: Sequence[EnvFacts]) -> EnvFacts:
         field.name: max(getattr(facts, field.name) for facts in each) for field in fields(EnvFacts)
     }
     kinds = {facts.actions for facts in each}
-    shared = {"actions": kinds.pop() if len(kinds) == 1 else "mixed", "goals": all(one.goals for one in each)}
-    return EnvFacts(**most | shared)
+    most |= {"actions": kinds.pop() if len(kinds) == 1 else "mixed", "goals": all(one.goals for one in each)}
+    return EnvFacts(**most)

@@ -33,8 +33,8 @@ _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 class _Play:
     """It holds the first env's steps."""
 
-    observations: list[np.ndarray] = field(default_factory=list)
-    actions: list[np.ndarray] = field(default_factory=list)
+    observations: list[Any] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     ends: list[bool] = field(default_factory=list)
     seconds: float = 0.0  # The envs' own steps took so long.

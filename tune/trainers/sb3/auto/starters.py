@@ -6,13 +6,13 @@ from tune.trainers.sb3.auto.spaces import ON_POLICY, steps_per_env
 
 SLOW_STEP_SECONDS = 1e-3  # Beyond this, steps cost more than updates, so it pays to reuse them.
 
-_SHARED = {"learning_rate": 1e-3, "lr_schedule": "linear", "gamma": 0.99, "batch_size": 128}
+_SHARED: Document = {"learning_rate": 1e-3, "lr_schedule": "linear", "gamma": 0.99, "batch_size": 128}
 _SHARED |= {"policy_kwargs.net_arch": "small", "env.normalize": "auto", "env.frame_stack": 1}
 # For on-policy algorithms `n_steps` is here the whole rollout, over all envs.
-_PPO = {"algo": "ppo", "env.normalize": True, "n_steps": 2048, "n_epochs": 10, "gae_lambda": 0.95}
+_PPO: Document = {"algo": "ppo", "env.normalize": True, "n_steps": 2048, "n_epochs": 10, "gae_lambda": 0.95}
 _PPO |= {"ent_coef": 1e-3, "batch_size": 256, "policy_kwargs.activation_fn": "tanh"}
 _PPO |= {"use_sde": False, "sde_sample_freq": 4, "policy_kwargs.log_std_init": -0.5}
-_OFF_POLICY = {"gradient_steps": 8, "n_steps": 1, "tau": 0.01, "use_sde": False}
+_OFF_POLICY: Document = {"gradient_steps": 8, "n_steps": 1, "tau": 0.01, "use_sde": False}
 _DQN = _OFF_POLICY | {"algo": "dqn", "learning_rate": 2e-3, "target_update_interval": 250}
 _DQN |= {"exploration_fraction": 0.2, "exploration_final_eps": 0.05}
 _SAC = _OFF_POLICY | {"algo": "sac", "learning_rate": 2e-3}

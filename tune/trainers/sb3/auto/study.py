@@ -48,7 +48,7 @@ def lacks_length(space: SearchSpace) -> bool:
 def look_at(space: SearchSpace, workdir: Path, try_out: TryOut) -> EnvFacts:
     found = []
     for task in space.tasks.names:
-        plain = {"algo": ANY_ENV, "params": {}, "callbacks": [], "save_as": None}
+        plain: Document = {"algo": ANY_ENV, "params": {}, "callbacks": [], "save_as": None}
         config = of_an_env(space.probes(task)[0]).model_copy(update=plain)
         seconds = LOOK_SECONDS / math.sqrt(len(space.tasks.names))
         ended = try_out(LookJob(config, workdir, seconds), SECONDS_TO_BUILD, lambda message: None)

@@ -87,7 +87,8 @@ class Tally:
         if key in self._series:
             return self._series[key].value
         # A key that the env gives only now and then is no slip of the pen.
-        if not capped and any(_mentions(type(each), key) for each in all_layers(env)):
+        kinds: list[type] = [type(each) for each in all_layers(env)]
+        if not capped and any(_mentions(kind, key) for kind in kinds):
             return None
         hint = "It was cut short: raise evaluation.max_steps." if capped else nearest(key, self._info)
         raise SpecError(path, f"no info of the episode has the key {key!r}. {hint}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from tune.core.errors import KeyPath
 from tune.core.findings import Finding, Misleading
+from tune.core.objective import Metric
 from tune.study.merging import merge
 from tune.study.places import holds
 from tune.study.seeds import evaluation_episodes
@@ -55,8 +56,8 @@ def is_for_training_only(config: SB3Config, plain: SB3Config, run: Run) -> bool:
         return False
     if all(map(Trace.looks_like, drawn.traces, default.traces)):
         return True
-    again = _difference(drawn, default) and run(partial(_play, config))
-    return bool(again) and not _difference(drawn, again)
+    again = run(partial(_play, config)) if _difference(drawn, default) else None
+    return again is not None and not _difference(drawn, again)
 
 
 def scale_finding(name: str, variants: list[SB3Config], run: Run) -> Finding | None:
@@ -123,10 +124,8 @@ def _scored_env(config: SB3Config) -> Env:
 
 def _play(config: SB3Config, count: int = 2) -> _Played:
     """Call it in a fork. A generator that the env leaves unseeded is seeded, so that two plays can be compared."""
-    episodes, metrics = (
-        (evaluation_episodes(config.evaluation) * count)[:count],
-        {(): config.evaluation.metric},
-    )
+    episodes = (evaluation_episodes(config.evaluation) * count)[:count]
+    metrics: dict[KeyPath, Metric] = {(): config.evaluation.metric}
     default_rng = np.random.default_rng
     with (
         mock.patch.object(

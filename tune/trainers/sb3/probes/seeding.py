@@ -81,7 +81,7 @@ def _changes_only_observations(layer: gym.Env, episode: Scenario) -> bool:
         layer.env = watched = _Watched(below)
         plays.append((replay(layer, episode, steps=MIN_STEPS).totals, watched._seen))
     layer.env = below
-    return data_equivalence(*plays)
+    return data_equivalence(plays[0], plays[1])
 
 
 def own_statistics_finding(env: Env, episode: Scenario) -> Finding | None:

@@ -77,7 +77,7 @@ def members_share_a_world(env: Env, num_envs: int) -> bool:
         def play(others_seed: int) -> list[Any]:
             vector.reset(0, None)
             own, others = (RandomActions(VectorAsOneEnv(vector), seed) for seed in (0, others_seed))
-            seen = []
+            seen: list[Any] = []
             for _ in range(2 * MIN_STEPS):
                 actions = stacked([own.draw(), *(others.draw() for _ in range(vector.size - 1))])
                 observations, rewards, terminated, truncated, _ = vector.step(actions)

@@ -1,7 +1,9 @@
 """Settle how a run's envs must be handled, by a few experiments in forks that are then thrown away."""
 
 import contextlib
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from tune.core.config import Scenario
 from tune.core.forking import in_fork
@@ -19,9 +21,12 @@ from tune.trainers.sb3.probes.sharing import SECONDS, members_share_a_world
 LONG_EPISODE = 1000  # Shorter ones pass so often that each update sees all of their parts soon enough.
 
 
-def settled(config: SB3Config, run: Run | None = None) -> SB3Config:
+def _in_a_fork(experiment: Callable[[], Any]) -> Any:
+    return in_fork(experiment, SECONDS)
+
+
+def settled(config: SB3Config, run: Run = _in_a_fork) -> SB3Config:
     """It has no `auto` left under `reward_from`, `stateful` and `stagger`, and no `searched`."""
-    run = run or partial(in_fork, seconds=SECONDS)
     env, test_env = config.env, evaluation_env_of(config)
     episode = evaluation_episodes(config.evaluation)[0]
     for section, each in (("env", env), ("test_env", test_env)):
