@@ -68,7 +68,9 @@ def test_a_small_worker_spends_no_budget_and_leaves_the_study_to_a_larger(search
     assert [run.outcome for run in study.runs()] == ["completed"] * 6
 
 
-@pytest.mark.parametrize("limits", [[limit_memory], [None, None], [None, limit_memory]], ids=str)
+@pytest.mark.parametrize(
+    "limits", [[limit_memory], [None, None], [None, limit_memory]], ids=["small", "large", "mixed"]
+)
 def test_a_config_too_large_for_every_worker_is_a_failed_trial(search, worker, limits):
     sizes = [{"env.kwargs.megabytes": size} for size in (BEYOND_ANY_MB, 1, 1, BEYOND_ANY_MB)]
     study = search.submit(hungry({"choice": [1, BEYOND_ANY_MB]}, trials=4, enqueue=sizes))
