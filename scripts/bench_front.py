@@ -1,7 +1,7 @@
 """Compare tune's confirmed front with Optuna's, at equal cost, on problems whose front is known.
 
 Each method names some configs. Its score is the hypervolume of their true values, as a share of the true front's.
-docs/selection.md describes the method.
+docs/benchmarks.md describes the method.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Replay recorded learning curves through tune's pruning and confirmation, beside RL Zoo's rule.
 
 Each table in the folder is a .csv or .csv.gz with the columns config, seed, eval_1 ... eval_K and a row
-for every config and seed. docs/selection.md describes the method.
+for every config and seed. docs/benchmarks.md describes the method.
 """
 
 import argparse
@@ -154,12 +154,13 @@ def mean_regret(table: np.ndarray, tuner: Tuner, budget: int, repeats: int, seed
     return (top - statistics.fmean(scores)) / (top - median)
 
 
-def coverage(finals: np.ndarray, noise: float, random: np.random.Generator) -> float:
+def coverage(finals: np.ndarray, noise: float, seen: list[float], random: np.random.Generator) -> float:
     """Return how often the interval holds a config's mean, given holdout scores drawn from its seeds."""
     hits = 0
     for scores in finals:
         truth = statistics.mean(scores.tolist())
-        centre, interval = intervals.mean_interval(random.choice(scores, HOLDOUT_SEEDS).tolist(), noise)
+        holdout = random.choice(scores, HOLDOUT_SEEDS).tolist()
+        centre, interval = intervals.mean_interval(holdout, noise, intervals.limits_of(holdout, seen))
         low, high = interval or (centre, centre)  # without an interval, the reader has only the mean
         hits += low <= truth <= high
     return hits / len(finals)
@@ -177,7 +178,7 @@ def measure_regret(
 
 
 def measure_coverage(table: np.ndarray, repeats: int, seed: Sequence[int]) -> dict[tuple[str, str], float]:
-    """Each repeat takes the noise from a search of its own."""
+    """Each repeat takes the noise and the limits from a search of its own."""
     random = np.random.default_rng(seed)
     finals = table[:, :, -1]
     best = finals[np.argsort(-finals.mean(axis=1), kind="stable")][: math.ceil(len(finals) / 10)]
@@ -189,8 +190,9 @@ def measure_coverage(table: np.ndarray, repeats: int, seed: Sequence[int]) -> di
             (trial, curve) for trial in search for curve in (search[trial], *reruns[trial])
         )
         winner = shuffled[[finalists.choose_winner(search, reruns)] * len(best), :, -1]
+        seen = [score for trial in search for curve in (search[trial], *reruns[trial]) for score in curve]
         for name, some in {"all": finals, "top tenth": best, "winner": winner}.items():
-            shares.setdefault(name, []).append(coverage(some, noise, random))
+            shares.setdefault(name, []).append(coverage(some, noise, seen, random))
     return {("coverage", name): statistics.fmean(values) for name, values in shares.items()}
 
 

@@ -1,7 +1,7 @@
 """Replay tune's samplers, with its pruner and confirmation, in two worlds made of recorded learning curves.
 
 The folder holds the tables of bench_replay.py, each with a NAME.space.json. It needs scikit-learn.
-docs/selection.md describes the method.
+docs/benchmarks.md describes the method.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Give the samplers auto, tpe and random the same CPU time on real tasks, and score their winners on new seeds.
 
 Each search is one line of the results file, so the same command resumes after a stop, and prints the table
-again once all have run. docs/comparison.md explains the method.
+again once all have run. docs/benchmarks.md explains the method.
 """
 
 import os

@@ -1,8 +1,6 @@
-"""Measure what tune itself costs: a trivial search, the commands that read, and one run of a script.
+"""Run `tune start --env ID --time LENGTH` on its defaults, and score each winner's holdout.
 
-    .venv/bin/python scripts/bench_start.py [FOLDER_OF_ANOTHER_VERSION]
-
-Each figure is a median, in CPU seconds of all the processes involved. Versions take turns.
+Results are appended to a file, from which the same command resumes. docs/benchmarks.md gives the method.
 """
 
 import argparse
@@ -14,80 +12,148 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean
+from typing import Any
 
-HERE = Path(__file__).resolve().parent.parent
-TRIVIAL = {
-    "algo": "ppo",
-    "env": {"id": "CartPole-v1", "n_envs": 2},
-    "params": {"n_steps": 32, "n_epochs": 2, "learning_rate": {"log_uniform": [1e-4, 1e-2]}},
-    "budget": {"trials": 2, "timesteps": 256},
-    "evaluation": {"count": 2, "episodes": 2},
-    "confirm": False,
+import tune
+
+# Each has the score of RL Zoo's tuned PPO, from Zoo's benchmark.md.
+QUICK = {
+    "CartPoleNoVel-v1": 500,
+    "Acrobot-v1": -73.5,
+    "MountainCar-v0": -110,
+    "MountainCarContinuous-v0": 88,
+    "Pendulum-v1": -172,
+    "LunarLander-v3": 242,
 }
-SCRIPT = {
-    "command": ["echo", "score={x}"],
-    "params": {"x": {"uniform": [0, 1]}},
-    "evaluation": {"metric": {"name": "score", "goal": "maximize"}},
-    "confirm": False,
-}
-SCRIPT_TRIALS = 40
+LONG = {"Hopper-v5": 2410, "BipedalWalker-v3": 213, "HalfCheetah-v5": 5819}
+UNSEEN = [
+    "Taxi-v4",
+    "minigrid:MiniGrid-DoorKey-5x5-v0",
+    "gymnasium_robotics:PointMaze_UMaze-v3",
+    "Reacher-v5",
+]
+SUITES = {"quick": (list(QUICK), 180, 3), "long": (list(LONG), 900, 1), "unseen": (UNSEEN, 180, 1)}
+MOST_COUNTED = 1.1
+UNTUNED_EPISODES = 50
 
 
-def cost(version: Path, folder: str, *arguments: str) -> tuple[float, float]:
-    """CPU seconds and seconds on the clock."""
-
-    def clocks() -> tuple[float, float]:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime, time.monotonic()
-
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TUNE_")}
-    environment |= {"PYTHONPATH": str(version), "PYTHONDONTWRITEBYTECODE": ""}
-    before, command = clocks(), [sys.executable, "-P", "-m", "tune", *arguments]
-    subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-    after = clocks()
-    return after[0] - before[0], after[1] - before[1]
+def children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
-def trivial_search(version: Path) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "s.yaml").write_text(json.dumps(TRIVIAL))
-        commands = {
-            "start, 1 worker": ["start", "--study=s.yaml", "--workers=1"],
-            "start, 2 workers": ["start", "--study=s.yaml", "--workers=2", "--name=two"],
-            "status": ["status", "--study=s"],
-        }
-        return {name: cost(version, folder, *arguments)[0] for name, arguments in commands.items()}
+def search(env: str, seconds: int, seed: int, folder: Path) -> dict[str, Any]:
+    storage = f"sqlite:///{folder}/tune.db"
+    command = [
+        sys.executable,
+        "-m",
+        "tune",
+        "start",
+        f"--env={env}",
+        f"--time={seconds}s",
+        f"--set=seed={seed}",
+    ]
+    began, cpu = time.monotonic(), children_cpu()
+    with (folder / "output.log").open("w") as log:
+        subprocess.run([*command, f"--storage={storage}"], cwd=folder, stdout=log, stderr=log)
+    row = {"time": (time.monotonic() - began) / seconds, "cpu": children_cpu() - cpu}
+    if not (studies := tune.list_studies(storage)):
+        raise SystemExit((folder / "output.log").read_text())
+    status, runs = studies[0].status(), studies[0].runs()
+    scores = [run.holdout_score for run in runs if run.phase == "holdout" and run.holdout_score is not None]
+    return row | {
+        "holdout": fmean(scores) if scores else None,
+        "confirmed": status.confirmed is not None,
+        "algo": studies[0].best_config()["algo"] if status.best else None,
+        "random": status.references and status.references.random,
+        "testing": sum(run.evaluation_cpu_seconds or 0 for run in runs) / row["cpu"],
+    }
 
 
-def script_run() -> list[float]:
-    """What each further trial of `echo` adds to a search on one worker."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "s.yaml").write_text(json.dumps(SCRIPT))
-        few, many = (
-            cost(
-                HERE, folder, "start", "--study=s.yaml", "--workers=1", f"--name={count}", f"--trials={count}"
-            )
-            for count in (1, 1 + SCRIPT_TRIALS)
+def untuned_ppo(env: str, cpu_seconds: float, seed: int) -> float:
+    """SB3's PPO on its defaults. Its last agent is scored by its likeliest actions or by sampling, whichever wins."""
+    import gymnasium as gym
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.monitor import Monitor
+
+    def make() -> gym.Env:
+        made = gym.make(env)
+        if isinstance(made.observation_space, gym.spaces.Dict):  # SB3 cannot read text.
+            kept = [key for key, space in made.observation_space.items() if space.shape is not None]
+            made = gym.wrappers.FlattenObservation(gym.wrappers.FilterObservation(made, kept))
+        return Monitor(made)
+
+    torch.set_num_threads(1)
+    end = time.process_time() + cpu_seconds
+    model = PPO("MlpPolicy", make(), seed=seed).learn(10**9, lambda *_: time.process_time() < end)
+    return max(
+        float(evaluate_policy(model, make(), UNTUNED_EPISODES, deterministic=way)[0]) for way in (True, False)
+    )
+
+
+def scaled(row: dict[str, Any]) -> float:
+    """0 is random actions and 1 is RL Zoo's. A study without a confirmed winner counts as 0."""
+    top = (QUICK | LONG)[row["env"]]
+    return (row["holdout"] - row["random"]) / (top - row["random"]) if row["confirmed"] else 0.0
+
+
+def show(rows: list[dict[str, Any]]) -> None:
+    print(
+        "| Env | Random | Holdout of each seed | RL Zoo, or untuned PPO | Scaled | Time used | Tests' CPU |"
+    )
+    means = []
+    for env in dict.fromkeys(row["env"] for row in rows):
+        own, top = [row for row in rows if row["env"] == env], (QUICK | LONG).get(env)
+        means += [fmean(map(scaled, own))] if top else []
+        cells = [
+            env,
+            f"{fmean(row['random'] for row in own):.4g}",
+            ", ".join(
+                f"{row['holdout']:.4g} ({row['algo']})" if row["confirmed"] else "no winner" for row in own
+            ),
+            f"{top or fmean(row['untuned'] for row in own):.4g}",
+            f"{means[-1]:.2f}" if top else "",
+            f"{min(row['time'] for row in own):.0%} to {max(row['time'] for row in own):.0%}",
+            f"{fmean(row['testing'] for row in own):.0%}",
+        ]
+        print(f"| {' | '.join(cells)} |")
+    if means:
+        print(
+            f"Mean, with each env at most {MOST_COUNTED}: {fmean(min(each, MOST_COUNTED) for each in means):.2f}"
         )
-    return [(after - before) / SCRIPT_TRIALS for before, after in zip(few, many, strict=True)]
+    print(f"Tests took {fmean(row['testing'] for row in rows):.1%} of the CPU time.")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("other", nargs="?", type=lambda name: Path(name).resolve())
-    parser.add_argument("--repeats", type=int, default=3)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suite", nargs="?", choices=SUITES, default="quick")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the envs whose id holds this")
+    parser.add_argument("--seeds", type=int, help="default: 3 for the quick suite, else 1")
+    parser.add_argument("--results", type=Path, default=Path("bench_start.jsonl"))
+    parser.add_argument(
+        "--keep", type=Path, metavar="DIR", help="keep each study's database and output there"
+    )
     options = parser.parse_args()
-    versions = [HERE, *filter(None, [options.other])]
-    # The first round fills the caches of bytecode and kernels.
-    rounds = [list(map(trivial_search, versions)) for _ in range(1 + options.repeats)][1:]
-    for name in rounds[0][0]:
-        ours, *other = (median(each[index][name] for each in rounds) for index in range(len(versions)))
-        print(
-            f"{name}: {ours:.2f}", *(f"against {theirs:.2f}, {ours / theirs:.2f} of it" for theirs in other)
-        )
-    cpu, clock = map(median, zip(*(script_run() for _ in range(options.repeats)), strict=True))
-    print(f"a run of a script: {cpu:.3f}, and {clock:.3f} on the clock")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    envs, seconds, seeds = SUITES[options.suite]
+    wanted = [(env, seed) for seed in range(options.seeds or seeds) for env in envs if options.only in env]
+    options.results.touch()
+    done = {
+        (row["env"], row["seed"]): row for row in map(json.loads, options.results.read_text().splitlines())
+    }
+    with tempfile.TemporaryDirectory() as temporary:
+        for env, seed in (each for each in wanted if each not in done):
+            folder = Path(tempfile.mkdtemp(prefix=f"{env}_{seed}_", dir=options.keep or temporary)).resolve()
+            row = done[env, seed] = {"env": env, "seed": seed} | search(env, seconds, seed, folder)
+            if env in UNSEEN:
+                row["untuned"] = untuned_ppo(env, row["cpu"], seed)
+            with options.results.open("a") as file:
+                print(json.dumps(row), file=file)
+            print(row, file=sys.stderr)
+    show([done[each] for each in wanted])
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python scripts/bench_zoo.py [--results FILE] [--cpu-seconds 180] [--repeats 3] [--seeds 2]
 
 Needs rl_zoo3. Each search is one line of the results file, so the same command resumes after a stop,
-and prints the table again once all have run. docs/comparison.md explains the method.
+and prints the table again once all have run. docs/benchmarks.md explains the method.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Two ways to give a learning curve for any config, from a table of recorded ones. See docs/selection.md."""
+"""Two ways to give a learning curve for any config, from a table of recorded ones. See docs/benchmarks.md."""
 
 import abc
 import copy

@@ -1,4 +1,4 @@
-"""Hyperparameter search for reinforcement learning. docs/python-api.md describes these names."""
+"""Hyperparameter search for reinforcement learning. docs/reference/python.md describes these names."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -12,6 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.support.commands import tune
+from tests.support.manual import follow
 
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
@@ -33,7 +34,7 @@ def as_git_url(source):
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
 @pytest.mark.slow
-def test_an_installed_copy_has_the_command_and_the_shipped_studies(tmp_path, package):
+def test_an_installed_copy_has_the_shipped_studies_and_runs_the_tutorial(tmp_path, package):
     source = tmp_path / "source"
     for folder in ("tune", "search_spaces"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -52,6 +53,8 @@ def test_an_installed_copy_has_the_command_and_the_shipped_studies(tmp_path, pac
         ["venv/bin/tune", "start", "--study=ppo-lstm", *short], capture_output=True, text=True
     )
     assert "1/1 trials (1 completed)" in done.stdout, done.stderr
+    if package is as_wheel:
+        assert "Confirmed winner" in follow("docs/tutorial.md", "venv/bin/python")
 
 
 @pytest.mark.slow

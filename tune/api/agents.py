@@ -32,7 +32,7 @@ POLL_SECONDS = 0.1
 
 
 def load_agent(folder: PathLike) -> "Agent":
-    """The best agent of a run folder."""
+    """The best agent of a run folder, or of a downloaded agent.zip."""
     from tune.trainers.sb3.agents.agent import load_agent as load  # imports torch
 
     with contextlib.ExitStack() as stack:
@@ -95,7 +95,7 @@ def record(
 
 
 def onnx(folder: PathLike, output: PathLike | None = None) -> OnnxModel:
-    """Write an agent's deterministic policy as one ONNX file."""
+    """Write an agent's policy as one ONNX file."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("tune onnx", "onnx")
     with unpacked(Path(folder)) as root:

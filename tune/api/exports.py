@@ -73,7 +73,7 @@ class Exports:
         task: str | None = None,
         baseline: bool = False,
     ) -> str:
-        """Write that config, and return whose it is."""
+        """Write `best_config` as `tune`, `zoo` or `python`, and return whose it is."""
         chosen, file = self._export(trial, task, baseline), Path(path)
         is_known = functools.cache(functools.partial(self._is_earlier_export, file))
         outputs.require_room(file, outputs.EXPORT, is_known)  # before its files are put beside it
@@ -96,7 +96,7 @@ class Exports:
         task: str | None = None,
         baseline: bool = False,
     ) -> str:
-        """That text itself. The study's own code and data, if it has any, are unpacked under .tune/."""
+        """The text of `export`. The study's own code and data, if it has any, are unpacked under .tune/."""
         chosen = self._export(trial, task, baseline)
         text = outputs.EXPORT.with_checksum(self._as_text(chosen, format, None).encode()).decode()
         log.info("This is %s.", chosen.description)
@@ -138,7 +138,7 @@ class Exports:
     def export_model(
         self, folder: PathLike, trial: int | None = None, task: str | None = None, baseline: bool = False
     ) -> str:
-        """Write that config's stored agent as a run folder, or one for each task. Returns which run trained it."""
+        """Write the stored agent as a run folder, or one for each task. Returns which run trained it."""
         study = self._stored()
         if _is_baseline(trial, baseline):
             return holdout_exports.write_baseline_agents(self._db, study, Path(folder), task)
@@ -149,7 +149,7 @@ class Exports:
         return holdout_exports.write_runs(self._db, self._stored(), Path(folder))
 
     def load_agent(self, trial: int | None = None, task: str | None = None) -> "Agent":
-        """That config's stored agent."""
+        """The stored agent of the winner, or of another trial."""
         tasks = self._stored().space.tasks
         if task is None and len(tasks.names) > 1:
             raise InputError(f"{self.name} has an agent for each task. Give task= one of {tasks.names}.")

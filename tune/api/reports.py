@@ -19,9 +19,10 @@ _FIGURES = ("curves", "scores", "improvement")
 
 
 class Report(Comparison):
-    """Configs compared by their runs. docs/paper.md describes its attributes."""
+    """Configs compared by their runs. In a notebook it shows its table."""
 
     def table(self, format: str = "markdown") -> str:
+        """The tables as `markdown`, `csv` or `latex`."""
         return tables.FORMATS[one_of("format", format, tables.FORMATS)](self)
 
     def write(self, path: PathLike, format: str | None = None) -> Path:
@@ -41,7 +42,7 @@ class Report(Comparison):
         return path
 
     def write_figures(self, folder: PathLike, format: str = "svg") -> list[Path]:
-        """Earlier figures in the other format are drawn again, so that none in the folder is stale."""
+        """Write them as `svg` or `pdf`. Earlier figures in the other format are drawn again, so none is stale."""
         from tune.results.paper.figures import draw
 
         def kind_of(path: Path) -> outputs.Kind:

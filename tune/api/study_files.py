@@ -31,10 +31,13 @@ log = logging.getLogger("tune")
 @dataclass(frozen=True)
 class Checked:
     warnings: list[dict[str, str]]
-    searched: dict[str, str]  # each parameter's distribution, in words
-    files: list[str]  # those that travel with the study
+    searched: dict[str, str]
+    """Each parameter's distribution, in words."""
+    files: list[str]
+    """Those that travel with the study."""
     references: "References | None"
-    objective: str  # It says in words what trials are ranked by.
+    objective: str
+    """What trials are ranked by, in words."""
     repairs: list[str]
 
 

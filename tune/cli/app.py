@@ -30,7 +30,7 @@ class _Commands(TyperGroup):
 
 app = typer.Typer(
     cls=_Commands,
-    help="Hyperparameter search for reinforcement learning. Try: tune start --study ppo-lstm",
+    help="Hyperparameter search for reinforcement learning. Try: tune start --env CartPole-v1 --time 1m",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -6,26 +6,34 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class TrainResult:
     rewards: list[float]
+    """The score at each evaluation."""
     cost: float
     timesteps: int
     engine: str | None
     train_cpu_seconds: float
+    """It leaves out start-up, evaluation and checkpoints."""
     out: str
+    """The run folder."""
     task: str | None = None
 
 
 @dataclass(frozen=True)
 class Score:
-    mean_reward: float  # of the study's metric
+    mean_reward: float
+    """The mean of the study's metric."""
     std_reward: float
+    """Its deviation over the episodes."""
     episodes: int
     run: str
     algorithm: str
     env: str
-    steps: int  # of training
+    steps: int
+    """How long the agent had trained."""
     metric: str
-    metrics: dict[str, float]  # the means of the further ones
-    capped: int  # episodes that were cut at the step cap
+    metrics: dict[str, float]
+    """The means of the further metrics."""
+    capped: int
+    """Episodes that were cut at `evaluation.max_steps`."""
     task: str | None = None
 
 

@@ -33,31 +33,56 @@ Switch = Annotated[bool | Literal["auto"], BeforeValidator(_switch)]
 
 
 class Scenario(Section):
-    seed: Seed | None = None
-    options: dict[str, Any] | None = None
+    seed: Seed | None = Field(default=None, description="The episode's seed.")
+    options: dict[str, Any] | None = Field(default=None, description="They are passed to the env's `reset`.")
 
 
 class EvaluationSettings(Section):
-    count: Annotated[Count, Field(le=1000)] = 10
-    episodes: Annotated[Count, Field(le=100_000)] = 10
+    count: Annotated[Count, Field(le=1000)] = Field(
+        default=10, description="Evaluations in a run. `algo: auto` sizes it to their cost."
+    )
+    episodes: Annotated[Count, Field(le=100000)] = Field(
+        default=10, description="Test episodes in an evaluation. `algo: auto` sizes it to their cost."
+    )
     deterministic: Switch = Field(
         default="auto",
         description="Test the agent by its likeliest actions, and not by sampling. `auto` tries both, and takes "
         "sampling if that scores clearly better. An exported agent acts in the same way.",
     )
-    score: ScoreRule = "best"
-    seed: Seed = 1_000_000
-    metric: Metric = Metric()
+    score: ScoreRule = Field(
+        default="best",
+        description="Which evaluations give a run's score. `tail` is the mean of the last three.",
+    )
+    seed: Seed = Field(
+        default=1_000_000, description="Test episode i resets with this seed + i, in every trial."
+    )
+    metric: Metric = Field(
+        default=Metric(), description="What is scored. By default it is the episode's reward."
+    )
     objectives: list[Metric] = Field(
         default=[],
         description="Two or three metrics to trade off, in place of `metric`, each with its goal. The study finds "
         "the trials that no other beats in all of them. The first names the winner, and is the cost.",
     )
-    record: list[Metric] = []
-    constraints: list[Constraint] = []
-    scenarios: list[Scenario] = []
-    holdout_scenarios: list[Scenario] = []
-    max_steps: Count | None = None
+    record: list[Metric] = Field(
+        default=[], description="Further metrics to store and show, each written like `metric`."
+    )
+    constraints: list[Constraint] = Field(
+        default=[], description="Bounds on metrics, such as `[{info: drawdown, max: 0.25}]`."
+    )
+    scenarios: list[Scenario] = Field(
+        default=[], description="These episodes, once each, in place of `episodes`."
+    )
+    holdout_scenarios: list[Scenario] = Field(
+        default=[],
+        description="The holdout's episodes, written like `scenarios`. One without a `seed` gets a new one in each "
+        "run.",
+    )
+    max_steps: Count | None = Field(
+        default=None,
+        description="Cut a longer test episode, with a warning. By default, an env that never ends is cut at 10,000 "
+        "steps, and an Atari game at 27,000.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -124,19 +149,37 @@ class EvaluationSettings(Section):
 
 
 class RunBudget(Section):
-    timesteps: Count = 100_000
-    train_seconds: Positive | None = None  # a run turns it into timesteps before it trains
-    stop_at_reward: Number | Literal["auto"] | None = None
+    timesteps: Count = Field(
+        default=100_000,
+        description="Training steps in a run. The last rollout may pass it. Under `total_hours`, the default is to "
+        "fit the time.",
+    )
+    train_seconds: Positive | None = Field(
+        default=None, description="In place of `timesteps`: the same CPU time for every run."
+    )
+    stop_at_reward: Number | Literal["auto"] | None = Field(
+        default=None,
+        description="Complete a run once its score reaches this. `auto` is the env's own threshold.",
+    )
 
 
 class Config(Section):
     trainer: ClassVar[str]  # This is the name of its trainer's module under tune.trainers.
 
-    format: Literal[2] = 2
-    params: dict[str, Any] = {}
+    format: Literal[2] = Field(
+        default=2,
+        description="The version of this format. A file that says 1 keeps the defaults of that version.",
+    )
+    params: dict[str, Any] = Field(
+        default={},
+        description="The arguments of the algorithm, the script or the function. An algorithm's default is its "
+        "shipped space, and `{}` means the library's defaults.",
+    )
     budget: RunBudget = RunBudget()
     evaluation: EvaluationSettings = EvaluationSettings()
-    files: list[str] = []
+    files: list[str] = Field(
+        default=[], description="Files, folders or patterns of data that travel with the study."
+    )
     seed: Seed = 0
 
     @property

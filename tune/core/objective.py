@@ -42,9 +42,13 @@ def bounded(value: float) -> float:
 class _Source(Section):
     """Where a number comes from. With none of these keys, it is the episode's reward."""
 
-    logged: str | None = Field(default=None, alias="name")  # A script reports it under this name.
-    info: str | None = None
-    method: str | None = None
+    logged: str | None = Field(
+        default=None, alias="name", description="The name under which a script reports it."
+    )
+    info: str | None = Field(default=None, description="A key of the env's `info`.")
+    method: str | None = Field(
+        default=None, description="A method of the env, which is called at each episode's end."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -59,7 +63,9 @@ class _Source(Section):
 
 
 class Metric(_Source):
-    goal: Literal["maximize", "minimize"] = "maximize"
+    goal: Literal["maximize", "minimize"] = Field(
+        default="maximize", description="It must be given where the name does not say that more is better."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -75,8 +81,8 @@ class Metric(_Source):
 class Constraint(_Source):
     """Bounds on a metric's value at an evaluation."""
 
-    min: Number | None = None
-    max: Number | None = None
+    min: Number | None = Field(default=None, description="The least that an evaluation's mean may be.")
+    max: Number | None = Field(default=None, description="The most that it may be.")
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

@@ -24,11 +24,16 @@ from tune.study.tasks import TaskName, Tasks
 class Scores:
     mean: float | None
     interval: tuple[float, float] | None
+    """The 95% interval of the mean, if there is one."""
     scores: list[float]
-    failed: int  # seeds that gave no score
-    infeasible: int  # those of them that never kept within the constraints
-    timed_out: int  # and those that passed budget.trial_seconds
-    metrics: dict[str, float]  # the means of the further objectives, and of those under evaluation.record
+    failed: int
+    """Seeds that gave no score."""
+    infeasible: int
+    """Those of them that never kept the constraints."""
+    timed_out: int
+    """Those of them that passed `budget.trial_seconds`."""
+    metrics: dict[str, float]
+    """The means of the further objectives, and of `evaluation.record`."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +44,17 @@ class Kept:
     min: float | None
     max: float | None
     mean: float | None
-    values: list[float | None]  # of each run that gave a score
+    values: list[float | None]
+    """One for each run that gave a score."""
     within: int
-    runs: int  # A run that crashed or timed out says nothing of the constraint, and is not counted.
+    runs: int
+    """A run that crashed or timed out says nothing of the constraint, and is not counted."""
 
 
 @dataclass(frozen=True)
 class Holdout(Scores):
-    tasks: dict[str, Scores]  # each in its own units
+    tasks: dict[str, Scores]
+    """Each is in its own units."""
     constraints: list[Kept]
 
 
@@ -84,8 +92,10 @@ class Confirmed(Holdout):
     baseline: Baseline | None = None
     verdict: intervals.Verdict | None = None
     difference: Difference | None = None
-    timesteps: int | None = None  # It is None where the holdout runs are as long as the search's.
-    search_timesteps: int | None = None  # It is given if any score is of another length, and it is known.
+    timesteps: int | None = None
+    """It is null where the holdout runs are as long as the search's."""
+    search_timesteps: int | None = None
+    """It is given if any score is of another length, and it is known."""
     other_lengths: list[AtLength] = field(default_factory=list)
     decline: Decline | None = None
 

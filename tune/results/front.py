@@ -24,7 +24,8 @@ class Member:
     trial: int
     scores: dict[str, float]
     intervals: dict[str, Interval | None]
-    seeds: int  # The scores are means over so many new seeds. With 0, they are the search's own.
+    seeds: int
+    """The scores are means over so many new seeds. With 0, they are the search's own."""
 
 
 def searched_scores(db: Database, study: StoredStudy) -> dict[int, dict[str, float]]:

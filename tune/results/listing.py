@@ -26,47 +26,63 @@ Item = TypeVar("Item")
 class Trial:
     number: int
     state: str
+    """Optuna's."""
     outcome: str | None
+    """It is null while the trial runs."""
     reason: str | None
     cost: float | None
     rewards: list[float]
-    best_reward: float | None  # within the constraints
+    """The score at each evaluation. With tasks, it is their aggregate."""
+    best_reward: float | None
+    """The best of those that keep the constraints."""
     params: dict[str, Any]
     tasks: dict[str, float]
+    """Each task's score."""
     config: dict[str, Any] | None
+    """The resolved config."""
     seed: int | None
     timesteps: int | None
     cpu_seconds: float | None
     worker: str | None
     engine_reason: str | None
+    """Why `config.engine` was chosen."""
     metrics: dict[str, list[float | None]]
-    recorded: dict[
-        str, float
-    ]  # Each further metric has one value here, from the evaluations that give the score.
+    """Each further metric, at each evaluation."""
+    recorded: dict[str, float]
+    """Each further metric, at the evaluations that give the score."""
     retry_of: int | None
+    """The trial that it repeats."""
     resumed: bool
+    """Whether it began from a checkpoint."""
 
 
 @dataclass(frozen=True)
 class Run:
     phase: runs.Phase
+    """An `agent` run only trains the winner's agent again."""
     trial: int | None
+    """For a baseline, it is the winner that it stands beside, or null once another baseline has replaced
+    it."""
     task: str | None
     seed: int | None
     outcome: str | None
     reason: str | None
     score: float | None
+    """On the test episodes, by `evaluation.score`."""
     holdout_score: float | None
     rewards: list[float]
     steps: list[int] | None
+    """At each evaluation. Runs that 0.1.0 made have none."""
     metrics: dict[str, list[float | None]]
     holdout_metrics: dict[str, float | None]
     cpu_seconds: float | None
+    """Over all its attempts but lost ones. The next three split it."""
     startup_cpu_seconds: float | None
     training_cpu_seconds: float | None
     evaluation_cpu_seconds: float | None
     attempts: int
     worker: str
+    """That of its last attempt."""
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,11 @@ class References:
     """On the test episodes, as a trial is scored. One is None if it broke a constraint, or took too long."""
 
     random: float | None
+    """The score of random actions."""
     constant: float | None
-    tasks: dict[str, dict[str, float | None]]  # Each task's are in its own units.
+    """The score of the best fixed action."""
+    tasks: dict[str, dict[str, float | None]]
+    """Each is in its own units."""
 
     def describe(self, measure: str) -> str:
         known = [

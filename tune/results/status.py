@@ -28,28 +28,43 @@ class Best:
 class Status:
     name: str
     finished: bool
+    """It is true in any state but `running`."""
     state: State
     stage: Stage
     reason: str | None
+    """Why the study failed, if it did."""
     metric: str
-    measure: str  # what a trial's score is: the metric, or its aggregate over the tasks
+    measure: str
+    """What a trial's score is called: the metric, or its aggregate over the tasks."""
     budget: int | None
+    """The total of trials."""
     runs_per_trial: int
+    """Tasks times seeds."""
     outcomes: dict[str, int]
-    carried: int  # trials from another study, which are in no other count
+    """The count of each outcome. `lost` and `interrupted` count attempts."""
+    carried: int
+    """Trials that came through `--keep-trials`. They are in no other count."""
     running: int
-    extra_runs: int  # all that come after the search
+    extra_runs: int
+    """Confirmation, holdout and baseline runs."""
     extra_runs_done: int
     seconds_left: float | None
+    """An estimate."""
     best: Best | None
     confirmed: Confirmed | None
+    """It is null until the holdout has ended, and where nothing was learnt."""
     warnings: list[dict[str, str]]
+    """Each has a `code` and a `message`."""
     workers: list[WorkerStatus]
     references: References | None = None
-    repairs: list[str] = field(default_factory=list)  # The check found that runs need these.
-    objectives: dict[str, str] = field(default_factory=dict)  # Each has its goal, if there are several.
+    repairs: list[str] = field(default_factory=list)
+    """What the check found that runs must mend in the env."""
+    objectives: dict[str, str] = field(default_factory=dict)
+    """The goal of each, if there are several."""
     front: list[Member] = field(default_factory=list)
-    sampled: bool = False  # The winner, or else the best trial, was tested with sampled actions.
+    """The trials that no other beats in every objective."""
+    sampled: bool = False
+    """Whether the winner, or else the best trial, was tested with sampled actions."""
 
     @property
     def trials_done(self) -> int:

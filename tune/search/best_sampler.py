@@ -1,6 +1,6 @@
 """The `auto` sampler for one objective: of a few plausible configs, take the one that a cautious model likes best.
 
-docs/selection.md gives the reasons for the rule and how it does.
+docs/selection.md gives the reasons for the rule.
 """
 
 import functools

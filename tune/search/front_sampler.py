@@ -1,6 +1,6 @@
 """The `auto` sampler for several objectives: take the config that promises to add the most to the front.
 
-docs/selection.md gives the reasons for the rule and how it does.
+docs/selection.md gives the reasons for the rule.
 """
 
 import random

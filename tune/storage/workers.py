@@ -20,7 +20,8 @@ class WorkerStatus:
     id: str
     host: str
     pid: int
-    trial: int | None  # This is its number in the search, or in the confirmation study.
+    trial: int | None
+    """Its number in the search, or in the confirmation study."""
     phase: str | None
     task: str | None
     timesteps: int | None
@@ -28,7 +29,8 @@ class WorkerStatus:
     reward: float | None
     seconds_since_beat: float
     silent: bool
-    refusal: str | None  # This says why it cannot run the study.
+    refusal: str | None
+    """Why the worker cannot run the study."""
 
 
 @dataclasses.dataclass(frozen=True)

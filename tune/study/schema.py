@@ -19,12 +19,24 @@ SAMPLERS = tuple(
 
 
 class Budget(RunBudget):
-    trials: Annotated[Count, Field(le=1_000_000)] | None = None
-    hours: Positive | None = None
-    total_hours: Positive | None = None
-    trial_seconds: Positive | None = None
-    memory_mb: Count | None = None
-    checkpoint_seconds: Positive = 300
+    trials: Annotated[Count, Field(le=1000000)] | None = Field(
+        default=None,
+        description="The study's total, over all workers and restarts. It is 30 unless `hours` or `total_hours` is "
+        "set, and 1 if nothing is searched.",
+    )
+    hours: Positive | None = Field(
+        default=None,
+        description="Start no trial once trials have been running for this long. Confirmation comes on top.",
+    )
+    total_hours: Positive | None = Field(
+        default=None, description="End by then, with a confirmed winner. `--time` sets it."
+    )
+    trial_seconds: Positive | None = Field(default=None, description="End a run that takes longer.")
+    memory_mb: Count | None = Field(
+        default=None,
+        description="End a run whose processes use more, not counting the libraries that they share.",
+    )
+    checkpoint_seconds: Positive = Field(default=300, description="How often a run saves a checkpoint.")
     grow: Annotated[list[Literal["train_seconds", "episodes"]], OneOrMore] = Field(
         default=[],
         description="With `train_seconds` here, that is only the least length of a run: the first runs are short, "
@@ -45,25 +57,42 @@ class Budget(RunBudget):
 
 class Sampler(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")  # further keys go to the sampler's class
-    name: Literal[SAMPLERS] = "auto"  # type: ignore[valid-type]
+    name: Literal[SAMPLERS] = Field(
+        default="auto",
+        description="`sampler: tpe` is short for this. Further keys are the sampler's options: `n_startup_trials` "
+        "and `cost_weight` for `auto`, and Optuna's for the others.",
+    )
 
 
 class Pruner(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
-    name: Literal["auto", "median", "hyperband", "halving", "none"] = "auto"
+    name: Literal["auto", "median", "hyperband", "halving", "none"] = Field(
+        default="auto",
+        description="`pruner: none` is short for this. Further keys are options of Optuna's class.",
+    )
 
 
 class Baseline(Section):
     """What replaces the winner's settings. Empty, it stands for the library's defaults."""
 
-    algo: str | None = None
-    params: dict[str, Any] | None = None
-    env: dict[str, Any] = {}
+    algo: str | None = Field(default=None, description="By default, the winner's.")
+    params: dict[str, Any] | None = Field(
+        default=None, description="By default, the library's or the script's own."
+    )
+    env: dict[str, Any] = Field(default={}, description="Merged over the study's `env`.")
 
 
 class Confirm(Section):
-    runs: Annotated[int, NotBool, Field(ge=0, le=100_000)] | None = None
-    holdout: Annotated[int, NotBool, Field(ge=0, le=1000)] = 5
+    runs: Annotated[int, NotBool, Field(ge=0, le=100000)] | None = Field(
+        default=None,
+        description="The runs on new seeds that the finalists share. By default it is a tenth of the trials, and 2 "
+        "for 10 to 29. A deadline fills the time instead, and a front takes more.",
+    )
+    holdout: Annotated[int, NotBool, Field(ge=0, le=1000)] = Field(
+        default=5,
+        description="The winner's runs. Each one's best agent is scored on new episodes of `holdout_env`. `algo: "
+        "auto` makes it 4.",
+    )
     timesteps: Count | None = Field(
         default=None,
         description="The length of the holdout and baseline runs, on every task. Schedules stretch to it. "
@@ -72,7 +101,11 @@ class Confirm(Section):
     baseline: Annotated[
         Baseline | None,
         BeforeValidator(lambda value: {} if value in ("defaults", "default") else _expand_switch(value)),
-    ] = None
+    ] = Field(
+        default=None,
+        description="`defaults`, or a config file. It gets as many runs as the winner. Searched values under `env`, "
+        "`test_env` and `callbacks` go back to their defaults.",
+    )
 
 
 def _expand_switch(value: Any) -> Any:
@@ -82,9 +115,18 @@ def _expand_switch(value: Any) -> Any:
 
 
 class Keep(Section):
-    agents: Annotated[int, NotBool, Field(ge=0, le=100)] = 3
-    video: bool = False
-    tensorboard: str | None = None
+    agents: Annotated[int, NotBool, Field(ge=0, le=100)] = Field(
+        default=3,
+        description="How many of the best trials keep their agent. The winner and every holdout and baseline run do "
+        "too.",
+    )
+    video: bool = Field(
+        default=False, description="Also keep a film of up to 300 frames, which plays in the dashboard."
+    )
+    tensorboard: str | None = Field(
+        default=None,
+        description="A folder on each worker for TensorBoard logs, with a folder inside it for each study.",
+    )
 
 
 class Settings(Section):
@@ -94,15 +136,32 @@ class Settings(Section):
     evaluation: EvaluationSettings = EvaluationSettings()
     sampler: Annotated[Sampler, short_for("name")] = Sampler()
     pruner: Annotated[Pruner, short_for("name")] = Pruner()
-    confirm: Annotated[Confirm | None, BeforeValidator(_expand_switch)] = Confirm()
+    confirm: Annotated[Confirm | None, BeforeValidator(_expand_switch)] = Field(
+        default=Confirm(), description="`false` turns confirmation and the holdout off."
+    )
     enqueue: Annotated[
         list[dict[str, Any]], BeforeValidator(lambda value: [] if value == "auto" else value)
-    ] = []
+    ] = Field(
+        default=[],
+        description="Configs to try first, by parameter name: `[{learning_rate: 0.001}]`. The rest of each is "
+        "sampled. `auto` takes the first configs of `algo: auto`.",
+    )
     keep: Keep = Keep()
-    silence: Annotated[list[Code], OneOrMore] = []
-    aggregate: Aggregate = "mean"
-    seeds_per_trial: Annotated[Count, Field(le=100)] = 1
-    seed: Seed = 0
+    silence: Annotated[list[Code], OneOrMore] = Field(
+        default=[], description="The codes of findings that are neither to show nor to stop the study."
+    )
+    aggregate: Aggregate = Field(
+        default="mean",
+        description="How the tasks' scores combine, after `range`. `min` takes the worst task. `iqm` drops the best "
+        "and the worst quarter, rounded down.",
+    )
+    seeds_per_trial: Annotated[Count, Field(le=100)] = Field(
+        default=1, description="A task's score is the mean over this many runs. It needs no `tasks`."
+    )
+    seed: Seed = Field(
+        default=0,
+        description="Each trial's training seed is derived from it. In an export it is that training seed.",
+    )
 
     @field_validator("evaluation")
     @classmethod

@@ -22,12 +22,15 @@ FEW_RUNS = 10
 @dataclass(frozen=True)
 class Row:
     config: str
-    task: str | None  # None for all the tasks together, each scaled by its range if it has one
+    task: str | None
+    """It is null for all the tasks together, each scaled by its range if it has one."""
     runs: int
-    left_out: int  # further runs, which have no score
+    left_out: int
+    """Further runs, which have no score."""
     mean: Estimate | None
     iqm: Estimate | None
-    metrics: dict[str, Estimate]  # These are the means of `evaluation.record`, at the scored evaluations.
+    metrics: dict[str, Estimate]
+    """The means of `evaluation.record`, at the scored evaluations."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,10 @@ class Curve:
 @dataclass(frozen=True)
 class Comparison:
     metric: str
-    scaled: bool  # whether the rows of all the tasks are
+    scaled: bool
+    """Whether the rows of all the tasks are scaled by ranges."""
     method: str
+    """The table's caption."""
     rows: list[Row]
     improvements: list[Improvement]
     curves: list[Curve]

@@ -61,12 +61,28 @@ def _expand_normalize(value: Any) -> Any:
 
 
 class Env(Section):
-    id: str = Field(min_length=1)
-    kwargs: dict[str, Any] = {}
-    preset: Literal["atari"] | None = None
-    wrappers: Components = []
-    vec_wrappers: Components = []
-    n_envs: Annotated[Count, Field(le=4096)] = 1
+    id: str = Field(
+        min_length=1,
+        description="A Gymnasium id, `module:Id`, `package.module:callable` or `file.py:callable`. `env: ID` is "
+        "short for this.",
+    )
+    kwargs: dict[str, Any] = Field(default={}, description="The arguments of the env's constructor.")
+    preset: Literal["atari"] | None = Field(
+        default=None, description="SB3's `AtariWrapper`, with four stacked frames."
+    )
+    wrappers: Components = Field(
+        default=[],
+        description="Import paths, each alone or with arguments: `- gymnasium.wrappers.ClipReward: {max_reward: "
+        "1}`.",
+    )
+    vec_wrappers: Components = Field(
+        default=[],
+        description="The same for SB3's vector wrappers. They come before normalisation, and frame stacking after "
+        "it.",
+    )
+    n_envs: Annotated[Count, Field(le=4096)] = Field(
+        default=1, description="Parallel train envs. On-policy algorithms take 8 unless it is set."
+    )
     normalize: Annotated[Normalize, BeforeValidator(_expand_normalize)] = Field(
         default=Normalize(**_expand_normalize("auto")),
         description="Keep observations and rewards near 1 by their running statistics: `auto`, `true`, `false`, "
@@ -77,11 +93,22 @@ class Env(Section):
         description="Let the policy act from -1 to 1, while the env gets its own units. `auto` does so for a Box "
         "that is far from that range, holds integers or lacks a bound.",
     )
-    frame_stack: Annotated[Count, Field(le=1024)] | None = None
-    max_episode_steps: Count | None = None
-    vectorize: Literal["auto", "sync", "subprocess"] = "auto"
-    instance_arg: Annotated[str, Field(min_length=1)] | None = None
-    one_instance: bool = False
+    frame_stack: Annotated[Count, Field(le=1024)] | None = Field(
+        default=None, description="How many observations to stack."
+    )
+    max_episode_steps: Count | None = Field(
+        default=None, description="A time limit, in place of the env's own."
+    )
+    vectorize: Literal["auto", "sync", "subprocess"] = Field(
+        default="auto",
+        description="`subprocess` gives each env a process, which pays for slow envs. `auto` does so only if "
+        "instances disturb each other.",
+    )
+    instance_arg: Annotated[str, Field(min_length=1)] | None = Field(
+        default=None,
+        description="An argument that gets a number of its own in each instance, such as a port.",
+    )
+    one_instance: bool = Field(default=False, description="Build one instance, and test on it too.")
     reward_from: str = Field(
         default="auto",
         description="Whose reward is the score: `env`, or the class name of one of `wrappers`. "
@@ -102,15 +129,20 @@ class Env(Section):
         description="The searched arguments that tests may leave at their defaults, so that none buys a score. "
         "tune fills it in, and `[]` keeps them all in the tests.",
     )
-    repairs: list[str] = []  # what was done to its spaces; each run writes it anew
+    repairs: list[str] = Field(
+        default=[],
+        description="What was done to the env's spaces. Each run writes it anew, so setting it does nothing.",
+    )
 
 
 class Stage(Section):
-    at: Annotated[float, NotBool, Field(ge=0, le=1)]
-    call: str | None = None
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    set: dict[str, Any] = {}
+    at: Annotated[float, NotBool, Field(ge=0, le=1)] = Field(
+        description="The share of training after which the stage begins."
+    )
+    call: str | None = Field(default=None, description="A method of each train env.")
+    args: list[Any] = Field(default=[], description="Its positional arguments.")
+    kwargs: dict[str, Any] = Field(default={}, description="Its named arguments.")
+    set: dict[str, Any] = Field(default={}, description="Attributes to set on each train env.")
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
@@ -122,10 +154,16 @@ class Stage(Section):
 class SB3Config(Config):
     trainer = "sb3"
 
-    algo: str
-    env: Env
-    test_env: dict[str, Any] = {}
-    holdout_env: dict[str, Any] = {}
+    algo: str = Field(
+        description="An algorithm, a `choice` of them, or the import path of an SB3 class. Left out, it is `auto`."
+    )
+    env: Env = Field(description="The train envs.")
+    test_env: dict[str, Any] = Field(
+        default={}, description="Merged over `env` for the envs that score trials."
+    )
+    holdout_env: dict[str, Any] = Field(
+        default={}, description="Merged over `test_env` for the winner's final score."
+    )
     masks: Switch = Field(
         default="auto",
         description="Take only the actions that the env's mask allows. `auto` does so if the env offers a mask, "
@@ -135,11 +173,19 @@ class SB3Config(Config):
         default=None,
         description="Save the agent as this class, which obeys masks without tune. `algo: ppo_mask` sets it.",
     )
-    callbacks: Components = []
-    stages: list[Stage] = []
-    init_from: str | None = None
-    engine: Literal["auto", "sb3", "compiled"] = "auto"
-    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    callbacks: Components = Field(default=[], description="SB3 callbacks, written like `env.wrappers`.")
+    stages: list[Stage] = Field(default=[], description="A curriculum.")
+    init_from: str | None = Field(
+        default=None, description="A run folder or `.zip` whose weights and statistics each run starts from."
+    )
+    engine: Literal["auto", "sb3", "compiled"] = Field(
+        default="auto", description="`auto` takes the compiled engine where it covers the config."
+    )
+    device: Annotated[str, AfterValidator(_check_device)] = Field(
+        default="auto",
+        description="`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a GPU only for images or layers of 1,024 units "
+        "or more.",
+    )
 
     @property
     def method(self) -> str:
