@@ -89,7 +89,7 @@ def test_ctrl_c_stops_cleanly_and_the_same_command_resumes(spawn, tmp_path):
     one_core = {"preexec_fn": lambda: os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})}
     start = spawn("start", "--study", "s.yaml", start_new_session=True, **one_core)
     wait_for(lambda: read_log(log, "waiting"))
-    assert len(psutil.Process(start.pid).children()) == 2  # A fork server, and a worker for the one core.
+    assert len(tune_json("status", "--study=s", "--json")["workers"]) == 1  # There is one for each core.
     descendants = psutil.Process(start.pid).children(recursive=True)
     os.killpg(start.pid, signal.SIGINT)
     assert start.wait(60) == 130

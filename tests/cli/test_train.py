@@ -125,7 +125,8 @@ def test_resuming_after_ctrl_c_goes_on_with_everything(algo, tmp_path, capfd):
     torch.testing.assert_close(held[optimizer]["state"], expected[optimizer]["state"], rtol=0, atol=0)
     updates = state["parameters"][optimizer]["state"][0]["step"]
     assert load_agent("run/final.zip").model.get_parameters()[optimizer]["state"][0]["step"] > updates > 0
-    assert state["rate"] == pytest.approx(0.01 * (1 - steps / 128))
+    # A run of so few updates reads its schedule as of the rollout before.
+    assert state["rate"] == pytest.approx(0.01 * (1 - (steps - (16 if algo == "sac" else 32)) / 128))
     assert state["statistics_count"] == pytest.approx(saved._statistics.obs_rms.count + 2)  # and one reset
     assert state["buffer_size"] == (36 if algo == "sac" else None)  # steps of both envs
 
@@ -195,7 +196,7 @@ def test_the_dashboards_zip_of_a_config_and_its_code_trains(capfd):
 
 def test_a_fault_names_its_place_and_keeps_what_was_learnt():
     with pytest.raises(TuneError, match=r"market.* closed \(envs\.py, line \d+, in fail\)"):
-        trained(env=toy_env("Toy", fault="exception", fault_at=40))
+        trained(env=toy_env("Toy", fault="exception", fault_at=40), evaluation={"deterministic": True})
     assert recorded_rewards("run") == [5, 5]
     assert load_agent("run").model.num_timesteps == 64
 

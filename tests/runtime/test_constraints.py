@@ -116,7 +116,8 @@ def fading(**evaluation):
     return tiny(
         env=env,
         params={"learning_rate": 1e-3},
-        evaluation={"count": 4, "episodes": 1} | constraints | evaluation,
+        evaluation={"count": 4, "episodes": 1, "deterministic": True} | constraints | evaluation,
+        silence=["nothing-learnt", "unseeded-episodes"],
     )
 
 

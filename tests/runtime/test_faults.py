@@ -73,7 +73,9 @@ def test_terminated_and_killed_workers_configs_run_again_at_no_cost(
     descendants = [
         child for worker in (termed, killed) for child in psutil.Process(worker.pid).children(True)
     ]
-    assert len(descendants) == 10  # each has a fork server, a supervisor, a child, a train env and a test env
+    assert (
+        len(descendants) == 10
+    )  # Each has a fork server, a supervisor, a child, a train env and a test env.
     assert {worker.pid for worker in study.status().workers} == {termed.pid, killed.pid}
     termed.terminate()
     killed.kill()
@@ -138,7 +140,7 @@ def test_a_retry_resumes_from_its_checkpoint(search, sqlite_url, spawn, gated, t
     )
     assert retry.rewards == [5, 5]
     rates = [seen["rate"] for seen in read_log(spied) if seen["rate"] < 0.009]  # not the checks' rollouts
-    assert rates == pytest.approx([0.01 * left / 8 for left in reversed(range(8))])  # none ran twice
+    assert rates == pytest.approx([0.01 * left / 8 for left in range(7, 0, -1)])  # none ran twice
 
 
 def test_a_twenty_second_outage_loses_nothing(own_postgres, searcher_on, spawn, gated):

@@ -21,6 +21,7 @@ from tune.results.summary import plan_line
 from tune.storage import tables
 from tune.storage.artifacts import kept, stores
 from tune.storage.artifacts.store import ArtifactStore
+from tune.study.merging import merge_documents
 from tune.study.yaml_io import dump_yaml
 
 
@@ -169,7 +170,9 @@ def test_delete_removes_everything_and_frees_the_name(scripted_on, any_url):
 def test_confirmation_is_apart_from_the_search_and_uses_new_seeds(searcher_on, any_url, tmp_path):
     search, log = searcher_on(any_url), tmp_path / "log"
     holdout_env = {"kwargs": {"length": 10, "split": "holdout", "log": str(log)}}
-    study = search(paying(2, 8, 4, confirm={"runs": 2, "holdout": 3}, holdout_env=holdout_env))
+    study = search.submit(paying(2, 8, 4, confirm={"runs": 2, "holdout": 3}, holdout_env=holdout_env))
+    episodes_of_the_check = len(read_log(log, "reset"))
+    search.work()
     status, extra = study.status(), optuna_trials(search, "study (confirmation)")
     assert (len(study.trials()), status.trials_done, status.extra_runs_done) == (3, 3, 5)
     assert [trial.user_attrs["phase"] for trial in extra] == ["confirm"] * 2 + ["holdout"] * 3
@@ -179,13 +182,14 @@ def test_confirmation_is_apart_from_the_search_and_uses_new_seeds(searcher_on, a
         [80, 80, 80],
     )  # the holdout env's ten steps
     episode_seeds = [event["seed"] for event in read_log(log, "reset")]
-    assert len(set(episode_seeds[-6:]) - {1_000_000, 1_000_001}) == 6  # the earlier ones are the checks'
+    # After the worker's own check, each run plays two episodes, with its agent and with the references.
+    assert len(set(episode_seeds[episodes_of_the_check + 1 :]) - {None, 1_000_000, 1_000_001}) == 6
     assert study.export("best.yaml") == "trial 1, the confirmed winner"
 
 
 @pytest.mark.slow
 def test_confirm_later_adds_runs_and_compares_with_a_baseline(search, tmp_path):
-    study = search(paying(2, 8))
+    study = search(merge_documents(paying(2, 8), {"env": {"kwargs": {"noise": 0.001}}}))
     assert study.status().confirmed is None
     assert "not confirmed" in study.export("best.yaml")
     (tmp_path / "old.yaml").write_text(
@@ -194,14 +198,16 @@ def test_confirm_later_adds_runs_and_compares_with_a_baseline(search, tmp_path):
     study.confirm(runs=1, holdout=2, baseline="old.yaml", workers=0)
     search.work()
     confirmed = study.status().confirmed
-    assert (confirmed.scores, confirmed.baseline.scores, confirmed.verdict) == ([40, 40], [15, 15], "better")
+    assert confirmed.scores + confirmed.baseline.scores == pytest.approx([40, 40, 15, 15], abs=0.02)
+    assert confirmed.verdict == "better"
 
     (tmp_path / "old.yaml").write_text(dump_yaml({"env": {"kwargs": {"pay": 9}}, "params": {"n_steps": 32}}))
     study.confirm(runs=2, baseline="old.yaml", workers=0)
     search.work()
     phases = [trial.user_attrs["phase"] for trial in optuna_trials(search, "study (confirmation)")]
     assert (phases.count("confirm"), phases.count("holdout"), len(study.trials())) == (3, 2, 2)
-    assert (study.status().confirmed.baseline.scores, study.status().confirmed.verdict) == ([45, 45], "worse")
+    assert study.status().confirmed.baseline.scores == pytest.approx([45, 45], abs=0.02)
+    assert study.status().confirmed.verdict == "worse"
 
 
 @pytest.mark.slow

@@ -19,12 +19,15 @@ from tune.core.records import Evaluation, RunResult, RunSpec
 from tune.trainers.sb3.config import build_config
 
 UNRULY = Path(__file__).parent.parent / "support" / "unruly_envs.py"
+NO_EXPERIMENTS = {"normalize": False, "stateful": [], "stagger": 0}  # The first instance is then the run's.
 
 
 def document(name="Quiet", timesteps=64, **kwargs):
     return {
         "algo": "ppo",
-        "env": {"id": f"{UNRULY}:{name}", "kwargs": kwargs, "n_envs": 1, "vectorize": "sync"},
+        "env": {"id": f"{UNRULY}:{name}", "kwargs": kwargs, "n_envs": 1, "vectorize": "sync"}
+        | NO_EXPERIMENTS,
+        "masks": False,
         "params": {"n_steps": 32, "n_epochs": 1},
         "budget": {"timesteps": timesteps},
         "evaluation": {"count": 2, "episodes": 1},

@@ -178,7 +178,9 @@ def test_training_past_the_budget_never_makes_the_rate_negative(search, schedule
     study = search(tiny(env={"n_envs": 1}, params=params, budget={"trials": 1, "timesteps": 600}))
     study.export_model("run")
     final = PPO.load("run/final.zip")
-    last_factor = {"linear": 0, "middle_drop": 0.075}.get(schedule, 0.125)
+    # The last update reads its schedule as of the rollout before, which ended at step 512.
+    left = 1 - 512 / 600
+    last_factor = {"linear": left, "middle_drop": 0.075}.get(schedule, 0.125)
     assert final.num_timesteps == 1024
     assert final.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.01 * last_factor)
 

@@ -83,7 +83,7 @@ def test_a_worker_that_cannot_fork_interrupts_its_attempt_and_says_why(scripted)
     study, scripted.launcher.script = scripted.submit(paying(1)), fail
     with serving(scripted):
         wait_for(lambda: any(worker.refusal for worker in study.status().workers))
-    status = study.status()
+        status = study.status()
     assert (status.state, status.trials_done, status.outcomes["interrupted"]) == ("running", 0, 1)
     assert "Too many open files" in status.workers[0].refusal
 
@@ -100,7 +100,7 @@ def test_an_attempt_from_before_a_restore_is_dropped(scripted_on, postgres, post
         subprocess.run(
             [postgres.binaries / "pg_restore", "--clean", "--dbname", postgres_url, "dump"], check=True
         )
-        assert "restored" in served.cause_for_doubt()
+        assert "restored" in served.reason_to_check_again()
     other = take(search, "other", "second")
     assert (other.run.id, other.attempt.optuna_id) == (frozen.run.id, frozen.attempt.optuna_id)
     carry_out(search, frozen)

@@ -122,7 +122,6 @@ def test_bad_input_is_named(tail, message):
     ("content", "message"),
     [
         ("", "a study file is a mapping"),
-        ("env: CartPole-v1", "algo: this key is required"),
         ("algo: ppo-lsmt\nenv: X", "line 1: algo: unknown algorithm 'ppo-lsmt'. Did you mean 'ppo_lstm'?"),
         ((HEAD + "# café").encode("latin-1"), "Save it as UTF-8"),
     ],

@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # A few hundred steps teach nothing, and the page is to go on as if they had.
 SMALL_SEARCH = ["--trials=2", "--timesteps=512", "--set=confirm.holdout=2", "--set=silence=[nothing-learnt]"]
+SMALL_CALL = "trials=2, timesteps=512, overrides=['silence=[nothing-learnt]']"
 SMALL_VALUES = {"--timesteps": "1024", "--more": "512", "--episodes": "2"}
 
 
@@ -61,9 +62,7 @@ def follow(page, python, storage=None):
                 run(
                     python,
                     "-c",
-                    text.replace(
-                        'time="1m"', "trials=2, timesteps=512, overrides=['silence=[nothing-learnt]']"
-                    ),
+                    text.replace('time="1m"', SMALL_CALL),
                 )
             for words in commands(text) if language == "sh" else []:
                 match words:

@@ -421,7 +421,7 @@ class Pool(Stubborn):
 
 
 def unseeded_pool(num_envs):
-    return Pool(num_envs)
+    return Pool(num_envs, seed=None)
 
 
 def native_cartpole():

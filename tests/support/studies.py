@@ -17,7 +17,8 @@ TINY = {
     "evaluation": {"count": 2, "episodes": 2},
     "pruner": "none",
     "confirm": False,
-    "silence": ["nothing-learnt"],  # It is too short to learn anything.
+    # It is too short to learn anything, so tests give its trials their scores by searching what the env pays.
+    "silence": ["nothing-learnt", "score-scale"],
 }
 
 
@@ -29,7 +30,14 @@ def tiny(**changes):
 def toy_env(name, **kwargs):
     """An env section for one of the classes in envs.py."""
     # No experiment before a run is to meet its faults, or to write to its log.
-    return {"id": f"{ENVS}:{name}", "kwargs": kwargs, "stateful": [], "stagger": 0}
+    return {
+        "id": f"{ENVS}:{name}",
+        "kwargs": kwargs,
+        "stateful": [],
+        "stagger": 0,
+        "searched": [],
+        "normalize": False,
+    }
 
 
 class Searcher:

@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,6 +55,11 @@ def test_with_the_studys_own_code_each_trains_to_the_rewards_that_it_had(search,
 
     folder, (_, *arguments) = downloaded(page, "Download the agent")
     assert "reward" in tune(*arguments, cwd=folder).stdout.lower()
+
+    folder, words = downloaded(page, "Download a plain SB3 script")
+    assert words == ["unzip", "train.zip", "&&", "python", "train.py"]
+    shutil.unpack_archive(folder / "train.zip", folder)
+    assert "64 steps: reward" in subprocess.check_output([sys.executable, "train.py"], cwd=folder, text=True)
 
 
 def test_what_cannot_be_downloaded_is_refused_with_its_reason(scripted, dashboard_on):

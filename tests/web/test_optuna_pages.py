@@ -189,7 +189,7 @@ def test_the_deletion_dialog_says_what_goes_and_the_list_then_agrees(scripted, d
 def test_plots_drawn_in_python_keep_a_few_of_thirteen_parameters(scripted, dashboard_on, page):
     kwargs = {f"x{index}": {"uniform": [0, 1]} for index in range(12)}
     scripted.launcher.script = lambda config, _: config.env.kwargs["x7"] + config.env.kwargs["x9"]
-    study = scripted(tiny(env={"id": "Scripted", "kwargs": kwargs}, budget={"trials": 20}, sampler="random"))
+    study = scripted(tiny(env={"id": "Scripted", "kwargs": kwargs}, budget={"trials": 40}, sampler="random"))
     page.add_init_script("localStorage.setItem('plotBackendRendering', 'true')")
     page.goto(f"{dashboard_on(scripted.db)}/dashboard/studies/1/analytics")
     for name, panels in (("slice", 4), ("rank", 1), ("contour", 1)):
@@ -199,5 +199,5 @@ def test_plots_drawn_in_python_keep_a_few_of_thirteen_parameters(scripted, dashb
     x, y = plot.evaluate(
         "plot => plot._fullData.filter(t => t.type == 'scatter').map(t => [[...t.x], [...t.y]])[0]"
     )
-    drawn = {(trial.params["env.kwargs.x7"], trial.params["env.kwargs.x9"]) for trial in study.trials()}
-    assert set(zip(x, y, strict=True)) == drawn
+    drawn = {frozenset(trial.params[f"env.kwargs.x{at}"] for at in (7, 9)) for trial in study.trials()}
+    assert set(map(frozenset, zip(x, y, strict=True))) == drawn

@@ -29,7 +29,7 @@ def centre(box):
 
 def ticks(plot):
     """Each label's value and its place, from left to right. No two may touch."""
-    found = sorted(boxes(plot, ".xtick text"), key=lambda box: box["x"])
+    found = sorted((box for box in boxes(plot, ".xtick text") if box["width"]), key=lambda box: box["x"])
     assert all(left["right"] + 3 < right["left"] for left, right in itertools.pairwise(found)), found
     return [(float(box["text"].replace(",", "")), centre(box)[0]) for box in found]
 
@@ -70,7 +70,7 @@ def test_a_zoom_and_a_hidden_curve_outlast_updates_that_reorder_the_curves(scrip
     whole = x_range(curves)
     curves.locator(".legend .traces", has_text="completed").click()
     wait_for(lambda: traces_in(curves)["completed"]["visible"] == "legendonly")
-    zoom(curves, (140, 15), (200, 19))
+    zoom(curves, (140, 19.4), (200, 20.6))
     zoomed = curves.evaluate("plot => [plot.layout.xaxis.range, plot.layout.yaxis.range]")
     assert zoomed[0] == pytest.approx([140, 200], abs=2)
 
@@ -86,7 +86,7 @@ def test_a_zoom_and_a_hidden_curve_outlast_updates_that_reorder_the_curves(scrip
         )
         assert all(140 <= value <= 200 for value, _ in ticks(curves))
 
-    page.mouse.dblclick(*place(curves, 170, 18))
+    page.mouse.dblclick(*place(curves, 170, 20.3))
     wait_for(lambda: x_range(curves) == whole)
     assert traces_in(curves)["trial 4, the best"]["y"] == [50, 50, None]
 

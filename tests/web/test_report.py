@@ -29,7 +29,7 @@ def test_the_page_shows_the_winner_of_a_metric_to_minimise(search, sqlite_url):
             enqueue=[{"env.kwargs.pay": pay, "env.kwargs.kind": LABEL if pay < 7 else "b"} for pay in pays],
             budget={"trials": len(pays), "timesteps": 64},
             evaluation={"metric": {"goal": "minimize"}},
-            confirm={"runs": 1, "holdout": 2, "baseline": {"params": {"n_steps": 32, "n_epochs": 1}}},
+            confirm={"runs": 1, "holdout": 6, "baseline": {"params": {"n_steps": 32, "n_epochs": 1}}},
         ),
         NAME,
     )

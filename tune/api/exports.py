@@ -37,6 +37,10 @@ def _is_baseline(trial: int | None, baseline: bool) -> bool:
     return baseline
 
 
+def _kind_of(format: Format) -> outputs.Kind:
+    return outputs.ZOO_EXPORT if format == "zoo" else outputs.EXPORT
+
+
 class Exports:
     """The part of `Study` that writes files."""
 
@@ -77,7 +81,7 @@ class Exports:
         chosen, file = self._export(trial, task, baseline), Path(path)
         is_known = functools.cache(functools.partial(self._is_earlier_export, file))
         outputs.require_room(file, outputs.EXPORT, is_known)  # before its files are put beside it
-        outputs.write(file, outputs.EXPORT, self._as_text(chosen, format, file).encode(), is_known)
+        outputs.write(file, _kind_of(format), self._as_text(chosen, format, file).encode(), is_known)
         return chosen.description
 
     def _is_earlier_export(self, file: Path, content: bytes) -> bool:
@@ -98,7 +102,7 @@ class Exports:
     ) -> str:
         """The text of `export`. The study's own code and data, if it has any, are unpacked under .tune/."""
         chosen = self._export(trial, task, baseline)
-        text = outputs.EXPORT.with_checksum(self._as_text(chosen, format, None).encode()).decode()
+        text = _kind_of(format).with_checksum(self._as_text(chosen, format, None).encode()).decode()
         log.info("This is %s.", chosen.description)
         return text
 

@@ -5,12 +5,13 @@ import errno
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import re
 import signal
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -158,3 +159,11 @@ def is_library(file: Path) -> bool:
     if "site-packages" in file.parts:
         return file.parts[file.parts.index("site-packages") + 1] in _LIBRARIES
     return file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A class or a method that is written in C may have no signature, and is then taken to accept anything."""
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        return inspect.signature(lambda **kwargs: None).parameters

@@ -59,7 +59,8 @@ class AutoSampler:
         running = [trial for trial in request.trials if trial.outcome is None]
         ended = [trial for trial in request.trials if trial.number in merit]
         leaders = sorted(ended, key=lambda trial: -merit[trial.number])[:LEADERS]
-        leaders = leaders if len(ended) >= self._startup_trials else []
+        # Runs that grow leave a few trials for a wide space. With more, staying near the leaders loses.
+        leaders = leaders if len(ended) >= self._startup_trials and self._space.settings.budget.grows else []
         candidates = self._candidates(len(ended), leaders, request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
         candidates = [params for params in candidates if params not in taken] or candidates

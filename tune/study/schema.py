@@ -57,7 +57,7 @@ class Budget(RunBudget):
 
 class Sampler(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")  # further keys go to the sampler's class
-    name: Literal[SAMPLERS] = Field(
+    name: Literal[SAMPLERS] = Field(  # type: ignore[valid-type]
         default="auto",
         description="`sampler: tpe` is short for this. Further keys are the sampler's options: `n_startup_trials` "
         "and `cost_weight` for `auto`, and Optuna's for the others.",

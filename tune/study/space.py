@@ -66,7 +66,8 @@ class SearchSpace:
     @cached_property
     def region(self) -> Region:
         written = [self.document, *(task.model_dump() for task in self.tasks.by_name.values())]
-        fixed = (name for each in written for name, _ in leaves(each.get("params") or {}, ""))
+        params = (each["params"] for each in written if isinstance(each.get("params"), dict))
+        fixed = (name for each in params for name, _ in leaves(each, ""))
         known = [*self.distributions, *(name.removesuffix(".value") for name in fixed)]
         rules = read_rules(self.document.get("require"), known)
         return Region(rules, self.distributions, self.draw, self._fixed_values(rules) if rules else [])

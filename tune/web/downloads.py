@@ -13,7 +13,9 @@ from tune.storage.folders.run_folder import new_archive
 
 def whole(path: Path) -> bottle.HTTPResponse:
     """The file may be removed once this returns."""
-    return _attachment(path.open("rb"), "application/yaml", path.name)
+    return _attachment(
+        path.open("rb"), "text/x-python" if path.suffix == ".py" else "application/yaml", path.name
+    )
 
 
 def zipped(folder: Path, name: str | None) -> bottle.HTTPResponse:

@@ -12,11 +12,12 @@ from tune.core.errors import InputError, TuneError
 from tune.results import export, holdout_exports
 from tune.results.status import read_status
 from tune.results.summary import winner_line
+from tune.runtime.python_export import python_script
 from tune.storage import runs, studies, trials
 from tune.storage.artifacts import kept
 from tune.storage.artifacts.contents import Reader
 from tune.storage.database import Database
-from tune.storage.folders.writing import write_export
+from tune.storage.folders.writing import files_beside, write_export
 from tune.storage.studies import StoredStudy
 from tune.web import downloads
 from tune.web.access import audience_of
@@ -77,10 +78,15 @@ def own_pages(db: Database) -> bottle.Bottle:
         """With the study's own files, if it has any, as a .zip."""
         bundle = studies.stored_bundle(db, study)
         with tempfile.TemporaryDirectory(prefix="tune-download-") as folder:
-            file = Path(folder, f"{name}.yaml")
-            write_export(file, chosen.document, chosen.comments, bundle)
+            file = Path(folder, name)
+            if file.suffix == ".py":
+                file.write_bytes(
+                    python_script(db, study, chosen, lambda: files_beside(file, bundle)).encode()
+                )
+            else:
+                write_export(file, chosen.document, chosen.comments, bundle)
             return (
-                downloads.zipped(file.parent, f"{name}.zip")
+                downloads.zipped(file.parent, f"{file.stem}.zip")
                 if bundle.manifest.hashes
                 else downloads.whole(file)
             )
@@ -93,14 +99,21 @@ def own_pages(db: Database) -> bottle.Bottle:
         with _if_it_exists():
             choice = export.choose_trial(db, study, None if trial is None else int(trial))
             chosen = export.export_config(db, study, choice)
-        return config_file(study, chosen, "best" if trial is None else "trial")
+        return config_file(study, chosen, "best.yaml" if trial is None else "trial.yaml")
 
     @app.get(f"{_STUDY}/baseline")
     def baseline(study_id: str) -> bottle.HTTPResponse:
         study = study_with(study_id)
         with _if_it_exists():
             chosen = holdout_exports.export_baseline(db, study)
-        return config_file(study, chosen, "baseline")
+        return config_file(study, chosen, "baseline.yaml")
+
+    @app.get(f"{_STUDY}/script")
+    def script(study_id: str) -> bottle.HTTPResponse:
+        study = study_with(study_id)
+        with _if_it_exists():
+            chosen = export.export_config(db, study, export.choose_trial(db, study))
+            return config_file(study, chosen, "train.py")
 
     @app.get(f"{_STUDY}/agent")
     def agent(study_id: str) -> bottle.HTTPResponse:

@@ -36,7 +36,9 @@ def test_an_env_that_takes_signed_seeds_gets_no_other(search):
 @pytest.mark.slow
 def test_holdout_scenarios_choose_the_holdouts_episodes(search):
     evaluation = {"scenarios": SCENARIOS, "holdout_scenarios": [{"options": {"period": "last"}}]}
-    status = search(quiz("Periods", budget=BRIEF, evaluation=evaluation, confirm=HOLDOUT)).status()
+    status = search(
+        quiz("Periods", budget=BRIEF, evaluation=evaluation, confirm=HOLDOUT, silence="nothing-learnt")
+    ).status()
     assert (status.best.reward, status.confirmed.mean, status.warnings) == (pytest.approx(1), 100, [])
 
 
@@ -51,8 +53,13 @@ def test_evaluate_says_when_an_override_changes_nothing(caplog):
 
 def with_baseline(name, kwargs, enqueued, **env):
     confirm = HOLDOUT | {"baseline": "defaults"}
-    changes = {"budget": BRIEF, "enqueue": [enqueued], "confirm": confirm, "silence": "score-scale"}
-    return quiz(name, kwargs, env={"n_envs": 1} | env, **changes)
+    changes = {
+        "budget": BRIEF,
+        "enqueue": [enqueued],
+        "confirm": confirm,
+        "silence": ["score-scale", "nothing-learnt"],
+    }
+    return quiz(name, kwargs, env={"n_envs": 1, "searched": []} | env, **changes)
 
 
 @pytest.mark.slow

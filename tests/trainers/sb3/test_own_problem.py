@@ -1,11 +1,12 @@
 """Users' own envs, metrics, policies and training plans."""
 
+import inspect
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.envs import read_log
+from tests.support.envs import is_an_experiment, read_log
 from tests.support.studies import ENVS, tiny, toy_env
 from tune import InputError, TuneError
 from tune.study.yaml_io import dump_yaml
@@ -132,7 +133,10 @@ def test_each_scenario_runs_exactly_once(search, tmp_path, test_env):
     test_env = test_env | {"kwargs": {"log": str(log), "split": "test"}}
     study = search(
         tiny(
-            env=toy_env("Toy"), test_env=test_env, evaluation={"count": 2, "scenarios": scenarios}, budget=ONE
+            env=toy_env("Toy"),
+            test_env=test_env,
+            evaluation={"count": 2, "scenarios": scenarios, "deterministic": True},
+            budget=ONE,
         )
     )
     assert study.trials()[0].rewards == [5 * (1 + 3)] * 2
@@ -166,7 +170,7 @@ def test_init_from_starts_from_the_saved_weights_and_statistics(search):
             tiny(env={"normalize": True}, params={"policy_kwargs": {"net_arch": [3]}}, init_from="agent")
         )
     with pytest.raises(InputError, match="trained with normalised observations"):
-        search.submit(tiny(init_from="agent"))
+        search.submit(tiny(env={"normalize": False}, init_from="agent"))
 
 
 @pytest.mark.parametrize(
@@ -222,12 +226,13 @@ def test_a_worker_whose_machine_goes_bad_stops_claiming_and_says_why(search, tmp
     mount = tmp_path / "mount"
     mount.touch()
     (tmp_path / "reader.py").write_text(
-        "import os\nfrom stable_baselines3.common.callbacks import BaseCallback\n"
+        "import os, traceback\nfrom stable_baselines3.common.callbacks import BaseCallback\n"
+        f"{inspect.getsource(is_an_experiment)}"
         "class Reader(BaseCallback):\n"
         "    def _on_step(self):\n"
         "        if self.num_timesteps == 2:\n"
         f"            os.stat({str(mount)!r})\n"
-        "        if self.num_timesteps == 200:\n"
+        "        if self.num_timesteps == 200 and not is_an_experiment():\n"
         f"            os.remove({str(mount)!r})\n"
         "        return True\n"
     )

@@ -170,9 +170,11 @@ def test_normalising_leaves_images_to_a_cnn(observations, changes, policy, norma
 )
 def test_onnx_and_video_take_and_give_the_envs_own_values(algo, observations, actions, env):
     changes = {"params": OFF_POLICY, "budget": BRIEF} if algo == "sac" else {}
-    result = train(shaped(observations, actions, algo=algo, env=env, **changes))
+    result = train(
+        shaped(observations, actions, algo=algo, env=env, evaluation={"deterministic": True}, **changes)
+    )
     agent, env = tune.load_agent(result.out), Shaped(observations, actions)
-    exported = export_onnx(agent, Path("model.onnx"))
+    exported = export_onnx(agent, Path("model.onnx"), pytest.fail)
     session = open_session(Path("model.onnx").read_bytes())
     for seed in range(4):
         observation = env.reset(seed=seed)[0]

@@ -78,7 +78,7 @@ def test_a_single_instance_is_trained_and_scored_in_turns(env):
 
 
 def test_a_study_on_a_single_instance_is_told_so_and_has_a_holdout(search):
-    changes = {"algo": "dqn", "params": OFF_POLICY, "budget": {"timesteps": 64}}
+    changes = {"algo": "dqn", "params": OFF_POLICY, "budget": {"timesteps": 64}, "silence": "nothing-learnt"}
     study = search(on_a_port(env={"n_envs": 1}, confirm={"runs": 0, "holdout": 1}, **changes))
     assert [warning["code"] for warning in study.status().warnings] == ["one-instance"]
     assert len(study.status().confirmed.scores) == 1

@@ -1,6 +1,6 @@
 """Write a file that the user named, under one rule: tune replaces and deletes only what it wrote and nobody changed.
 
-Each such file ends with a checksum of the rest, so it is recognised wherever it is moved. A format with no place
+Each such file holds a checksum of the rest, so it is recognised wherever it is moved. A format with no place
 for one has it in a hidden file beside it.
 """
 
@@ -11,7 +11,7 @@ import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tune.core.errors import InputError
@@ -32,6 +32,7 @@ class Kind:
     before: bytes = b""
     after: bytes = b""
     beside: bool = False
+    first: bool = False  # The checksum then stands before the content.
     # Whether a file looks like one of a release that wrote no checksum. Edits to it cannot be seen, so it is kept.
     looks_earlier: Callable[[bytes], bool] = lambda content: False
 
@@ -39,7 +40,8 @@ class Kind:
         return self.before + _NOTE + hashlib.sha256(content).hexdigest()[:_DIGITS].encode() + self.after
 
     def with_checksum(self, content: bytes) -> bytes:
-        return content if self.beside else content + self.checksum(content)
+        checksum = b"" if self.beside else self.checksum(content)
+        return checksum + content if self.first else content + checksum
 
 
 def _is_page(content: bytes) -> bool:
@@ -58,6 +60,7 @@ def _is_figure(content: bytes) -> bool:
 
 
 EXPORT = Kind("an export", "best.yaml", b"# ", b"\n")
+ZOO_EXPORT = replace(EXPORT, first=True)  # Its last comment is the command to run.
 PAGE = Kind("a page", "report.html", b"\n<!-- ", b" -->\n", looks_earlier=_is_page)
 TABLE = Kind("a table", "table.md", after=b"\n", beside=True, looks_earlier=_is_table)
 BY_SUFFIX = {
@@ -95,6 +98,8 @@ def writing(path: Path, kind: Kind, is_known: Callable[[bytes], bool] | None = N
             _set_aside(target)
         if kind.beside:
             _beside(target).write_bytes(checksum)
+        elif kind.first:
+            partial.write_bytes(checksum + partial.read_bytes())
         else:
             with partial.open("ab") as file:
                 file.write(checksum)
@@ -119,7 +124,10 @@ def is_ours(path: Path, kind: Kind) -> bool:
     content = _read(path)
     if kind.beside:
         return _read(_beside(path)) == kind.checksum(content)
-    return content == kind.with_checksum(content[: -len(kind.checksum(b""))])
+    size = len(kind.checksum(b""))
+    return content[-size:] == kind.checksum(content[:-size]) or content[:size] == kind.checksum(
+        content[size:]
+    )
 
 
 def remove_stale(path: Path, kind: Kind) -> None:

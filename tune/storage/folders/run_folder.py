@@ -53,8 +53,11 @@ def unpack_into(folder: Path, packed: IO[bytes]) -> None:
     """The files appear only once all of them have been read and found sound."""
     try:
         with zipfile.ZipFile(packed) as archive, contextlib.ExitStack() as written:
-            for member in (each for each in archive.infolist() if not each.is_dir()):
+            for member in archive.infolist():
                 parts = [part for part in Path(member.filename).parts if part not in ("/", "..")]
+                if member.is_dir():  # A study's own folder is empty if all its files lie elsewhere.
+                    folder.joinpath(*parts).mkdir(parents=True, exist_ok=True)
+                    continue
                 partial = written.enter_context(replacing(folder.joinpath(*parts)))
                 with archive.open(member) as source, partial.open("wb") as file:
                     shutil.copyfileobj(source, file)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from tune.algorithms.generators import drawing_afresh
 from tune.algorithms.masks import uses_masks
@@ -46,6 +46,9 @@ def play_episodes(
     teach(envs, states, frozen=True)
     results: list[EpisodeResult] = []
     seed = episodes[0].seed or 0
+    if isinstance(envs.unwrapped, SubprocVecEnv):  # Each env's process has global generators of its own.
+        for index in range(n_envs):
+            envs.env_method("seed_process", seed + index, indices=index)
     with (
         _own_random_state(model, seed),
         _own_exploration_noise(model, n_envs),

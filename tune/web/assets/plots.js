@@ -37,7 +37,14 @@ function draw(place) {
   layout.width = place.clientWidth;
   layout.height += view.legendHeight;
   if (layout.xaxis.type === "log") Object.assign(layout.xaxis, logTicks(layout.xaxis, layout.width - Y_AXIS_PIXELS));
-  Plotly.react(place, data, layout, { displayModeBar: false, doubleClick: false, showTips: false });
+  const options = { displayModeBar: false, doubleClick: false, showTips: false };
+  Plotly.react(place, data, layout, options);
+  // plotly gives level curves an axis with no height, on which rounding errors would look like progress.
+  const [low, high] = place._fullLayout.yaxis.range;
+  if (Math.abs(high - low) < 1e-12 * Math.abs(high)) {
+    const yaxis = { ...layout.yaxis, autorange: false, range: [low - Math.abs(low) / 20, high + Math.abs(high) / 20] };
+    Plotly.react(place, data, { ...layout, yaxis }, options);
+  }
   if (isNew) listenTo(place);
   makeScalable(place);
   // On a phone the legend takes several rows, which must not come out of the plot's own height.

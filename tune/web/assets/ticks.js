@@ -35,6 +35,7 @@ function logTicks({ range, meta: kind }, pixels) {
   const [low, high] = [Math.min(...range), Math.max(...range)];
   const place = (value) => ((Math.log10(value) - low) / (high - low)) * pixels;
   const isWhole = (value) => Math.abs(value - Math.round(value)) < 1e-9 && value >= 0.5;
+  let fewest = { tickvals: [], ticktext: [] };
   for (const values of roundValues(low, high, kind)) {
     const tickvals = values.filter(
       (value) => place(value) >= 0 && place(value) <= pixels && (!["log_int", "pow2"].includes(kind) || isWhole(value)),
@@ -42,8 +43,10 @@ function logTicks({ range, meta: kind }, pixels) {
     const ticktext = tickvals.map((value) => tickText(value, kind));
     const needs = (index) => ((ticktext[index].length + ticktext[index + 1].length) * CHARACTER_PIXELS) / 2 + GAP_PIXELS;
     if (tickvals.slice(1).every((value, index) => place(value) - place(tickvals[index]) >= needs(index))) {
-      return { tickvals, ticktext, tickangle: 0 };
+      // One tick gives no scale, so it serves only if no two fit.
+      if (tickvals.length > 1) return { tickvals, ticktext, tickangle: 0 };
+      if (!fewest.tickvals.length) fewest = { tickvals, ticktext, tickangle: 0 };
     }
   }
-  return { tickvals: [], ticktext: [] };
+  return fewest;
 }

@@ -46,7 +46,10 @@ def test_saved_agents_score_the_same_and_train_on_in_plain_sb3():
         ("a2c", "A2C", "compiled", {"lr_schedule": "linear"}),
         ("sac", "SAC", "sb3", {"lr_schedule": "linear"}),
     ]
-    task = {"env": {"id": "Pendulum-v1", "max_episode_steps": 20}, "evaluation": {"episodes": 1}}
+    task = {
+        "env": {"id": "Pendulum-v1", "max_episode_steps": 20},
+        "evaluation": {"episodes": 1, "deterministic": True},
+    }
     classes = {
         str(trained(algo, f"{algo}-{engine}", engine=engine, params=params, **task)): name
         for algo, name, engine, params in cases

@@ -61,21 +61,23 @@ def play_together(folder, seeds=(1, 2, 3)):
 )
 def test_each_kind_of_policy_acts_the_same(algo, env, inputs):
     run = trained(algo, env=env, params={"learning_rate": 0.001})
-    export_onnx(load_agent(run), run / "model.onnx")  # not forked, so that the exporter warms up once
+    export_onnx(
+        load_agent(run), run / "model.onnx", pytest.fail
+    )  # not forked, so that the exporter warms up once
     assert sorted(play_together(run)) == sorted(inputs)
 
 
 @pytest.mark.parametrize(("algo", "actions"), [("ppo_lstm", "multi_discrete"), ("a2c", "multi_binary")])
 def test_an_agent_with_masks_acts_the_same(algo, actions):
     run = trained(algo, env={"id": f"{AGENT_ENVS}:Choosy", "kwargs": {"actions": actions}}, masks=True)
-    export_onnx(load_agent(run), run / "model.onnx")
+    export_onnx(load_agent(run), run / "model.onnx", pytest.fail)
     assert "action_masks" in play_together(run)
 
 
 def test_a_policy_that_the_trace_gets_wrong_is_refused():
     run = trained(env=drift(actions="discrete"), params={"policy": f"{AGENT_ENVS}:OwnPredict"})
     with pytest.raises(TuneError, match="acted differently from the agent in 12 of 12 steps"):
-        export_onnx(load_agent(run), run / "model.onnx")
+        export_onnx(load_agent(run), run / "model.onnx", pytest.fail)
     assert not (run / "model.onnx").exists()
 
 

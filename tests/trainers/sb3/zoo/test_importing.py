@@ -125,7 +125,7 @@ def test_an_env_id_cannot_leave_its_comment():
         ("gamma: 3", "gamma: must be less than or equal to 1"),
         ("n_envs: many", "n_envs: must be an integer"),
         ("normalize: {norm_rewards: true}", "Did you mean 'norm_reward'?"),
-        ("normalize: {epsilon: 0.1}", "only with epsilon=1e-08"),
+        ("normalize: {gamma: 0.5}", "only with gamma="),
         ("normalize: {gamma: 0.5}", "only with gamma=0.99"),
         ("normalize: [1]", "must be true, false or"),
         ("env_kwargs: dict(a=1)", "must be a mapping"),

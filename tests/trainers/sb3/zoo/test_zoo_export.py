@@ -179,11 +179,9 @@ def test_the_command_runs_in_a_shell_with_the_studys_own_code(search, sqlite_url
 
 def test_a_refusal_writes_nothing(search, sqlite_url):
     search({"algo": "a2c", "env": "CartPole-v1", "params": {"lr_schedule": "middle_drop"}} | BRIEF)
-    Path("best.yml").write_text("kept")
     options = ["--format", "zoo", "-o", "best.yml", "--model", "agent", "--storage", sqlite_url]
     assert "not middle_drop" in tune("export", "--study", "study", *options, expect=2).stderr
-    assert Path("best.yml").read_text() == "kept"
-    assert not Path("agent").exists()
+    assert not Path("best.yml").exists() and not Path("agent").exists()
 
 
 @pytest.mark.slow

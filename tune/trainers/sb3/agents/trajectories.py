@@ -25,7 +25,6 @@ class StepRecorder(gym.Wrapper):
         super().__init__(env)
         self._episodes: list[Episode] = []
         self._observation: Any = None
-        self._raw: Any = raw_reward_of(env)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)
@@ -38,7 +37,8 @@ class StepRecorder(gym.Wrapper):
         row = _by_key("observations", self._observation) | _by_key("actions", copy.deepcopy(action))
         result = observation, _, terminated, truncated, _ = self.env.step(action)
         self._observation = copy.deepcopy(observation)
-        reward, self._scored = self._raw.total - self._scored, self._raw.total
+        raw: Any = raw_reward_of(self.env)
+        reward, self._scored = raw.total - self._scored, raw.total
         self._episodes[-1].append(
             row
             | {"rewards": reward, "terminated": bool(terminated), "truncated": bool(truncated)}

@@ -25,6 +25,7 @@ from tune.trainers.sb3.envs.learning_wrappers import States, teach
 from tune.trainers.sb3.envs.metrics import Tally
 from tune.trainers.sb3.envs.own_vector import FINAL, rows_of
 from tune.trainers.sb3.envs.random_play import episode_length, longest_table
+from tune.trainers.sb3.global_generators import seed_globals
 
 RESULT_KEY = "tune_episode"
 DEFAULT_STEP_CAP = 10_000
@@ -101,6 +102,9 @@ class EpisodeQueue(gym.Wrapper):
             self.env.close()
             self.env = self._rebuild()
         self._queue, self._states, self._is_used = deque(episodes), states, True
+
+    def seed_process(self, seed: int) -> None:
+        seed_globals(seed % 2**32)
 
     def masks_in_play(self) -> np.ndarray:
         idle = self._playing is None

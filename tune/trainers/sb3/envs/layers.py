@@ -8,7 +8,8 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper
 
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "tune.")
+# Importing RL Zoo replaces Gymnasium's TimeLimit with a subclass.
+_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "ale_py.", "rl_zoo3.gym_patches", "tune.")
 
 
 def layers_of(made: gym.Env) -> list[gym.Env]:

@@ -1,7 +1,6 @@
 """Wrappers that learn from what they see, such as running statistics. Tests get what they learnt in training."""
 
 import contextlib
-import inspect
 import pickle
 from collections.abc import Collection
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
+from tune.core.user_code import parameters_of
 from tune.trainers.sb3.config import Env
 from tune.trainers.sb3.env_traits import learning_wrappers
 from tune.trainers.sb3.envs.conforming import SeeThrough
@@ -46,7 +46,7 @@ def _learnt_by(layer: Any) -> dict[str, Any]:
         "venv",
     }:  # An env itself also holds its data, and the test's must stay.
         return {"obs_rms": vars(layer).get("obs_rms")}
-    given = inspect.signature(type(layer)).parameters  # The test's own arguments hold in the test.
+    given = parameters_of(type(layer))  # The test's own arguments hold in the test.
     starting = {key: value for key, value in vars(type(layer)).items() if not key.startswith(("__", "_abc"))}
     return {
         key: value

@@ -1,13 +1,12 @@
 """Run envs that were written for OpenAI's Gym, whose reset gave one value and whose step gave four."""
 
-import inspect
 import sys
 from typing import Any
 
 import gymnasium as gym
 
 from tune.core.errors import KeyPath, SpecError
-from tune.core.user_code import load_module
+from tune.core.user_code import load_module, parameters_of
 from tune.trainers.sb3.envs.conforming import SeeThrough, Step, plain_space
 from tune.trainers.sb3.envs.layers import is_from_a_library, layers_of, with_layer_above
 
@@ -42,7 +41,7 @@ class _AnyApi(SeeThrough):
     def __init__(self, env: gym.Env, core: Any) -> None:
         super().__init__(env)
         self._core = core
-        parameters = inspect.signature(core.reset).parameters
+        parameters = parameters_of(core.reset)
         self._seeds_apart = "seed" not in parameters and callable(getattr(core, "seed", None))
         takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
         self._takes_seed = takes_any or "seed" in parameters

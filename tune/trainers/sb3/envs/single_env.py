@@ -3,7 +3,6 @@
 import copy
 import importlib
 import importlib.util
-import inspect
 import re
 import sys
 import weakref
@@ -20,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 import tune.envs  # noqa: F401 (registers the shipped envs)
 from tune.core.errors import KeyPath, SpecError, missing_extra, nearest
-from tune.core.user_code import load_reference
+from tune.core.user_code import load_reference, parameters_of
 from tune.trainers.sb3.config import Component, Env
 from tune.trainers.sb3.envs.conforming import Conformed, SeeThrough, Step
 from tune.trainers.sb3.envs.instances import claim_numbers
@@ -93,11 +92,11 @@ def load_components(components: list[Component], path: KeyPath) -> list[Callable
 
 def _as_arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """They are a copy, since an env or a wrapper may change what it is given."""
-    return with_whole_numbers(copy.deepcopy(kwargs), inspect.signature(function).parameters.values())
+    return with_whole_numbers(copy.deepcopy(kwargs), parameters_of(function).values())
 
 
 def check_argument_names(function: Callable[..., Any], kwargs: dict[str, Any], path: KeyPath) -> None:
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
         for name in kwargs:
             if name not in parameters:
@@ -159,7 +158,7 @@ def _studys_own(wrappers: list[Component]) -> list[Component]:
 
 def vector_arguments(env: Env, section: str) -> list[str]:
     """Those that tune gives to a factory that takes `num_envs`, unless the study does."""
-    parameters = inspect.signature(find_env_maker(env, section)).parameters
+    parameters = parameters_of(find_env_maker(env, section))
     names = ("num_envs", "seed") if "num_envs" in parameters else ()
     return [name for name in names if name in parameters and name not in env.kwargs]
 
@@ -264,7 +263,7 @@ def _mask_function(wrap: Any, made: gym.Env, path: KeyPath) -> dict[str, Any]:
     if not made.has_wrapper_attr(name):
         raise SpecError(path, f"the env has no method {name!r}. {nearest(name, public_names(made))}")
     method = made.get_wrapper_attr(name)
-    takes_env = any(p.default is p.empty for p in inspect.signature(method).parameters.values())
+    takes_env = any(p.default is p.empty for p in parameters_of(method).values())
     return {"action_mask_fn": method if takes_env else lambda _: method()}
 
 

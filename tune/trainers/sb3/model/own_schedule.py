@@ -35,8 +35,8 @@ class Delayed(Schedule):
     schedule: Schedule
     rollout_share: float
 
-    def factor(self, progress: float) -> float:
-        return self.schedule.factor(max(progress - self.rollout_share, 0.0))
+    def __call__(self, progress_remaining: float) -> float:
+        return self.schedule(progress_remaining + self.rollout_share)
 
 
 def own_schedule(key: str, reference: str, initial: float) -> OwnSchedule:

@@ -31,8 +31,8 @@ GPU_LAYER_WIDTH = 1024
 
 
 def resolve(config: SB3Config, envs: VecEnv, env_adjustments: list[str]) -> Resolved[SB3Config]:
-    config, mask_adjustments = _with_masks(config, envs)
     _require_compatible(config, envs)
+    config, mask_adjustments = _with_masks(config, envs)
     spec = spec_of(envs)
     policy, policy_adjustments = _policy(config, envs)
     config = config.model_copy(update={"params": {"policy": policy} | config.params | {"policy": policy}})
@@ -147,10 +147,11 @@ def _require_compatible(config: SB3Config, envs: VecEnv) -> None:
         )
     has_masks = envs.has_attr("action_masks")
     asked_by = ("algo",) if config.save_as else ("masks",)
-    if config.masks and not _is_maskable(actions):
+    needs_masks = config.masks is True or config.save_as
+    if needs_masks and not _is_maskable(actions):
         mismatch = f"masks need {' or '.join(MASKABLE_ACTIONS)} actions, and {config.env.id} has {actions}."
         raise SpecError(asked_by, mismatch)
-    if config.masks and not has_masks:
+    if needs_masks and not has_masks:
         hint = "`masks: auto` also finds a mask in the observation or the info."
         raise SpecError(
             asked_by, f"masks need an action_masks() method, and {config.env.id} has none. {hint}"

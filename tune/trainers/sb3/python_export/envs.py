@@ -1,7 +1,6 @@
 """Describe a run's envs to the script's template, or refuse what a plain script cannot do as tune does."""
 
 import copy
-import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_normalize
 
 from tune.core.errors import TuneError
-from tune.core.user_code import load_reference
+from tune.core.user_code import load_reference, parameters_of
 from tune.trainers.sb3.config import Component, Env, Normalize, SB3Config
 from tune.trainers.sb3.env_traits import learning_wrappers
 from tune.trainers.sb3.envs.layers import all_layers, layers_of, name_of
@@ -85,7 +84,7 @@ def _maker(env: Env, section: str, references: References) -> tuple[Code | None,
 
 
 def _typed(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return with_whole_numbers(copy.deepcopy(kwargs), inspect.signature(function).parameters.values())
+    return with_whole_numbers(copy.deepcopy(kwargs), parameters_of(function).values())
 
 
 def calls_of(components: list[Component], references: References, *arguments: Code) -> list[Call]:

@@ -161,6 +161,8 @@ def _value_of(metric: Metric) -> Any:
 
 def _condition(constraint: Constraint) -> str:
     terms = (constraint.min, Code(f"means[{written(constraint.name)}]"), constraint.max)
+    if constraint.max is None:
+        return f"{written(terms[1])} >= {written(constraint.min)}"
     return " <= ".join(written(term) for term in terms if term is not None)
 
 
