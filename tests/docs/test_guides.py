@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import typer
 
+import tune
 from tests.support.manual import ROOT, blocks, commands, follow
 from tune.cli.app import app
-from tune.study.loading import load_study
 from tune.study.merging import merge_documents
 from tune.study.space import SearchSpace
 from tune.study.yaml_io import parse_yaml
@@ -68,7 +68,7 @@ def test_a_command_is_tunes_or_a_file_of_the_project_or_a_known_program(text):
         ("docs/own-problem.md", "sharpe_ratio"),
         ("docs/own-script.md", "charts/episodic_return"),
         ("docs/tasks.md", "acrobot"),
-        ("docs/budgets.md", "carried"),
+        ("docs/budgets.md", "wider: finished"),
         ("docs/agents.md", "model.onnx"),
         ("docs/paper.md", "slow"),
         ("docs/rl-zoo.md", "Confirmed winner"),
@@ -84,14 +84,13 @@ def test_a_guide_can_be_followed(page, shown, readers_files, request):
 @pytest.mark.slow
 def test_a_search_leads_to_a_table_of_ten_long_seeds_against_the_baseline(readers_files):
     printed = follow("docs/finishing.md", sys.executable)
-    rows = re.findall(
-        r"^\| (winner|baseline) +\|.*?\| +(\d+) +\|", Path("table.md").read_text(), re.MULTILINE
-    )
-    assert sorted(rows) == [("baseline", "10"), ("winner", "10")]
-    lengths = {
-        load_study(path).document["budget"]["timesteps"] for path in Path("final").rglob("config.yaml")
+    rows = re.findall(r"^\| (\S.*?) +\| CartPole-v1 \| (\d+) ", Path("table.md").read_text(), re.MULTILINE)
+    winner = f"trial_{tune.open_study('pole').status().confirmed.trial}"
+    assert dict(rows) == {
+        "baseline": "10",
+        f"{winner} (timesteps 1024)": "10",
+        f"{winner} (timesteps 512)": "2",
     }
-    assert lengths == {1024}
     assert "on 10 new seeds" in printed and "energy" in printed
 
 

@@ -46,7 +46,7 @@ def test_the_manual_stays_short():
 
 
 def test_the_reference_is_up_to_date():
-    pages = runpy.run_path(ROOT / "scripts/write_reference.py")["pages"]()
+    pages = runpy.run_path(str(ROOT / "scripts/write_reference.py"))["pages"]()
     assert {path: path.read_text() for path in ROOT.glob("docs/reference/*")} == pages
 
 

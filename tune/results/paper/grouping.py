@@ -66,8 +66,8 @@ def _config_names(groups: Sequence[Sequence[FolderRun]]) -> list[str]:
     """A config's label, else its method, else a folder's name that somebody chose, or else what differs in it."""
     methods = [group[0].label or group[0].config.method for group in groups]
     folders = [group[0].label or _chosen_folder_name(group) for group in groups]
-    distinct = (names for names in (methods, folders) if all(names) and len(set(names)) == len(names))
-    return next(distinct, None) or _told_apart(methods, groups, lambda run: run.settings)
+    says_more = all(folders) and len(set(folders)) > len(set(methods))
+    return _told_apart(folders if says_more else methods, groups, lambda run: run.settings)
 
 
 def _chosen_folder_name(runs: Sequence[FolderRun]) -> str:
