@@ -49,6 +49,7 @@ from torch import nn
 import tune.envs  # noqa: F401  (registers the NoVel envs)
 from tune.algorithms.acktr import ACKTR
 from tune.algorithms.compiled import warm_up
+from tune.algorithms.images import speed_up_cnns
 from tune.algorithms.schedules import Schedule
 from tune.algorithms.vec_env import FastVecEnv, FastVecNormalize
 from tune.trainers.sb3.catalogue import ALGORITHMS
@@ -150,7 +151,12 @@ class Workload:
         policy = "MlpLstmPolicy" if self.algo == "ppo_lstm" else "MlpPolicy"
         env = self.make_env(engine, self.n_envs, seed)
         params = {"policy": policy} | copy.deepcopy(self.params)
-        return algorithm_class(engine, self.algo)(env=env, seed=seed, device="cpu", **params)
+        has_images = engine == "compiled" and params["policy"] == "CnnPolicy"  # They train on the SB3 engine.
+        kind = algorithm_class("fused" if has_images else engine, self.algo)
+        model = kind(env=env, seed=seed, device="cpu", **params)
+        if has_images:
+            speed_up_cnns(model.policy)
+        return model
 
 
 def sized(width: int, batch_size: int) -> dict[str, Any]:

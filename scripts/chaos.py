@@ -309,7 +309,8 @@ def broken_promises(
         yield f"runs crashed for other causes than the faults: {dict(others)}"
     if vanished := seen - settled_results(servers):
         yield f"results changed or vanished: {vanished}"
-    yield from wrong_artifacts(study, servers.primary, (KEPT_TRIALS + 2) * len(lengths))
+    final = sum(run.phase in ("holdout", "baseline") and run.outcome == "completed" for run in ledger.runs)
+    yield from wrong_artifacts(study, servers.primary, (KEPT_TRIALS + 1) * len(lengths) + final)
 
 
 def wrong_artifacts(study: tune.Study, postgres: Postgres, most: int) -> Iterator[str]:
@@ -318,7 +319,7 @@ def wrong_artifacts(study: tune.Study, postgres: Postgres, most: int) -> Iterato
 
     store, kept = study._stored().artifact_store, ids("SELECT id FROM tune_artifacts")
     if len(kept) > most:
-        yield f"{len(kept)} artifacts are stored, where the best trials, the winner and a holdout run keep one a task"
+        yield f"{len(kept)} artifacts are stored, where the best trials, the winner and the final runs keep {most}"
     if damaged := [each for each in kept if zipfile.ZipFile(contents.open_reader(study._db, each)).testzip()]:
         yield f"artifacts are damaged: {damaged}"
     contents.remove_orphans(

@@ -45,7 +45,7 @@ class Swing(PendulumEnv):
 """
 STUDY = """
 algo: ppo
-env: {id: "swing.py:Swing", n_envs: 1, normalize: true, max_episode_steps: 10}
+env: {id: "swing.py:Swing", n_envs: 1, normalize: true, max_episode_steps: 10, stateful: [], stagger: 0}
 params:
   n_steps: 16
   n_epochs: 1
@@ -53,9 +53,10 @@ params:
   lr_schedule: linear
   policy_kwargs: {net_arch: [4]}
 budget: {trials: 3, timesteps: 96, checkpoint_seconds: 1e-6}
-evaluation: {count: 2, episodes: 2}
+evaluation: {count: 2, episodes: 2, deterministic: true}
 confirm: {runs: 2, holdout: 2}
 keep: {agents: 1}
+silence: [nothing-learnt]
 """
 TASKS = """
 extends: sample.yaml

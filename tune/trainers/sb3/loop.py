@@ -17,6 +17,7 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from tune.algorithms.images import speed_up_cnns
 from tune.core.errors import SpecError
 from tune.core.messages import Message, Notice, Progress
 from tune.core.records import Evaluation
@@ -169,6 +170,7 @@ class TrainingRun:
             raise SpecError(
                 ("params",), f"{config.algo} refuses these: {' '.join(str(error).split())}"
             ) from error
+        speed_up_cnns(model.policy)
         saving.attach_repair(model, repair_of(self.train_envs), self.action_scale)
         if config.init_from:
             saving.start_from_agent(model, config, Path(config.init_from))
@@ -184,6 +186,7 @@ class TrainingRun:
             with checkpoints.open_replay_buffer(self._checkpoint) as file:
                 replay_buffers.load_replay_buffer(model, file)
         restore_states(model)
+        speed_up_cnns(model.policy)
         # The run's own seed would repeat its first episodes.
         model.set_random_seed(derived_seed(self.config.seed, model.num_timesteps))
         return model

@@ -62,7 +62,7 @@ def _file_of(module: object) -> str:
 
 def _imported_by(module: str) -> Iterator[str]:
     for value in list(vars(sys.modules[module]).values()):
-        if isinstance(value, ModuleType):
+        if issubclass(type(value), ModuleType):
             yield value.__name__
         elif callable(value) and isinstance(origin := getattr(value, "__module__", None), str):
             yield origin

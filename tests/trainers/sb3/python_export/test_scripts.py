@@ -127,6 +127,7 @@ KINDS = {
     "a factory that normalises": {"env": odd("normalised_price") | {"normalize": False}},
     "a wrapper that pays": {"env": odd("Unpaid") | {"wrappers": [f"{ODD}:Pays", f"{ODD}:PeeksBelow"]}},
     "the API of old Gym": {"env": odd("OldQuiz")},
+    "images": {"env": {"id": f"{AGENT_ENVS.with_name('envs.py')}:Pixels", "normalize": False}},
     "tensors": shaped("tensor"),
     "an env with a memory": {"env": odd("Calendar")},
     "a long episode": {"env": odd("Table", rows=1001), "evaluation": {"count": 1, "episodes": 1}},

@@ -9,6 +9,7 @@ import gymnasium
 import jinja2
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
+from stable_baselines3.common.torch_layers import NatureCNN
 
 from tune.algorithms.generators import OwnGenerators
 from tune.algorithms.masks import mask_size, uses_masks
@@ -50,6 +51,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage, unwrap_vec_normalize
+from tune.algorithms.images import speed_up_cnns
 from tune.algorithms.recurrent import fuse_lstm_calls
 from tune.algorithms.schedules import FACTORS
 from tune.trainers.sb3.envs.conforming import Conformed, SeeThrough
@@ -90,6 +92,7 @@ def _script(job: ScriptJob, config: SB3Config, device: str, adapts: bool) -> str
         envs.require_plain(config, run.train_envs)
         values = _about_the_run(run, config, references)
         values["model"] = model_of(config, run.model.action_space, device, references)
+        values["has_cnn"] = any(type(each) is NatureCNN for each in run.model.policy.modules())
     test_env = evaluation_env_of(config)
     values |= {
         "train_env": envs.one_env(config.env, "env", references),
