@@ -40,7 +40,7 @@ ENVS: list[dict[str, Any]] = [
     {"id": "highway_env:highway-fast-v0"},
     {"id": "highway_env:parking-v0"},
     {"id": "ALE/Breakout-v5", "preset": "atari"},
-    {"id": "mpe2.simple_spread_v3:parallel_env"},
+    {"id": "mpe2.simple_spread_v4:parallel_env"},
 ]
 # These repairs change what is scored, and a sound env needs none of them.
 RESCORING = ("the score is", "tests use", "tests leave", "each evaluation gets")

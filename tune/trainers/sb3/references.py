@@ -24,6 +24,7 @@ from tune.trainers.sb3.reference_job import ReferenceJob
 from tune.trainers.sb3.rescaling import NO_BOUND
 
 MAX_ACTIONS = 27  # A larger space is tried at its middle, at its ends and at random points.
+ENOUGH_SECONDS = 2.0  # After this long, one fixed action with a score is enough.
 SPARE_SECONDS = 5.0  # On a holdout, the references may take this long beyond their share.
 
 
@@ -125,9 +126,22 @@ def _player(
 def score_on_test(job: ReferenceJob) -> RunResult:
     objective = job.config.evaluation.objective
     with contextlib.closing(open_envs(after_first_look(job.config)[0])) as envs:
-        play = _player(envs.config, envs.test, evaluation_episodes(job.config.evaluation), job.seconds)
-        numbers = [None, *range(len(fixed_actions(envs.test.action_space)))]
-        means = {number: float(scores.mean()) for number in numbers if (scores := play(number)) is not None}
+        episodes, began = evaluation_episodes(job.config.evaluation), time.monotonic()
+        play = _player(envs.config, envs.test, episodes, job.seconds)
+        means: dict[int | None, float] = (
+            {} if (scores := play(None)) is None else {None: float(scores.mean())}
+        )
+        glance = _player(envs.config, envs.test, episodes[:1], min(ENOUGH_SECONDS, job.seconds / 5))
+
+        def first_cost(number: int) -> float:
+            return math.inf if (first := glance(number)) is None else objective.as_cost(float(first[0]))
+
+        # The most promising come first, so that a slow env need not play them all.
+        for number in sorted(range(len(fixed_actions(envs.test.action_space))), key=first_cost):
+            if means.keys() - {None} and time.monotonic() - began > ENOUGH_SECONDS:
+                break
+            if (scores := play(number)) is not None:
+                means[number] = float(scores.mean())
     found = {"random": means.pop(None)} if None in means else {}
     if means:
         best = min(means, key=lambda number: objective.as_cost(means[number]))
