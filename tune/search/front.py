@@ -13,16 +13,12 @@ from tune.search.pareto import Point, hypervolume, on_one_scale, undominated
 from tune.search.rounds import Round
 from tune.study.tasks import Task, TaskName, Tasks
 
-RUNS_TO_COVER = {
-    2: 14,
-    3: 22,
-}  # A front of three objectives is a surface, and takes more members than a line.
-TRIED_SHARE = 3 / 4
-MIN_TRIED, MAX_TRIED = 3, 20
+# A front of three objectives is a surface, and takes more members than a line.
+RUNS_TO_COVER = {2: 14, 3: 22}
+MAX_TRIED = 20
 MAX_FAVOURED = 8
-REFERENCE = (
-    -0.25
-)  # Volume is counted from this far beyond the front's ends, so that they are worth a run too.
+# Volume is counted from this far beyond the front's ends, so that they are worth a run too.
+REFERENCE = -0.25
 
 
 def default_runs(trials: int, objectives: int, for_one_objective: int) -> int:
@@ -83,7 +79,7 @@ class Front:
         return next(iter(self.members()))
 
     def next_to_confirm(self, among: Collection[int], running: Mapping[int, int], left: int) -> int | None:
-        """Half of the runs try well-spread trials once each. The rest go to those that then lead."""
+        """Well-spread trials are tried once each. Any further runs go to those that then lead."""
         if len(self.searched) < 2:
             return None
         started = self._ended + Counter(running)
@@ -98,7 +94,7 @@ class Front:
         tried = [trial for trial in points if started[trial]]
         untried = [trial for trial in points if not started[trial] and trial in among]
         candidates = [trial for trial in tried if trial in among]
-        if untried and (len(tried) < min(max(total * TRIED_SHARE, MIN_TRIED), MAX_TRIED) or not candidates):
+        if untried and (len(tried) < MAX_TRIED or not candidates):
             return _widest(untried, tried, points)
         favoured: list[int] = []
         while candidates and len(favoured) < min(max(total // 3, 2), MAX_FAVOURED):

@@ -1,6 +1,7 @@
 """Ask how long the runs of a few drawn configs would take."""
 
 import itertools
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tune.trainers.sb3.config import SB3Config, of_an_env
 CONFIGS = 3
 WORTH_A_RANGE_SECONDS = 2.0  # A shorter run is timed for one config only.
 PATIENCE_SECONDS = 3.0  # A config that has not updated by then is not waited for.
+ENOUGH_SECONDS = 1.5  # After this long no further config is timed, since the check is to be quick.
 SECONDS_TO_BUILD = 60.0
 
 
@@ -22,11 +24,12 @@ class PaceJob(CheckJob[SB3Config]):
 
 def run_seconds(space: SearchSpace, workdir: Path, try_out: TryOut) -> list[float]:
     found: list[float] = []
+    deadline = time.monotonic() + ENOUGH_SECONDS
     count = 0 if space.settings.budget.train_seconds else CONFIGS if space.distributions else 1
     for index, params in enumerate(itertools.islice(space.region.draws(0, {}), count)):
         config = of_an_env(space.config_of(params, space.tasks.names[index % len(space.tasks.names)]))
         seconds = try_out(PaceJob(config, workdir), SECONDS_TO_BUILD, lambda message: None).result
         found += [seconds] if seconds else []
-        if not seconds or seconds < WORTH_A_RANGE_SECONDS:
+        if not seconds or seconds < WORTH_A_RANGE_SECONDS or time.monotonic() > deadline:
             break
     return found
