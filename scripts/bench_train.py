@@ -73,6 +73,10 @@ def algorithm_class(engine: str, algo: str) -> Any:
     reference = ALGORITHMS[algo].compiled if engine == "compiled" else ALGORITHMS[algo].reference
     if engine == "sbx":
         reference = f"sbx:{algo.upper()}"
+    elif algo == "ppo_mask":
+        reference = (
+            f"{'tune.algorithms.compiled:Compiled' if engine == 'compiled' else 'sb3_contrib:'}MaskablePPO"
+        )
     elif (engine, algo) == ("sb3", "ppo_lstm"):
         reference = "sb3_contrib:RecurrentPPO"
     module, name = reference.split(":")
