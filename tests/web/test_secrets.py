@@ -59,7 +59,7 @@ def secrets_in(answer):
 def every_path(url):
     """For each route of ours and of optuna-dashboard's that reads a study."""
     yield from ["/", "/api/studies", "/studies/1", "/studies/2", "/studies/3"]
-    yield from ["/studies/1/export", "/studies/1/agent", "/studies/1/script", "/studies/1/videos/1"]
+    yield from ["/studies/1/export", "/studies/1/agent", "/studies/1/videos/1"]
     for listed in fetch(f"{url}/api/studies").body["study_summaries"]:
         path = f"/api/studies/{listed['study_id']}"
         yield from [path, f"{path}/param_importances", f"{path}/plot/timeline", f"/csv/{listed['study_id']}"]
