@@ -59,7 +59,7 @@ def secrets_in(answer):
 def every_path(url):
     """For each route of ours and of optuna-dashboard's that reads a study."""
     yield from ["/", "/api/studies", "/studies/1", "/studies/2", "/studies/3"]
-    yield from ["/studies/1/export", "/studies/1/agent", "/studies/1/videos/1"]
+    yield from ["/studies/1/export", "/studies/1/agent", "/studies/1/script", "/studies/1/videos/1"]
     for listed in fetch(f"{url}/api/studies").body["study_summaries"]:
         path = f"/api/studies/{listed['study_id']}"
         yield from [path, f"{path}/param_importances", f"{path}/plot/timeline", f"/csv/{listed['study_id']}"]
@@ -76,7 +76,7 @@ def test_a_guest_reads_scores_and_no_secret_on_any_path(study, scripted, dashboa
         for address in (guest, f"{guest}/key/wrong", f"{guest}/key/"):
             answer = fetch(address + path, Cookie=f"tune-key-{guest.rpartition(':')[2]}=wrong")
             assert secrets_in(answer.body) == set(), path
-            is_download = re.search("export|agent|videos|artifacts|csv|plot", path)
+            is_download = re.search("export|script|agent|videos|artifacts|csv|plot", path)
             assert (answer.status, answer.headers["Set-Cookie"]) == (403 if is_download else 200, None), path
     assert any(path.startswith("/artifacts/") for path in paths)
     for path in ("/", "/studies/1", "/studies/2", "/api/studies/1", "/csv/1", "/studies/1/export"):
