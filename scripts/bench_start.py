@@ -6,7 +6,6 @@ Results are appended to a file, from which the same command resumes. docs/benchm
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,8 @@ import time
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from cpu_budget import TUNE, CpuMeter
 
 import tune
 
@@ -38,26 +39,13 @@ MOST_COUNTED = 1.1
 UNTUNED_EPISODES = 50
 
 
-def children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def search(env: str, seconds: int, seed: int, folder: Path) -> dict[str, Any]:
     storage = f"sqlite:///{folder}/tune.db"
-    command = [
-        sys.executable,
-        "-m",
-        "tune",
-        "start",
-        f"--env={env}",
-        f"--time={seconds}s",
-        f"--set=seed={seed}",
-    ]
-    began, cpu = time.monotonic(), children_cpu()
+    command = [*TUNE, "start", f"--env={env}", f"--time={seconds}s", f"--set=seed={seed}"]
+    began, meter = time.monotonic(), CpuMeter()
     with (folder / "output.log").open("w") as log:
         subprocess.run([*command, f"--storage={storage}"], cwd=folder, stdout=log, stderr=log)
-    row = {"time": (time.monotonic() - began) / seconds, "cpu": children_cpu() - cpu}
+    row = {"time": (time.monotonic() - began) / seconds, "cpu": meter.seconds()}
     if not (studies := tune.list_studies(storage)):
         raise SystemExit((folder / "output.log").read_text())
     status, runs = studies[0].status(), studies[0].runs()

@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from tune.core.errors import InputError
 from tune.search.beliefs import position
-from tune.study.distributions import Choice
+from tune.study.distributions import Choice, Distribution
 from tune.study.region import Params
 from tune.study.space import SearchSpace
 
@@ -55,6 +55,17 @@ def read_table(folder: Path, file_name: str, rewards: np.ndarray) -> Table:
     return table
 
 
+def point_of(distributions: dict[str, Distribution], params: Params) -> np.ndarray:
+    return np.array(
+        [
+            list(found.options).index(params[name]) / max(len(found.options) - 1, 1)
+            if isinstance(found, Choice)
+            else position(found, params[name])
+            for name, found in distributions.items()
+        ]
+    )
+
+
 class World(abc.ABC):
     top: float
     median: float
@@ -79,14 +90,7 @@ class World(abc.ABC):
         return (self.top - self.truth(params)) / (self.top - self.median)
 
     def point(self, params: Params) -> np.ndarray:
-        return np.array(
-            [
-                list(found.options).index(params[name]) / max(len(found.options) - 1, 1)
-                if isinstance(found, Choice)
-                else position(found, params[name])
-                for name, found in self._distributions.items()
-            ]
-        )
+        return point_of(self._distributions, params)
 
     @abc.abstractmethod
     def run(self, params: Params) -> np.ndarray: ...

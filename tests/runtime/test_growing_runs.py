@@ -17,8 +17,8 @@ def lucky_when_short(config, evaluation):
 def finished(search, **changes):
     search.launcher.script = lucky_when_short
     grow = {"grow": ["train_seconds", "episodes"]}
-    changes = {"confirm": {"holdout": 2}, "evaluation": {"episodes": 20}} | changes
-    study = search.submit(paying(budget=BUDGET | grow, **changes))
+    changes = {"confirm": {"holdout": 2}, "evaluation": {"episodes": 20}, "budget": BUDGET} | changes
+    study = search.submit(paying(**changes | {"budget": changes["budget"] | grow}))
     while on_the_clock(search, lambda claimed: claimed.trial.seconds):
         pass
     return study
@@ -56,3 +56,19 @@ def test_the_baseline_gets_as_long_as_the_winner(scripted):
     steps = {run.phase: run.steps[-1] for run in study.runs()}
     assert steps["baseline"] == pytest.approx(steps["holdout"], rel=0.01)
     assert steps["baseline"] > 2 * study.trials()[0].timesteps
+
+
+@pytest.mark.parametrize(("pace", "runs"), [(0.6, 3), (1.0, 2), (1.17, 2)])
+def test_the_holdout_uses_the_time_that_its_runs_leave(scripted, pace, runs):
+    study = scripted.submit(paying(budget=BUDGET | {"grow": ["train_seconds"]}, confirm={"holdout": 2}))
+    while on_the_clock(
+        scripted, lambda claimed: claimed.trial.seconds * (pace if claimed.run.phase == "holdout" else 1)
+    ):
+        pass
+    status = study.status()
+    assert (len(status.confirmed.scores), status.warnings) == (runs, [])
+    assert 0.85 * 3600 < used(study) < 3600
+
+
+def test_a_study_that_ends_by_its_trials_adds_no_holdout_runs(scripted):
+    assert len(finished(scripted, budget=BUDGET | {"trials": 3}).status().confirmed.scores) == 2

@@ -8,8 +8,11 @@ from dataclasses import replace
 import pytest
 
 from tune.core.ledger import Trial
+from tune.core.objective import Metric, Objective
 from tune.search.growth import Clock, episodes_for, next_length
 from tune.study.schema import Settings
+
+REWARD = Objective(Metric())
 
 
 def search(total, workers, least=1.0, cost=lambda trial, chance: chance.random(), seed=0):
@@ -17,7 +20,7 @@ def search(total, workers, least=1.0, cost=lambda trial, chance: chance.random()
     chance, trials, endings, now = random.Random(seed), [], [], 0.0
     while True:
         while len(endings) < workers and (
-            length := next_length(trials, least, Clock(total, total - now, workers, 1, 4))
+            length := next_length(trials, least, Clock(total, total - now, workers, 1, 4), REWARD)
         ):
             shorter, number = length.repeated, len(trials)
             params = shorter.params if shorter else {"x": number}
@@ -38,7 +41,7 @@ def test_runs_grow_twice_and_the_holdout_fills_the_rest(total, workers):
     trials, ended = search(total, workers)
     lengths = Counter(trial.seconds for trial in trials)
     assert list(lengths) == sorted(lengths) and len(lengths) in (2, 3)
-    assert lengths[min(lengths)] >= 9 * workers and lengths[max(lengths)] >= 2
+    assert lengths[min(lengths)] >= 5 * workers and lengths[max(lengths)] >= 2
     assert 0.85 * total < ended + max(lengths) * -(-4 // workers) <= total
 
 
@@ -46,7 +49,7 @@ def test_the_best_short_configs_are_the_first_to_run_longer():
     trials, _ = search(165, 2, cost=lambda trial, _: abs(trial.params["x"] - 5.1))
     _, middle, longest = sorted({trial.seconds for trial in trials})
     repeated = [trial.params["x"] for trial in trials if trial.seconds == middle and trial.shorter_id]
-    assert repeated == [5, 6, 4, 7]
+    assert repeated == [5, 6, 4, 7, 3, 8, 2][: len(repeated)] and len(repeated) >= 6
     assert any(trial.shorter_id is None for trial in trials if trial.seconds == middle)
     assert [trial.params["x"] for trial in trials if trial.seconds == longest] == [5, 6]
 
@@ -65,11 +68,19 @@ def test_the_best_of_another_branch_runs_longer_before_the_leaders_twins():
         for n, (params, cost) in enumerate(costs)
     ]
     clock, repeated = Clock(100, 75, 2, 1, 4), []
-    for _ in range(3):
-        length = next_length(trials, 1, clock)
+    for _ in range(4):
+        length = next_length(trials, 1, clock, REWARD)
         repeated.append(length.repeated and length.repeated.params)
         trials.append(Trial(len(trials), repeated[-1], seconds=length.seconds))
-    assert repeated == [{"a.x": 0}, {"b.x": 0}, None]
+    assert repeated == [{"a.x": 0}, {"b.x": 0}, {"a.x": 1}, None]
+
+
+def test_a_rising_curve_runs_longer_before_one_lucky_test():
+    curves = [[90, 0, 0, 0, 0], [0, 10, 20, 40, 60]]
+    trials = [
+        Trial(n, {"x": n}, "completed", curve, -max(curve), id=n, seconds=2) for n, curve in enumerate(curves)
+    ]
+    assert next_length(trials, 1, Clock(100, 75, 2, 1, 4), REWARD).repeated.number == 1
 
 
 def test_a_length_at_which_all_score_alike_is_left_early_and_every_config_gets_more_time():

@@ -110,3 +110,11 @@ def test_a_run_that_crashed_or_waits_for_a_worker_is_no_peer(outcome):
 def test_a_scripts_completed_runs_say_how_long_a_curve_is(outcome, steps):
     peers = [{"outcome": outcome, "rewards": curve} for curve in flat(5, 6, count=100)]
     assert verdicts(peers, [1.0] * 100, fixed_length=False) == steps
+
+
+def test_the_first_to_enter_a_dip_is_not_stopped_by_peers_that_fall_later():
+    slow = [-1150, -960, -1030, -1090, -1250, -1410, -1580, -1670, -1710, -1730]
+    quick = [-1110, -1615, -1500, -1290, -1160, -720, -520, -400, -360, -360]
+    assert pruning_steps(quick, [slow] * 3) == []
+    steady = [-1150] + [-960] * 9
+    assert pruning_steps(quick, [steady] * 3)[0] == 2

@@ -32,5 +32,10 @@ def speed_up_cnns(policy: nn.Module) -> None:
             module.cnn.register_forward_pre_hook(put_channels_last)
         has_one_cnn = type(getattr(module, "features_extractor", None)) is NatureCNN
         is_sb3s = type(module).__module__.startswith(("stable_baselines3.", "sb3_contrib."))
-        if has_one_cnn and is_sb3s and module.normalize_images and getattr(module, "share_features_extractor", True):
+        if (
+            has_one_cnn
+            and is_sb3s
+            and module.normalize_images
+            and getattr(module, "share_features_extractor", True)
+        ):
             vars(module)["extract_features"] = partial(features_of_frames, module)

@@ -24,7 +24,7 @@ from tune.storage import studies
 from tune.storage.connecting import open_database
 from tune.storage.outages import retry_on_outage
 from tune.storage.workers import why_none_can_run
-from tune.study.loading import find_study_file, load_study, with_baseline_inline
+from tune.study.loading import Flag, find_study_file, load_study, with_baseline_inline
 
 log = logging.getLogger("tune")
 POLL_SECONDS = (0.1, 0.5)  # The pause grows from the first to the second.
@@ -188,7 +188,8 @@ def with_env(
 ) -> tuple[PathLike | dict[str, Any], str | None, list[str]]:
     """With no study, the env is all of one, and names it."""
     if study is not None:
-        return study, name, [*([f"env.id={json.dumps(env, ensure_ascii=False)}"] if env else []), *overrides]
+        flags = [Flag("--env", f"env.id={json.dumps(env, ensure_ascii=False)}")] if env else []
+        return study, name, [*flags, *overrides]
     if not env:
         raise InputError("Say what to tune: an env, as in --env Pendulum-v1, or a study, as in --study ppo.")
     return {"env": env}, re.split("[:/]", env)[-1] if name is None else name, overrides
@@ -198,14 +199,14 @@ def with_budget(
     overrides: Sequence[str], trials: int | None, timesteps: int | None, time: str | None
 ) -> list[str]:
     budget = {
-        "trials": trials,
-        "timesteps": timesteps,
-        "total_hours": None if time is None else hours_in(time),
+        "--trials": ("trials", trials),
+        "--timesteps": ("timesteps", timesteps),
+        "--time": ("total_hours", None if time is None else hours_in(time)),
     }
-    return [
-        *as_list(overrides)[0],
-        *(f"budget.{key}={value}" for key, value in budget.items() if value is not None),
+    flags = [
+        Flag(option, f"budget.{key}={value}") for option, (key, value) in budget.items() if value is not None
     ]
+    return [*as_list(overrides)[0], *flags]
 
 
 @contextlib.contextmanager

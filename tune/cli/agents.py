@@ -32,7 +32,7 @@ _JSON_KEYS = ("mean_reward", "std_reward", "episodes")
 
 def evaluate(
     sources: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help=f"{_SOURCE_HELP} Or a folder of runs.")
+        list[Path], typer.Argument(metavar="DIR", help=f"{_SOURCE_HELP} Or a folder of runs.")
     ],
     episodes: Annotated[
         int | None, typer.Option(min=1, max=MAX_EPISODES, metavar="N", help="Default: as many as in the run.")

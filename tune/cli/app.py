@@ -25,6 +25,8 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except typer.TyperException as error:  # It repeats a stray argument, which may be the database's URL.
             error.message = without_passwords(error.message)
+            if "extra argument" in error.message and ctx.invoked_subcommand == "start":
+                error.message += ". Name an env with --env, or a study with --study."
             raise
 
 

@@ -46,7 +46,7 @@ def export(
     ] = None,
     storage: Storage = None,
 ) -> None:
-    """Write the best config, its trained agent, or all the holdout runs."""
+    """Write the best config, its agent, or the holdout runs."""
     opened = tune.open_study(study, storage)
 
     def write_config() -> None:

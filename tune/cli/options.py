@@ -12,7 +12,9 @@ Storage = Annotated[
         "--storage", metavar="URL", help="The database. Default: TUNE_STORAGE, else SQLite in .tune/."
     ),
 ]
-StudyName = Annotated[str, typer.Option("--study", metavar="NAME", help="The study's name.")]
+StudyName = Annotated[
+    str, typer.Option("--study", metavar="NAME", help="The study's name, as `tune list` shows it.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="a.b=VALUE", help="Override a key. May be repeated.")
 ]

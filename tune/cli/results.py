@@ -30,7 +30,7 @@ def list_(as_json: AsJson = False, storage: Storage = None) -> None:
             [
                 status.name,
                 status.state,
-                f"{status.trials_done}/{status.budget or '-'}",
+                f"{status.trials_done}/{status.budget}" if status.budget else status.trials_done,
                 status.best and f"{status.measure} {number(status.best.reward)}",
                 _short(status.confirmed and status.confirmed.mean),
             ]

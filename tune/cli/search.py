@@ -33,7 +33,10 @@ def start(
         ),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="The study's name. Default: the file's stem, or the env's name.")
+        str | None,
+        typer.Option(
+            "--name", metavar="NAME", help="The study's name. Default: the file's stem, or the env's name."
+        ),
     ] = None,
     workers: Workers = None,
     trials: Annotated[

@@ -33,7 +33,7 @@ def dashboard(
     ] = False,
     storage: Storage = None,
 ) -> None:
-    """Serve a live page and optuna-dashboard for every study in the database."""
+    """Serve a live page and optuna-dashboard for every study."""
     tune.dashboard(storage, host, port, allow_host or [], allow_edits, no_password, announce=show)
 
 
@@ -41,7 +41,7 @@ def report(
     folders: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[DIR]...", help="Run folders, or folders of them, to compare in place of a study."
+            metavar="DIR", help="Run folders, or folders of them, to compare in place of a study."
         ),
     ] = None,
     study: Annotated[str | None, typer.Option("--study", metavar="NAME", help="The study's name.")] = None,
@@ -75,7 +75,7 @@ def report(
     ] = None,
     storage: Storage = None,
 ) -> None:
-    """Write a web page on a study's result, or compare run folders for a paper."""
+    """Write a web page on a study, or compare run folders."""
     if bool(folders) == (study is not None):
         raise InputError("Give either --study NAME or run folders.")
     if study is not None:

@@ -62,7 +62,10 @@ def load_reference(reference: str, path: KeyPath) -> Any:
 
 def load_module(source: str, path: KeyPath) -> ModuleType:
     if source.endswith(".py") and not Path(source).is_file():
-        raise SpecError(path, f"there is no file {source}. Paths start in the study file's folder.")
+        raise SpecError(
+            path,
+            f"there is no file {source}. Paths start in the study file's folder, if there is one.",
+        )
     try:
         return (
             _import_file(Path(source).resolve())

@@ -58,9 +58,9 @@ class AutoSampler:
         merit = merits_across_lengths(request.trials, self._space)
         running = [trial for trial in request.trials if trial.outcome is None]
         ended = [trial for trial in request.trials if trial.number in merit]
-        leaders = sorted(ended, key=lambda trial: -merit[trial.number])[:LEADERS]
         # Runs that grow leave a few trials for a wide space. With more, staying near the leaders loses.
-        leaders = leaders if len(ended) >= self._startup_trials and self._space.settings.budget.grows else []
+        stays_near = len(ended) >= self._startup_trials and self._space.settings.budget.grows
+        leaders = sorted(ended, key=lambda trial: -merit[trial.number])[:LEADERS] if stays_near else []
         candidates = self._candidates(len(ended), leaders, request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
         candidates = [params for params in candidates if params not in taken] or candidates

@@ -20,6 +20,8 @@ SLOW_START = 1 / 3
 # The share of its peers that a trial may trail. An early stop saves most, and later peers are the good ones.
 EARLY_SHARE_AHEAD = 0.4
 LATE_SHARE_AHEAD = 0.6
+# When more than this share of the peers fell in their next fifth, a lead now means little.
+FALLING_SHARE = 2 / 3
 
 
 def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
@@ -36,7 +38,7 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
     peers = [other for other in others if len(other) >= step]
     leads = [recent_best(peer, step, count) - level for peer in peers]
     ahead = sum(lead > 0 for lead in leads)
-    if ahead < MIN_PEERS_AHEAD or is_a_dip([curve, *peers], step):
+    if ahead < MIN_PEERS_AHEAD or is_a_dip([curve, *peers], step) or is_before_a_dip(peers, step, count):
         return False
     if step / count <= SLOW_START:
         return ahead / len(leads) > EARLY_SHARE_AHEAD
@@ -47,6 +49,15 @@ def should_prune(curve: Curve, others: Iterable[Curve], count: int) -> bool:
 def is_a_dip(curves: Sequence[Curve], step: int) -> bool:
     """Where agents get worse before they get better, those in front are the ones that have yet to move."""
     return sum(curve[step - 1] < curve[0] for curve in curves) > len(curves) / 2
+
+
+def is_before_a_dip(peers: Sequence[Curve], step: int, count: int) -> bool:
+    """The quickest learners enter a dip first, while most of their peers have yet to."""
+    then = next(end for end in ends_of_parts(count) if end > step)
+    fell = [
+        recent_best(peer, then, count) < recent_best(peer, step, count) for peer in peers if len(peer) >= then
+    ]
+    return len(fell) >= MIN_PEERS_AHEAD and sum(fell) > FALLING_SHARE * len(fell)
 
 
 def is_judged_at(step: int, count: int | None) -> bool:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from tune.core.config import NOMINAL_LONGEST_SHARE, TRAINING_SHARE
 from tune.core.ledger import Trial
+from tune.core.objective import Objective
 from tune.study.schema import Settings
 
 # Each but the last length, as a share of the time after the check, and the share at which it ends.
-SHORT_LENGTHS = ((1 / 50, 0.2), (1 / 16, 0.44))
+SHORT_LENGTHS = ((1 / 50, 0.13), (1 / 16, 0.44))
 LEAST_GROWTH = 1.5  # A length that would be less than this many times the last is not worth a new start.
-MARGIN = 1.08  # A holdout run takes about so much longer than its trial's.
-REPEATED_SHARE, FEWEST_REPEATED = 0.2, 2
+MARGIN = 1.15  # This is on each holdout run, since runs of one config differ in their time.
+REPEATED_SHARE, FEWEST_REPEATED = 0.5, 2
 ALL_TIED = 8  # When so many have scored exactly alike, their length shows nothing.
 
 
@@ -36,7 +37,7 @@ class Length(NamedTuple):
     repeated: Trial | None = None  # It is None for a new config.
 
 
-def next_length(trials: Sequence[Trial], least: float, clock: Clock) -> Length | None:
+def next_length(trials: Sequence[Trial], least: float, clock: Clock, objective: Objective) -> Length | None:
     """`least` is `train_seconds`. It is None if no trial is to begin now."""
     present = max((trial.seconds or 0.0 for trial in trials), default=0.0)
     least /= TRAINING_SHARE
@@ -45,9 +46,8 @@ def next_length(trials: Sequence[Trial], least: float, clock: Clock) -> Length |
         return None
     shorter = [trial for trial in trials if (trial.seconds or 0.0) < seconds and trial.cost is not None]
     begun = [trial.params for trial in trials if trial.seconds == seconds]
-    return Length(
-        seconds, next((each for each in _worth_repeating(shorter) if each.params not in begun), None)
-    )
+    due = (each for each in _worth_repeating(shorter, objective) if each.params not in begun)
+    return Length(seconds, next(due, None))
 
 
 def first_seconds(least: float, total: float, runs_per_trial: int) -> float:
@@ -83,17 +83,22 @@ def _wanted_seconds(latest: Sequence[Trial], present: float, least: float, clock
     return present if fits else None
 
 
-def _worth_repeating(shorter: Sequence[Trial]) -> list[Trial]:
-    """The best of the longest, and all of them if they tie.
+def _worth_repeating(shorter: Sequence[Trial], objective: Objective) -> list[Trial]:
+    """The best of the longest, and all of them if they tie. A best test is mostly luck, so whole curves count.
 
     Some methods start slowly, so the best of each branch of the space comes first if it is in the better half.
     """
     seconds = max((trial.seconds or 0.0 for trial in shorter), default=0.0)
+    gains = {
+        trial.number: objective.for_sampling(trial.rewards or [], trial.cost, len(trial.rewards or [])) or 0.0
+        for trial in shorter
+        if (trial.seconds or 0.0) == seconds
+    }
     ranked = sorted(
-        (trial for trial in shorter if (trial.seconds or 0.0) == seconds),
-        key=lambda trial: (trial.cost, trial.mean_cost, trial.number),
+        (trial for trial in shorter if trial.number in gains),
+        key=lambda trial: (-gains[trial.number], trial.number),
     )
-    if len({trial.cost for trial in ranked}) == 1:
+    if len(set(gains.values())) == 1:
         return ranked
     firsts: dict[frozenset[str], Trial] = {}
     for trial in ranked[: math.ceil(len(ranked) / 2)]:

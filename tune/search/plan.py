@@ -14,7 +14,7 @@ from tune.search import racing
 from tune.search.choosing import chooser, planned_rounds
 from tune.search.growth import Length
 from tune.search.rounds import Round, final_runs, rounds_of
-from tune.search.schedule import BASELINE_TRIAL_SHARE, holdout_order
+from tune.search.schedule import BASELINE_TRIAL_SHARE, QUICKEST_SHARE, holdout_order, holdout_rounds
 from tune.search.snapshot import Snapshot
 from tune.study.tasks import TaskName
 
@@ -218,7 +218,7 @@ def _holdout(study: Snapshot) -> Step:
     own = final_runs(study.runs, study.life.winner, study.settings)
     own += [run for run in study.runs if run.phase == "agent" and run.trial_id == study.winner_id]
     for start, seconds in _due_after_confirmation(study, own):
-        if seconds < study.schedule.left:
+        if QUICKEST_SHARE * seconds < study.schedule.left:
             return replace(start, seconds=study.schedule.left)
     return _end(study, _why_no_holdout_score(study, rounds_of(own, "holdout")))
 
@@ -227,7 +227,7 @@ def _due_after_confirmation(study: Snapshot, own: Sequence[Run]) -> Iterator[tup
     """Each with the time that it needs."""
     schedule, winner = study.schedule, study.life.winner
     begun = {phase: rounds_of(own, phase) for phase in LATER_PHASES}
-    for phase, index in holdout_order(study.settings):
+    for phase, index in [*holdout_order(study.settings), *_spare_rounds(study)]:
         for start in _unfinished_runs(study, begun[phase][index : index + 1]):
             yield start, schedule.run_seconds(phase, winner, start.task)
         if index == len(begun[phase]):
@@ -241,6 +241,16 @@ def _due_after_confirmation(study: Snapshot, own: Sequence[Run]) -> Iterator[tup
             slot = pending[0].slot if pending else _next_slot(study, "agent")
             start = Start("agent", slot, study.winner_id, task, run_id=pending[0].id if pending else None)
             yield start, schedule.run_seconds("agent", winner, task)
+
+
+def _spare_rounds(study: Snapshot) -> list[tuple[Phase, int]]:
+    """Grown runs that were quicker than planned leave time for one more turn, which narrows the interval."""
+    confirm = study.settings.confirm
+    if not (confirm and confirm.holdout and study.settings.budget.grows and _is_within_budget(study)):
+        return []
+    phases = list(holdout_rounds(study.settings))
+    rounds = math.ceil(study.timing.workers / (len(phases) * len(study.tasks.names)))
+    return [(phase, confirm.holdout + index) for index in range(rounds) for phase in phases]
 
 
 def _end(study: Snapshot, reason: str | None = None) -> Step:

@@ -13,6 +13,7 @@ from tune.study.tasks import TaskName, Tasks
 # Kept back for the command to start and to end, and for a last run to be stopped.
 SPARE_SHARE, SPARE_SECONDS, MOST_SPARE_SHARE = 0.02, 3.0, 0.1
 MARGIN = 1.15  # on a run that has yet to begin. A holdout run is also scored and stored
+QUICKEST_SHARE = 0.9  # A last run may take this share of its usual time, and trying it costs no other run.
 FINISH_SHARE = 2 / 3  # of `total_hours`, at most, for all that is not the search
 BASELINE_TRIAL_SHARE = 1 / 3  # likewise for the first run of the baseline
 

@@ -54,7 +54,8 @@ class Snapshot:
             self.tasks.runs_per_trial,
             (rounds + ((confirm and confirm.runs) or 0)) * len(self.tasks.names),
         )
-        return growth.next_length(self.grown, settings.budget.train_seconds or 0.0, clock)
+        least = settings.budget.train_seconds or 0.0
+        return growth.next_length(self.grown, least, clock, settings.evaluation.objective)
 
     def without(self, run_ids: Collection[int]) -> "Snapshot":
         """As if other workers held these runs, which this one cannot do."""

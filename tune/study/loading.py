@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tune.core.errors import InputError, KeyPath, SpecError, dotted, nearest
 from tune.core.trainer import trainer_for
@@ -23,6 +23,18 @@ from tune.study.yaml_io import Parsed, key_is_not_text, parse_yaml, read_yaml
 log = logging.getLogger("tune")
 MAX_EXTENDS = 16
 Source = str | Path | dict[str, Any]
+UNNAMED = "the study"
+
+
+class Flag(str):
+    """An override that stands for an option such as `--time`, which its faults then name."""
+
+    option: str
+
+    def __new__(cls, option: str, override: str) -> Self:
+        flag = super().__new__(cls, override)
+        flag.option = option
+        return flag
 
 
 @dataclass(frozen=True)
@@ -38,7 +50,10 @@ class Places:
         try:
             yield
         except SpecError as error:
-            raise InputError(f"{self.find(error.path)}: {error}") from error
+            place = self.find(error.path)
+            if place.startswith("--") and error.path in self.by_path:  # The option says which key it is.
+                raise InputError(f"{place}: {error.problem}") from error
+            raise InputError(str(error) if place == UNNAMED else f"{place}: {error}") from error
 
     def find(self, path: KeyPath) -> str:
         by_algo = {
@@ -71,7 +86,7 @@ def find_study_file(name_or_path: str | Path, folder: Path = Path()) -> Path | N
 def load_study(source: Source, overrides: Sequence[str] = ()) -> StudyFile:
     """Read a shipped study's name, a path or a dict. Each override is `a.b=VALUE`."""
     if isinstance(source, dict):
-        name, label, folder, top = "study", "the study", Path(), _parse_dict(source)
+        name, label, folder, top = "study", UNNAMED, Path(), _parse_dict(source)
     else:
         path = _require_study_file(source, Path())
         name, label, top = path.stem, str(source), read_yaml(path)
@@ -115,7 +130,7 @@ def parse_override(override: str) -> Parsed:
     data = parse_yaml(text, f"--set {key}").data
     for part in reversed(path):
         data = {part: data}
-    return Parsed(data, {path: f"--set {key}"})
+    return Parsed(data, {path: override.option if isinstance(override, Flag) else f"--set {key}"})
 
 
 def with_overrides(document: dict[str, Any], overrides: Iterable[Parsed]) -> dict[str, Any]:

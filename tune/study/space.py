@@ -264,7 +264,7 @@ def _trainer_of(document: dict[str, Any]) -> type[Trainer[Any]]:
         owners = [name for other in kinds if key in _keys_of(other) for name in other.keys[:1]]
         if owners:
             raise SpecError((key,), f"this key applies only to a study with {' or '.join(owners)}.")
-        raise SpecError((key,), f"unknown key. {nearest(key, valid)}")
+        raise SpecError((key,), f"unknown key. {nearest(key, valid)} Hyperparameters go under params.")
     if kind is None:
         named = " or ".join(key for each in kinds for key in each.keys if key != "algo")
         raise SpecError((), f"a study needs {named}, for example `env: CartPole-v1` with `algo: ppo`.")

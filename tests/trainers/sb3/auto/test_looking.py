@@ -20,6 +20,7 @@ def facts_of(env):
         ("CartPole-v1", {"actions": "Discrete", "hidden_state": False}),
         ("CartPoleNoVel-v1", {"hidden_state": True}),
         ("Pendulum-v1", {"actions": "Box", "hidden_state": False, "sparse": False, "test_steps": 200}),
+        ("CartPole-v1", {"sparse": False}),
         ("MountainCar-v0", {"sparse": True, "hidden_state": False, "episode_steps": 200}),
         ("FrozenLake-v1", {"sparse": True, "hidden_state": False, "dictionary": False}),
         ("ReachGoal-v0", {"goals": True, "dictionary": True}),

@@ -30,6 +30,7 @@ class StepRecorder(gym.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         self._observation = copy.deepcopy(observation)
         self._episodes.append([])
+        self._raw: Any = raw_reward_of(self.env)
         self._scored = 0.0
         return observation, info
 
@@ -37,8 +38,7 @@ class StepRecorder(gym.Wrapper):
         row = _by_key("observations", self._observation) | _by_key("actions", copy.deepcopy(action))
         result = observation, _, terminated, truncated, _ = self.env.step(action)
         self._observation = copy.deepcopy(observation)
-        raw: Any = raw_reward_of(self.env)
-        reward, self._scored = raw.total - self._scored, raw.total
+        reward, self._scored = self._raw.total - self._scored, self._raw.total
         self._episodes[-1].append(
             row
             | {"rewards": reward, "terminated": bool(terminated), "truncated": bool(truncated)}

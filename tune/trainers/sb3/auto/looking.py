@@ -61,7 +61,7 @@ def look(job: LookJob) -> RunResult:
         images=images,
         masks=masks,
         goals=goals,
-        sparse=bool(np.mean(play.rewards != np.median(play.rewards)) < SPARSE_SHARE),
+        sparse=_is_sparse(play),
         hidden_state=is_small and has_hidden_state(play.observations, play.actions, play.ends),
         one_instance=config.env.one_instance,
         episode_steps=episode_steps,
@@ -96,6 +96,13 @@ def _first(observations: Any) -> Any:
     if isinstance(observations, dict):
         return {key: part[0] for key, part in observations.items()}
     return observations[0]
+
+
+def _is_sparse(play: _Play) -> bool:
+    """A reward that is the same at every step still tells episodes apart, if their lengths differ."""
+    usual, lengths = np.median(play.rewards), np.diff([-1, *np.flatnonzero(play.ends)])
+    counts_steps = usual != 0 and len(lengths) > 2 and np.mean(lengths != np.median(lengths)) > 0.5
+    return bool(np.mean(play.rewards != usual) < SPARSE_SHARE and not counts_steps)
 
 
 def _lengths(ends: list[bool], limit: int | None) -> tuple[int, int]:

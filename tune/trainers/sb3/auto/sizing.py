@@ -11,9 +11,11 @@ SHORTEST_SECONDS = 1.0
 LEARNING_SECONDS = {False: 3e-5, True: 3e-3}
 ACTING_SECONDS = {False: 4e-5, True: 1e-3}
 BOTH_WAYS = 1.3  # The first tests are played twice, with sampled actions too.
-TEST_SHARE = 0.1  # Tests should take this much of a run.
+TEST_SHARE = (
+    0.16  # Tests may take this much of a run. The estimates above are cautious, so most take half of it.
+)
 MOST_TEST_SHARE = 0.4  # Where one episode is too costly for that, they may take this much.
-COUNTS, MOST_EPISODES = (5, 4, 3, 2), 20
+COUNTS, MOST_EPISODES = (5, 4, 3, 2), 30
 FEWEST_EPISODES_AT_FULL_COUNT = 4
 
 

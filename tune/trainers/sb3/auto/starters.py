@@ -27,6 +27,20 @@ _FAR_SIGHTED = _PPO | {
     "ent_coef": 0.01,
     "batch_size": 128,
 }
+_PATIENT = _PPO | {"gamma": 0.997, "gae_lambda": 0.97, "ent_coef": 3e-3}
+_CURIOUS = _PPO | {
+    "env.normalize": "auto",
+    "ent_coef": 0.03,
+    "n_steps": 1024,
+    "policy_kwargs.activation_fn": "relu",
+}
+_CURIOUS |= {"policy_kwargs.log_std_init": 0.0}
+_PRECISE = _PPO | {"learning_rate": 5e-4, "n_steps": 1024, "n_epochs": 5, "ent_coef": 1e-4}
+_PRECISE |= {
+    "policy_kwargs.activation_fn": "relu",
+    "policy_kwargs.net_arch": "medium",
+    "policy_kwargs.log_std_init": -1.5,
+}
 _EAGER = _PPO | {"gae_lambda": 0.98, "n_steps": 256, "n_epochs": 4, "batch_size": 64, "ent_coef": 1e-5}
 _SMOOTH_NOISE = _PPO | {"use_sde": True, "sde_sample_freq": 64, "policy_kwargs.log_std_init": -1.5}
 _RECURRENT = _PPO | {
@@ -42,6 +56,7 @@ _REPLAYING = [
     _TD3 | {"n_steps": 3, "gamma": 0.995},
     _DQN | {"gamma": 0.98, "policy_kwargs.net_arch": "medium"},
     _SAC | {"n_steps": 3, "use_sde": True, "gamma": 0.995},
+    _SAC | {"n_steps": 3, "gradient_steps": 4, "learning_rate": 1e-3},
 ]
 _FOR_IMAGES = {"learning_rate": 3e-4, "n_epochs": 4, "policy_kwargs.activation_fn": "relu"}
 
@@ -49,7 +64,8 @@ _FOR_IMAGES = {"learning_rate": 3e-4, "n_epochs": 4, "policy_kwargs.activation_f
 def starters_for(facts: EnvFacts, n_envs: int) -> list[Document]:
     """The likeliest come first, since a short study tries few. Names are those that `algo` and `params` have."""
     exploring = _SMOOTH_NOISE if facts.actions == "Box" else _EAGER
-    on_policy = [exploring, _FAR_SIGHTED] if facts.sparse else [_FAR_SIGHTED, exploring]
+    bold, careful = [exploring, _CURIOUS], [_PATIENT, _FAR_SIGHTED]
+    on_policy = [*bold, *careful, _PRECISE] if facts.sparse else [*careful, _PRECISE, *bold]
     is_slow = facts.step_seconds > SLOW_STEP_SECONDS
     replaying = [each | ({"gradient_steps": 16} if is_slow else {}) for each in _REPLAYING]
     if facts.goals or is_slow:

@@ -86,11 +86,11 @@ def load_components(components: list[Component], path: KeyPath) -> list[Callable
         ((reference, kwargs),) = component.items()
         factory = load_reference(reference, (*path, index))
         check_argument_names(factory, kwargs, (*path, index, reference))
-        loaded.append(partial(factory, **_as_arguments(factory, kwargs)))
+        loaded.append(partial(factory, **as_arguments(factory, kwargs)))
     return loaded
 
 
-def _as_arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def as_arguments(function: Callable[..., Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """They are a copy, since an env or a wrapper may change what it is given."""
     return with_whole_numbers(copy.deepcopy(kwargs), parameters_of(function).values())
 
@@ -164,7 +164,7 @@ def vector_arguments(env: Env, section: str) -> list[str]:
 
 
 def _numbered(maker: Callable[..., Any], env: Env, kwargs: dict[str, Any], extra: dict[str, Any]) -> Any:
-    kwargs = _as_arguments(maker, kwargs)
+    kwargs = as_arguments(maker, kwargs)
     if not env.instance_arg or env.instance_arg in extra:
         return maker(**kwargs | extra)
     lowest = kwargs.get(env.instance_arg)

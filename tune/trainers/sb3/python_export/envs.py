@@ -1,6 +1,5 @@
 """Describe a run's envs to the script's template, or refuse what a plain script cannot do as tune does."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,18 +10,17 @@ from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_normalize
 
 from tune.core.errors import TuneError
-from tune.core.user_code import load_reference, parameters_of
+from tune.core.user_code import load_reference
 from tune.trainers.sb3.config import Component, Env, Normalize, SB3Config
 from tune.trainers.sb3.env_traits import learning_wrappers
 from tune.trainers.sb3.envs.layers import all_layers, layers_of, name_of
 from tune.trainers.sb3.envs.old_gym import old_registry
 from tune.trainers.sb3.envs.repaired import repair_of
-from tune.trainers.sb3.envs.single_env import find_env_maker, is_vector, make_bare_env
+from tune.trainers.sb3.envs.single_env import as_arguments, find_env_maker, is_vector, make_bare_env
 from tune.trainers.sb3.envs.vec_envs import frame_stack_of, stacks_before_normalising
 from tune.trainers.sb3.python_export.references import References
 from tune.trainers.sb3.python_export.repairs import space_code
 from tune.trainers.sb3.python_export.source import Call, Code, written
-from tune.trainers.sb3.whole_numbers import with_whole_numbers
 
 ENV, ENVS = Code("env"), Code("envs")
 
@@ -56,7 +54,7 @@ def one_env(env: Env, section: str, references: References) -> OneEnv:
 
 def _maker(env: Env, section: str, references: References) -> tuple[Code | None, Call, int | None]:
     maker, (source, _, name) = find_env_maker(env, section), env.id.rpartition(":")
-    kwargs = ({"frameskip": 1} if env.preset == "atari" else {}) | _typed(maker, env.kwargs)
+    kwargs = ({"frameskip": 1} if env.preset == "atari" else {}) | as_arguments(maker, env.kwargs)
     if env.instance_arg:
         lowest = kwargs.get(env.instance_arg)
         kwargs[env.instance_arg] = Code(f"{lowest} + index" if isinstance(lowest, int) else "index")
@@ -83,15 +81,11 @@ def _maker(env: Env, section: str, references: References) -> tuple[Code | None,
     return None, Call("gym.make", [f"ale_py:{name}" if is_atari else name], kwargs), None
 
 
-def _typed(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return with_whole_numbers(copy.deepcopy(kwargs), parameters_of(function).values())
-
-
 def calls_of(components: list[Component], references: References, *arguments: Code) -> list[Call]:
     calls = []
     for reference, kwargs in (item for component in components for item in component.items()):
         found = load_reference(reference, ())
-        kwargs = _typed(found, kwargs)
+        kwargs = as_arguments(found, kwargs)
         if isinstance(found, type) and issubclass(found, ActionMasker):
             kwargs["action_mask_fn"] = _mask_function(kwargs["action_mask_fn"], references)
         calls.append(Call(references.to(reference, found), [*arguments], kwargs))
