@@ -30,7 +30,7 @@ def test_only_the_longest_trials_are_ranked_here_and_in_optuna(scripted_on, any_
     status, completed = study.status(), [trial for trial in study.trials() if trial.outcome == "completed"]
     assert [trial.number for trial in completed] == [status.trials_done - 2, status.trials_done - 1]
     assert status.best.reward == max(trial.params["env.kwargs.pay"] for trial in completed)
-    assert status.confirmed.scores == [status.best.reward] * 2 and not status.warnings
+    assert status.confirmed.scores == [status.best.reward] * 3 and not status.warnings
     assert {trial.cost for trial in study.trials() if trial.outcome == "pruned"} == {None}
     mirrored = optuna.load_study(study_name=study.name, storage=search.db.optuna)
     assert (mirrored.best_trial.number, mirrored.best_value) == (status.best.trial, status.best.cost)
@@ -47,8 +47,8 @@ def test_a_repeated_config_gets_steps_by_its_own_pace_and_the_holdout_keeps_them
     winner = jobs[study.status().confirmed.trial].config
     assert [(job.config.budget, job.config.evaluation) for job in jobs if job.holdout] == [
         (winner.budget, winner.evaluation)
-    ] * 2
-    assert (first.config.evaluation.episodes, winner.evaluation.episodes) == (3, 20)
+    ] * 3
+    assert (first.config.evaluation.episodes, winner.evaluation.episodes) == (3, 18)
 
 
 def test_the_baseline_gets_as_long_as_the_winner(scripted):
@@ -58,7 +58,7 @@ def test_the_baseline_gets_as_long_as_the_winner(scripted):
     assert steps["baseline"] > 2 * study.trials()[0].timesteps
 
 
-@pytest.mark.parametrize(("pace", "runs"), [(0.6, 3), (1.0, 2), (1.17, 2)])
+@pytest.mark.parametrize(("pace", "runs"), [(0.8, 3), (1.2, 2), (1.4, 2)])
 def test_the_holdout_uses_the_time_that_its_runs_leave(scripted, pace, runs):
     study = scripted.submit(paying(budget=BUDGET | {"grow": ["train_seconds"]}, confirm={"holdout": 2}))
     while on_the_clock(

@@ -43,6 +43,8 @@ def test_runs_grow_twice_and_the_holdout_fills_the_rest(total, workers):
     assert list(lengths) == sorted(lengths) and len(lengths) in (2, 3)
     assert lengths[min(lengths)] >= 5 * workers and lengths[max(lengths)] >= 2
     assert 0.85 * total < ended + max(lengths) * -(-4 // workers) <= total
+    # A longest trial is stopped when its holdout run could no longer follow it.
+    assert 1.2 * max(lengths) < (total - ended + max(lengths)) / 2
 
 
 def test_the_best_short_configs_are_the_first_to_run_longer():

@@ -26,9 +26,9 @@ from tune.study.region import Params
 from tune.study.space import SearchSpace
 
 # A model that is pushed to its optimum follows the noise. So it chooses among few, and more as it learns.
-MIN_CANDIDATES, MAX_CANDIDATES, TRIALS_PER_CANDIDATE = 16, 128, 8
+MIN_CANDIDATES, MAX_CANDIDATES, TRIALS_PER_CANDIDATE = 48, 128, 8
 DRAWS_PER_CANDIDATE = 4  # to make up for those that break `require`
-LEADERS, NEIGHBOUR_SHARE = 3, 0.6  # This share of the candidates lie near one of the best trials.
+LEADERS = 3
 CHANGED_SHARE = 0.4  # A neighbour differs from its leader in this share of its values.
 DRAWS_PER_STEP = 2  # It takes the nearest of so many draws for each of those.
 OPTIMISM = 1.0  # standard deviations added to the model's mean
@@ -58,8 +58,8 @@ class AutoSampler:
         merit = merits_across_lengths(request.trials, self._space)
         running = [trial for trial in request.trials if trial.outcome is None]
         ended = [trial for trial in request.trials if trial.number in merit]
-        # Runs that grow leave a few trials for a wide space. With more, staying near the leaders loses.
-        stays_near = len(ended) >= self._startup_trials and self._space.settings.budget.grows
+        # Runs that have grown leave a few trials for a wide space. With more, staying near the leaders loses.
+        stays_near = any(trial.shorter_id for trial in request.trials)
         leaders = sorted(ended, key=lambda trial: -merit[trial.number])[:LEADERS] if stays_near else []
         candidates = self._candidates(len(ended), leaders, request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
@@ -92,7 +92,7 @@ class AutoSampler:
 
         allowed = []
         for _ in range(wanted * DRAWS_PER_CANDIDATE):
-            leader = chance.choice(leaders) if leaders and chance.random() < NEIGHBOUR_SHARE else None
+            leader = chance.choice(leaders) if leaders else None
             params = space.draw(functools.partial(pick, (leader and leader.params) or {}))
             if space.region.broken_rule(params) is None:
                 allowed.append(params)

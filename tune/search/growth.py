@@ -16,7 +16,9 @@ from tune.study.schema import Settings
 # Each but the last length, as a share of the time after the check, and the share at which it ends.
 SHORT_LENGTHS = ((1 / 50, 0.13), (1 / 16, 0.44))
 LEAST_GROWTH = 1.5  # A length that would be less than this many times the last is not worth a new start.
-MARGIN = 1.15  # This is on each holdout run, since runs of one config differ in their time.
+MARGIN = (
+    1.25  # The longest runs may take this much longer than planned, since a pace changes as an agent learns.
+)
 REPEATED_SHARE, FEWEST_REPEATED = 0.5, 2
 ALL_TIED = 8  # When so many have scored exactly alike, their length shows nothing.
 
@@ -64,8 +66,7 @@ def episodes_for(trial_seconds: float, settings: Settings) -> int:
 def _wanted_seconds(latest: Sequence[Trial], present: float, least: float, clock: Clock) -> float | None:
     costs = [trial.cost for trial in latest if trial.cost is not None]
     shows_nothing = len(costs) >= ALL_TIED and len(set(costs)) == 1
-    holdout_turns = MARGIN * clock.turns(clock.holdout_runs)
-    turns = clock.turns(clock.runs_per_trial) + holdout_turns
+    holdout_turns = clock.turns(clock.holdout_runs)
     for share, end in SHORT_LENGTHS:
         seconds = max(share * clock.total / clock.runs_per_trial, least)
         grows = seconds >= LEAST_GROWTH * present
@@ -73,14 +74,14 @@ def _wanted_seconds(latest: Sequence[Trial], present: float, least: float, clock
         is_in_time = clock.total - clock.left + seconds * clock.runs_per_trial / 2 < end * clock.total
         if is_in_time and (grows or not shows_nothing):
             return seconds
-    longest = clock.left / (turns + clock.turns(FEWEST_REPEATED * clock.runs_per_trial) - 1)
+    longest = clock.left / MARGIN / (clock.turns(FEWEST_REPEATED * clock.runs_per_trial) + holdout_turns)
     if longest >= LEAST_GROWTH * present:
         # They all begin together, on all that the shorter ones have shown, and so end together.
         return None if any(trial.outcome is None for trial in latest) else max(longest, least)
     # Until one has completed there is no winner, so the holdout's time is better spent on that.
     is_first_turn = len(latest) < max(clock.workers // clock.runs_per_trial, FEWEST_REPEATED)
-    fits = present * (turns - holdout_turns + 1 if is_first_turn or not costs else turns) <= clock.left
-    return present if fits else None
+    after = 1 if is_first_turn or not costs else MARGIN * holdout_turns
+    return present if present * (clock.turns(clock.runs_per_trial) + after) <= clock.left else None
 
 
 def _worth_repeating(shorter: Sequence[Trial], objective: Objective) -> list[Trial]:

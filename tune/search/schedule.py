@@ -84,7 +84,7 @@ class Schedule:
         seconds = self.left - holdout - confirmation / 2
         # A run that has grown is longer than the leaders, and as the winner it must be run once more.
         is_repeated = self._settings.budget.grows and holdout_order(self._settings)
-        return min(seconds, self.left / (1 + MARGIN)) if is_repeated else seconds
+        return min(seconds, self.left / 2) if is_repeated else seconds
 
     def has_time_for_a_trial(self, confirm_rounds: int) -> bool:
         quickest = min((self.round_seconds("search", trial) for trial in self._timing.rounds), default=0.0)

@@ -89,6 +89,8 @@ class Dense:
         self._in_blas = use in ("update", "target") and blas_wins(self._weight, rows)
         transposes = not self._in_blas and _transposing_wins(self._weight, rows, use)
         self._transposed = scratch("transposed", *self._weight.T.shape) if transposes else EMPTY
+        # Going back, a product with rows this short would leave most lanes idle.
+        self._has_short_rows = transposes and self.x.shape[1] < LANES
 
     def forward(self, program: Program) -> None:
         x, z, kind = self.x, self._z, self._activation
@@ -118,6 +120,10 @@ class Dense:
             )
             if self._gate.size:
                 program.call(backpropagate, RELU, self._gate, self._gate, d_x)
+        elif to_x and self._has_short_rows and not self._gate.size:
+            program.call(transpose, self._weight, self._transposed)
+            program.copy(d_x if adding else np.zeros_like(d_x), d_x)
+            program.call(add_dots, d_z, self._transposed, d_x)
         elif to_x:
             program.call(product, d_z, self._weight, d_x, d_x if adding else EMPTY, self._gate, False, False)
 
@@ -125,7 +131,7 @@ class Dense:
         x, d_z = self.x, self.d_y
         if self._in_blas:
             program.call_python(torch.mm, from_numpy(d_z.T), from_numpy(x), out=from_numpy(self._d_weight))
-        elif self._transposed.size and x.shape[1] < LANES:  # rows this short would leave most lanes idle
+        elif self._has_short_rows:
             program.call(product, x, d_z, self._transposed, EMPTY, EMPTY, True, False)
             program.call(transpose, self._transposed, self._d_weight)
         else:

@@ -173,7 +173,7 @@ class _GymnasiumVector:
                 f"the vector env stepped {len(rewards)} of its {self.size} envs. It must step them all"
             )
         infos = _per_member(info, self.size) if isinstance(info, dict) else list(map(dict, info))
-        for each in infos:
+        for each in infos if len(info) else ():
             if each.get("final_obs") is not None:
                 # Beside it are the next episode's first info, and the statistics of a vector wrapper.
                 statistics = {key: each[key] for key in self._statistics_keys if key in each}
