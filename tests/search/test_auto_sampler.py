@@ -142,3 +142,18 @@ def test_it_keeps_to_require_and_to_fixed_values():
 def test_it_needs_no_torch():
     code = "import sys, tune.search.samplers.auto; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_it_stays_near_the_leaders_only_once_runs_have_grown():
+    names = "abcdefgh"
+    sampler = StudySampler(space_of(dict.fromkeys(names, UNIT)))
+    short = [
+        ended("completed", [n], n, dict.fromkeys(names, (n + 1) / 13), id=n + 1, seconds=1) for n in range(12)
+    ]
+    grown = [*short, Trial(12, short[-1].params, id=13, seconds=3, shorter_id=12)]
+
+    def kept(trials):
+        drawn = [sampler.draw(trials, slot, {}) for slot in range(20, 30)]
+        return [sum(value in (10 / 13, 11 / 13, 12 / 13) for value in each.values()) for each in drawn]
+
+    assert not any(kept(short)) and statistics.fmean(kept(grown)) > 2
