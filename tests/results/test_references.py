@@ -83,7 +83,7 @@ def test_start_fails_without_a_winner_and_the_best_trial_is_still_exported():
         [*TUNE, "start", "--study=noise.yaml", "--workers=1"], capture_output=True, text=True
     )
     assert started.returncode == 1 and "Confirmed winner" not in started.stdout
-    assert "Train for longer" in started.stdout
+    assert "Give it more time" in started.stdout
     study = tune.open_study("noise")
     assert study.status().confirmed is None and study.status().learnt_nothing
     assert "not confirmed" in study.export("best.yaml")

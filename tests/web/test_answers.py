@@ -1,15 +1,20 @@
 """The three answers at the top of the live page, and what it shows of a search across algorithms."""
 
 import re
+from collections import Counter
 
 import pytest
 from playwright.sync_api import expect
 
+from tests.runtime.test_growing_runs import finished
+from tests.runtime.test_objectives import spending, trading
 from tests.support.browser import figure, traces_in
 from tests.support.by_hand import run_next
 from tests.support.scripted import paying
 from tune.core.records import RunResult
-from tune.storage import runs, studies, workers
+from tune.core.text import duration
+from tune.storage import runs, studies, trials, workers
+from tune.study.loading import load_study
 
 pytestmark = pytest.mark.slow
 
@@ -90,3 +95,35 @@ def test_each_algorithm_has_its_trials_its_lengths_and_its_time(scripted, visit)
         for algo in ("ppo", "a2c")
         for steps, score in zip(traces[algo]["x"], traces[algo]["y"], strict=True)
     ) == sorted((algo, 1000 * pay, pay) for algo, pay in drawn)
+
+
+def test_a_study_whose_runs_grow_shows_every_length_and_claims_no_other(scripted, visit):
+    study = finished(scripted)
+    lengths = Counter(trial.seconds for trial in trials.all_of(scripted.db, 1))
+    page = visit()
+    expect(page.locator("header")).to_contain_text("in runs that grow")
+    rows = [row.locator("td").all_inner_texts() for row in page.locator("#effort tr").all()[1:-1]]
+    assert [(row[1], int(row[3])) for row in rows] == [
+        (duration(each), lengths[each]) for each in sorted(lengths)
+    ]
+    assert not any("none completed" in row[4] for row in rows)
+    assert len(traces_in(figure(page, "Score against length"))["ppo"]["x"]) == len(study.trials())
+    expect(page.locator("#winning-parameters")).not_to_contain_text("written as")
+    expect(page.locator("#pruning, #cost, #progress")).to_have_count(0)
+
+
+def test_a_front_is_drawn_at_its_members_scores_and_each_can_be_downloaded(scripted, visit):
+    scripted.launcher.script = spending
+    scripted(trading(1, 2, 4, 9, 3, confirm={"runs": 8, "holdout": 2}))
+    page = visit()
+    expect(page.locator("#to-do .answer")).to_have_text("Choose from the front")
+    traces = traces_in(figure(page, "reward against energy"))
+    drawn = {name: sorted(zip(trace["x"], trace["y"], strict=True)) for name, trace in traces.items()}
+    assert drawn == {
+        "in the search": [(1, 1), (2, 4), (3, 3), (9, 2), (20, 9)],
+        "the front, on new seeds": [(1, 1), (2, 4), (20, 9)],
+        "trial 3, the winner": [(20, 9)],
+    }
+    with page.expect_download() as download:
+        page.locator("#front tr").nth(2).get_by_role("link").click()
+    assert load_study(download.value.path()).space.document["env"]["kwargs"]["pay"] == 4

@@ -63,7 +63,7 @@ def test_a_study_in_confirmation_counts_its_runs(scripted):
     scripted.submit(paying(1, 2, confirm={"runs": 2, "holdout": 3}))
     run_next(scripted, 3)
     assert (
-        "waits in confirmation, with 2 of 2 trials and 1 of 5 confirmation runs done"
+        "waits in confirmation, with 2 of 2 trials and 1 of 5 runs on new seeds done"
         in report_on(scripted.db)[0]
     )
 

@@ -21,7 +21,7 @@ def headline(status: Status) -> str:
         f"{status.trials_done}{f'/{status.budget}' if status.budget else ''} trials ({outcome_counts(status)})"
     ]
     if status.extra_runs_done or any(worker.phase not in (None, "search") for worker in status.workers):
-        parts.append(f"{status.extra_runs_done}/{status.extra_runs} confirmation runs")
+        parts.append(f"{status.extra_runs_done}/{status.extra_runs} runs on new seeds")
     if status.seconds_left is not None:
         parts.append(f"about {duration(status.seconds_left)} left")
     return f"{printable(status.name)}: {status.state}, {', '.join(parts)}"

@@ -14,7 +14,7 @@ from tune.study.space import SearchSpace
 NAMES = {"random": "random actions", "constant": "the best fixed action"}
 FALSE_WINNERS = 0.05  # At most this share of the studies in which nothing can be learnt name a winner.
 _WHAT_TO_TRY = (
-    "Train for longer (budget.timesteps), try another algorithm, or give a reward that shows progress. "
+    "Give it more time or timesteps, try another algorithm, or give a reward that shows progress. "
     "The best trial can still be exported."
 )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from tune.core.ledger import Run
 from tune.core.objective import Objective, recent_best
-from tune.search.curve_pruner import EARLY_SHARE_AHEAD, MIN_PEERS_AHEAD, SLOW_START, is_a_dip
+from tune.search.curve_pruner import EARLY_SHARE_AHEAD, MIN_PEERS_AHEAD, SLOW_START, is_a_dip, is_before_a_dip
 from tune.search.front import aggregated, tasks_by_objective
 from tune.search.pareto import Point, dominates
 from tune.study.tasks import Tasks
@@ -29,9 +29,8 @@ def should_prune(run: Run, history: Iterable[Run], tasks: Tasks, objective: Obje
         and len(runs[place].rewards or []) >= step
         and all(at in runs and runs[at].outcome == "completed" for at in done)
     ]
-    if is_a_dip(
-        [objective.gains(each.rewards or []) for each in [run, *(runs[place] for runs in peers)]], step
-    ):
+    curves = [objective.gains(each.rewards or []) for each in [run, *(runs[place] for runs in peers)]]
+    if is_a_dip(curves, step) or is_before_a_dip(curves[1:], step, count):
         return False
     by_objective = tasks_by_objective(tasks, objective)
 

@@ -84,6 +84,9 @@ def what_to_do(status: Status, standing: Standing) -> Answer:
         return Answer("Confirm the best trial", detail, measure, reasons)
     if confirmed.verdict == "worse":
         return Answer("Use the baseline", "It beats the search's winner.", links={"Get it": "winner"})
+    if status.front[1:]:
+        detail = f"{len(status.front)} trials are on it. Trial {confirmed.trial} leads in {status.measure}."
+        return Answer("Choose from the front", detail, links={"See it": "front"})
     if confirmed.decline:
         detail = "It does worse when it is trained for longer."
         return Answer(

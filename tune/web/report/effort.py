@@ -28,9 +28,9 @@ class Group:
     """The ended trials of one method that were given one length."""
 
     method: str
-    seconds: float | None  # Each run trained for this long, where the study gives a time in place of steps.
+    seconds: float | None  # Each run was given this long, where the study gives a time in place of steps.
     trials: list[Trial]
-    steps: list[int]  # These are the completed ones', in order.
+    steps: list[int]  # These are of the ones that trained to their end, in order.
     best: Trial | None
     cpu_seconds: float
 
@@ -40,7 +40,7 @@ class Effort:
     groups: list[Group]
     later: dict[str, float]  # These are the CPU seconds of what came after the search.
     methods: dict[int, str]  # They are by the trial's id.
-    steps: dict[int, int]  # Each completed trial's longest run took so many.
+    steps: dict[int, int]  # The longest run of each such trial took so many.
 
     @property
     def cpu_seconds(self) -> float:
@@ -55,13 +55,13 @@ def read_effort(findings: Findings, methods: Sequence[str]) -> Effort | None:
     by_trial = _methods_of(findings) if methods[1:] else {trial.id: methods[0] for trial in findings.ended}
     steps = {
         trial.id: max(ends)
-        for trial in findings.best_first
+        for trial in findings.scored
         if (ends := [findings.steps(run)[-1] for run in findings.search_runs[trial.id] if run.rewards])
     }
     alike: dict[tuple[float | None, str], list[Trial]] = {}
     for trial in (trial for trial in findings.ended if trial.id in by_trial):
-        alike.setdefault((budget.train_seconds, by_trial[trial.id]), []).append(trial)
-    ranks = {trial.id: rank for rank, trial in enumerate(findings.best_first)}
+        alike.setdefault((trial.seconds or budget.train_seconds, by_trial[trial.id]), []).append(trial)
+    ranks = {trial.id: rank for rank, trial in enumerate(findings.scored)}
     groups = [
         Group(
             method,
@@ -99,9 +99,7 @@ def _methods_of(findings: Findings) -> dict[int, str]:
 
 def score_by_length(findings: Findings, effort: Effort, methods: Sequence[str]) -> Figure | None:
     """`methods` are all that the study can draw, so that each keeps its colour as trials come in."""
-    drawn = [
-        trial for trial in findings.best_first if effort.steps.get(trial.id) and trial.id in effort.methods
-    ]
+    drawn = [trial for trial in findings.scored if effort.steps.get(trial.id) and trial.id in effort.methods]
     lengths = {effort.steps[trial.id] for trial in drawn}
     if len(lengths) < 2:
         return None

@@ -76,9 +76,14 @@ class Findings:
         return (self.curves[run.id].metrics or {}).get(metric) or [None] * len(run.rewards or [])
 
     @cached_property
+    def scored(self) -> list[Trial]:
+        """The trials that trained to their end, the best first. Shorter ones count as pruned once runs have grown."""
+        whole = (trial for trial in self.trials if trial.cost is not None)
+        return sorted(whole, key=lambda trial: (trial.cost, trial.mean_cost, trial.number))
+
+    @cached_property
     def best_first(self) -> list[Trial]:
-        completed = (trial for trial in self.trials if trial.outcome == "completed")
-        return sorted(completed, key=lambda trial: (trial.cost, trial.mean_cost, trial.number))
+        return [trial for trial in self.scored if trial.outcome == "completed"]
 
     @cached_property
     def winner(self) -> Trial | None:

@@ -45,7 +45,7 @@ def _standing(trial: Trial, findings: Findings) -> tuple[float, ...]:
     if trial.outcome != "pruned":
         return (2,)
     reached = findings.evaluation.objective.as_cost(findings.reached.get(trial.id, 0.0))
-    return 1, -findings.share_evaluated(trial), reached
+    return 1, -(trial.seconds or 0.0), -findings.share_evaluated(trial), reached
 
 
 def shares_explained(

@@ -10,6 +10,7 @@ from tune.core.objective import SCORE_MEANINGS
 from tune.core.privacy import Audience, Disclosure
 from tune.results import summary
 from tune.results.advice import read_advice
+from tune.results.front import searched_scores
 from tune.results.status import Status, read_status
 from tune.results.winner import agent_runs
 from tune.search.rounds import task_scores
@@ -19,7 +20,7 @@ from tune.storage.database import Database
 from tune.storage.folders.writing import versions_comment
 from tune.storage.studies import StoredStudy
 from tune.web.disclosure import disclosed, disclosure_of
-from tune.web.report import answers, curves, effort, figures, parameters, plotting
+from tune.web.report import answers, curves, effort, figures, front, parameters, plotting
 from tune.web.report.findings import Findings, read_findings
 from tune.web.report.importances import MIN_TRIALS, importances
 from tune.web.report.standing import command, standing
@@ -64,6 +65,7 @@ def study_page(
         methods=methods,
         problems=sorted({config.problem for config in configs} - {*methods}),
         length=_length([config.budget for config in configs if _has_length(study, config.budget)]),
+        grows=space.settings.budget.grows,
         refusals=_refusals(status),
         running=running,
         version=version,
@@ -139,6 +141,7 @@ def _results(db: Database, findings: Findings, shown: Disclosure, methods: list[
         "has_agent": agents.keys() >= set(space.tasks.names),
         "videos": {task: run.id for task, run in reversed(agents.items()) if run.id in filmed},
         "advice": read_advice(db, study, status),
+        "front": front.figures(findings, searched_scores(db, study)),
         "holdout": figures.holdout(findings),
         "finalists": figures.finalists(findings),
         "curves": curves.of_trials(findings),
@@ -149,8 +152,9 @@ def _results(db: Database, findings: Findings, shown: Disclosure, methods: list[
             for bounds in evaluation.constraints
             if (drawn := figures.constraint(findings, bounds))
         ],
-        "progress": figures.progress(findings, unit, unit_seconds),
-        "cost": figures.cost(findings),
+        # Where runs grow, only the last few are completed, and all of those took the same time.
+        "progress": None if space.settings.budget.grows else figures.progress(findings, unit, unit_seconds),
+        "cost": None if space.settings.budget.grows else figures.cost(findings),
         "cpu": lambda seconds: f"{seconds / unit_seconds:,.1f} {unit}",
         "importances": shares,
         "min_trials": MIN_TRIALS,

@@ -28,7 +28,7 @@ def progress_in_words(status: Status) -> str:
     trials = f"{status.trials_done:,}{f' of {status.budget:,}' if status.budget else ''} trials"
     if status.stage == "search" or not status.extra_runs:
         return trials
-    return f"{trials} and {status.extra_runs_done:,} of {status.extra_runs:,} confirmation runs"
+    return f"{trials} and {status.extra_runs_done:,} of {status.extra_runs:,} runs on new seeds"
 
 
 def standing(status: Status) -> Standing:

@@ -44,7 +44,8 @@ def trained_settings(db: Database, findings: Findings, shown: Disclosure) -> lis
 
     settings = []
     for place, name in places.items():
-        own = shown_value(value_in(drawn, place)) if holds(drawn, place) else None
+        is_timed = place == ("budget", "timesteps") and name not in params  # Its steps were never written.
+        own = shown_value(value_in(drawn, place)) if holds(drawn, place) and not is_timed else None
         value = _in_words(trained, place) or own or ""
         label = shown_value(params[name]) if name in params else own
         searched_over = space.distributions[name].describe() if name in params else ""
