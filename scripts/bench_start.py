@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -132,15 +133,22 @@ def main() -> None:
     done = {
         (row["env"], row["seed"]): row for row in map(json.loads, options.results.read_text().splitlines())
     }
+
+    def record(row: dict[str, Any]) -> None:
+        done[row["env"], row["seed"]] = row
+        with options.results.open("a") as file:
+            print(json.dumps(row), file=file)
+        print(row, file=sys.stderr)
+
     with tempfile.TemporaryDirectory() as temporary:
         for env, seed in (each for each in wanted if each not in done):
             folder = Path(tempfile.mkdtemp(prefix=f"{env}_{seed}_", dir=options.keep or temporary)).resolve()
-            row = done[env, seed] = {"env": env, "seed": seed} | search(env, seconds, seed, folder)
-            if env in UNSEEN:
-                row["untuned"] = untuned_ppo(env, row["cpu"], seed)
-            with options.results.open("a") as file:
-                print(json.dumps(row), file=file)
-            print(row, file=sys.stderr)
+            record({"env": env, "seed": seed} | search(env, seconds, seed, folder))
+    rows = [done[each] for each in wanted if each[0] in UNSEEN and "untuned" not in done[each]]
+    with ProcessPoolExecutor(2) as pool:
+        scores = [pool.submit(untuned_ppo, row["env"], row["cpu"], row["seed"]) for row in rows]
+        for row, score in zip(rows, scores, strict=True):
+            record(row | {"untuned": score.result()})
     show([done[each] for each in wanted])
 
 

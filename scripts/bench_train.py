@@ -9,7 +9,8 @@ Each peer joins the rows that it can run when it is installed. They pin other ve
 an environment of their own. RLtools needs a C++ compiler and OpenBLAS (Debian: g++ libopenblas-dev).
 
     python -m venv /tmp/peers && . /tmp/peers/bin/activate
-    pip install rltools rejax sbx-rl && pip install -c requirements.txt ale-py opencv-python-headless -e .
+    pip install rltools rejax 'gymnax<1' sbx-rl
+    pip install -c requirements.txt ale-py opencv-python-headless -e .
 
 An OpenBLAS older than the CPU falls back on slow code. `OPENBLAS_VERBOSE=2` shows its choice, and
 `OPENBLAS_CORETYPE=SkylakeX` (AVX-512) or `Haswell` (AVX2) overrides that.

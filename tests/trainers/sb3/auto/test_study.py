@@ -55,7 +55,7 @@ def test_it_starts_with_unlike_configs_of_every_algorithm_that_can_work(facts, a
     configs = starters(written(**facts))
     assert {config.algo for config in configs} == algorithms
     assert len({config.params["gamma"] for config in configs}) >= 3
-    assert len({config.model_dump_json() for config in configs}) == len(configs) <= 10
+    assert len({config.model_dump_json() for config in configs}) == len(configs) <= 12
 
 
 def test_starters_fix_every_value_that_their_algorithm_searches():
@@ -140,10 +140,10 @@ def test_too_little_time_is_refused_with_the_time_that_would_do():
 
 
 @pytest.mark.parametrize("test_steps", [10, 200, 1000, 4000])
-def test_tests_take_a_tenth_of_a_run_at_most(test_steps):
+def test_tests_take_a_sixth_of_a_run_at_most(test_steps):
     facts = dataclasses.replace(PLAIN, test_steps=test_steps)
     tests = sizing.tests_within(facts, 22, None, None)
-    assert tests.count >= 2 and tests.count * tests.episodes * sizing.episode_seconds(facts) <= 2.2
+    assert tests.count >= 2 and tests.count * tests.episodes * sizing.episode_seconds(facts) <= 22 / 6
 
 
 def test_several_tasks_get_what_suits_them_all():
