@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tune.cli.output import say, table
 from tune.core.findings import repair_lines, warning_lines
-from tune.core.text import duration, number, printable
+from tune.core.text import counted, duration, number, printable
 from tune.results.status import Status, WorkerStatus
 from tune.results.summary import outcome_counts, result_lines
 from tune.storage.workers import why_none_can_run
@@ -17,9 +17,9 @@ MAX_LIVE_WORKERS = 16
 
 
 def headline(status: Status) -> str:
-    parts = [
-        f"{status.trials_done}{f'/{status.budget}' if status.budget else ''} trials ({outcome_counts(status)})"
-    ]
+    done = status.trials_done
+    trials = f"{done}/{status.budget} trials" if status.budget else counted(done, "trial")
+    parts = [f"{trials} ({outcome_counts(status)})"]
     if status.extra_runs_done or any(worker.phase not in (None, "search") for worker in status.workers):
         parts.append(f"{status.extra_runs_done}/{status.extra_runs} runs on new seeds")
     if status.seconds_left is not None:

@@ -17,7 +17,8 @@ def cost_lines(space: SearchSpace, measured: Sequence[float]) -> list[str]:
     if budget.grows:
         first = _about([first_seconds(budget.train_seconds or 0, total, space.tasks.runs_per_trial)])
         return [
-            f"A run takes {first} at first, and the better configs get longer ones, for {duration(total)} in all."
+            f"A run takes {first} at first, and the better configs get longer ones, for {duration(total)} in all.",
+            "Only the longest runs can win, so the shorter ones will then count as pruned.",
         ]
     seconds = [budget.train_seconds] if budget.train_seconds else measured
     if not seconds:

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 
+from tune.core.text import counted
 from tune.results.status import Status
 
 _STAGES = {
@@ -25,7 +26,8 @@ def command(status: Status, name: str, *options: str) -> str:
 
 
 def progress_in_words(status: Status) -> str:
-    trials = f"{status.trials_done:,}{f' of {status.budget:,}' if status.budget else ''} trials"
+    done = status.trials_done
+    trials = f"{done:,} of {status.budget:,} trials" if status.budget else counted(done, "trial")
     if status.stage == "search" or not status.extra_runs:
         return trials
     return f"{trials} and {status.extra_runs_done:,} of {status.extra_runs:,} runs on new seeds"
