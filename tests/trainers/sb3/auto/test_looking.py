@@ -32,9 +32,9 @@ def test_the_facts_of_an_env(env, expected):
     assert {name: getattr(facts, name) for name in expected} == expected
 
 
-def test_an_agent_that_must_survive_is_expected_to_play_longer_tests():
+def test_an_agent_that_must_survive_is_expected_to_last_to_the_time_limit():
     facts = facts_of("CartPole-v1")
-    assert facts.episode_steps < 30 < 200 < facts.test_steps <= 500
+    assert facts.episode_steps < 30 and facts.test_steps == 500
 
 
 @pytest.mark.slow
