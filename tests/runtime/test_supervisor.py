@@ -127,6 +127,13 @@ def test_an_env_that_prints_never_meets_a_broken_pipe():
     assert (done.returncode, done.stdout) == (0, "64\n")
 
 
+def test_a_run_shows_each_warning_once_and_all_else_that_its_env_prints(capfd):
+    messages_of(launch(document("Nagging")))
+    lines = capfd.readouterr().err.splitlines()
+    assert (lines.count("WARNING: this is deprecated"), lines.count("WARNING: so is that")) == (1, 1)
+    assert lines.count("a step") >= 64 and "" not in lines
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["killed", "all signalled", "twice interrupted"])
 def test_however_train_is_ended_nothing_outlives_it(how, spawn):

@@ -32,6 +32,11 @@ class Chatty(Quiet):
         os.write(2, b"from a library\r")
 
 
+class Nagging(Quiet):
+    def work(self):
+        os.write(2, b"WARNING: this is deprecated\n\nWARNING: so is that\na step\n")
+
+
 class Signalled(Quiet):
     def __init__(self, number):
         self.number = number

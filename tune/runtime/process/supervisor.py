@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import re
 import resource
 import select
 import signal
@@ -11,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import deque
 from multiprocessing.connection import Connection
 from typing import IO, NoReturn
 
@@ -30,6 +32,7 @@ POLL_SECONDS = 0.1
 OOM_KILL_SECONDS = 10
 _MAXRSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 _PR_SET_CHILD_SUBREAPER = 36
+_WARNING = re.compile(rb"^WARNING.*\n+", re.MULTILINE)
 
 
 def supervise(control_handle: int, job_handle: int, stderr: int, *held: int) -> NoReturn:
@@ -78,7 +81,17 @@ def _close(*handles: int) -> None:
 
 def _relay(output: int) -> None:
     """The child writes to us, so that a closed or full standard error is never its env's fault."""
+    shown: deque[bytes] = deque(maxlen=100)
+
+    def once(warning: re.Match[bytes]) -> bytes:
+        """Python shows a warning once, but a simulator repeats it for each env that is built."""
+        if (text := warning[0].rstrip()) in shown:
+            return b""
+        shown.append(text)
+        return text + b"\n"
+
     while chunk := os.read(output, 1 << 16):
+        chunk = _WARNING.sub(once, chunk)
         with contextlib.suppress(OSError):
             while chunk:
                 chunk = chunk[os.write(STDERR, chunk) :]

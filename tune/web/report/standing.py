@@ -9,7 +9,7 @@ from tune.results.status import Status
 _STAGES = {
     "search": "the search",
     "confirm": "confirmation",
-    "holdout": "the winner's runs on new seeds",
+    "holdout": "the holdout",
     "ended": "its last step",
 }
 
