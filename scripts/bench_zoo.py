@@ -64,7 +64,8 @@ class Winner:
     outcomes: dict[str, int]
     cpu_seconds: float
     n_envs: int
-    normalize: bool
+    norm_obs: bool
+    norm_reward: bool
     arguments: dict[str, Any]
 
 
@@ -89,8 +90,10 @@ def search_with_tune(search: Search, folder: Path) -> Winner:
     config = load_study(folder / "winner.yaml").space.fixed_config()
     origin = "confirmed winner" if status["confirmed"] else "best trial"
     outcomes = {name: count for name, count in status["outcomes"].items() if count}
-    arguments = constructor_arguments(config)
-    return Winner(origin, outcomes, cpu_seconds, config.env.n_envs, config.env.normalize.obs, arguments)
+    env, arguments = config.env, constructor_arguments(config)
+    return Winner(
+        origin, outcomes, cpu_seconds, env.n_envs, env.normalize.obs, env.normalize.reward, arguments
+    )
 
 
 def search_with_zoo(search: Search, folder: Path) -> Winner:
@@ -118,7 +121,10 @@ def search_with_zoo(search: Search, folder: Path) -> Winner:
     with contextlib.redirect_stdout(io.StringIO()):
         arguments = manager._preprocess_hyperparams(manager.read_hyperparameters()[0])[0]
     origin = "best trial" if tuned else "shipped entry"
-    return Winner(origin, dict(outcomes), cpu_seconds, manager.n_envs, manager.normalize, arguments)
+    norms = (
+        manager.normalize and manager.normalize_kwargs.get(key, True) for key in ("norm_obs", "norm_reward")
+    )
+    return Winner(origin, dict(outcomes), cpu_seconds, manager.n_envs, *norms, arguments)
 
 
 TUNERS = {"tune": search_with_tune, "zoo": search_with_zoo}
@@ -129,9 +135,10 @@ def retrain(search: Search, winner: Winner, seed: int) -> dict[str, Any]:
 
     def make_envs(count: int, first_seed: int, training: bool) -> VecEnv:
         envs = make_vec_env(search.env, count, first_seed)
-        if not winner.normalize:
+        if not (winner.norm_obs or winner.norm_reward):
             return envs
-        return VecNormalize(envs, training=training, norm_reward=training, gamma=winner.arguments["gamma"])
+        norm_reward = training and winner.norm_reward
+        return VecNormalize(envs, training, winner.norm_obs, norm_reward, gamma=winner.arguments["gamma"])
 
     started = time.process_time()
     envs, test_envs = make_envs(winner.n_envs, seed, True), make_envs(TEST_EPISODES, TEST_SEED, False)
