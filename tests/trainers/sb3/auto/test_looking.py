@@ -7,7 +7,7 @@ import pytest
 import tune
 from tune.study.loading import load_study
 from tune.trainers.sb3.auto.facts import LookJob
-from tune.trainers.sb3.auto.looking import look
+from tune.trainers.sb3.auto.looking import _lengths, _Play, look
 
 
 def facts_of(env):
@@ -35,6 +35,12 @@ def test_the_facts_of_an_env(env, expected):
 def test_an_agent_that_must_survive_is_expected_to_last_to_the_time_limit():
     facts = facts_of("CartPole-v1")
     assert facts.episode_steps < 30 and facts.test_steps == 500
+
+
+@pytest.mark.parametrize(("lengths", "expected"), [((10, 30), (20, 65)), ((10, 100), (55, 100))])
+def test_elsewhere_tests_last_halfway_from_the_longest_random_episode_to_the_limit(lengths, expected):
+    ends = [step == length - 1 for length in lengths for step in range(length)]
+    assert _lengths(_Play(rewards=[-1.0] * len(ends), ends=ends), 100) == expected
 
 
 @pytest.mark.slow

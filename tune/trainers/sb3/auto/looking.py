@@ -54,7 +54,7 @@ def look(job: LookJob) -> RunResult:
         is_discrete = not isinstance(envs.action_space, spaces.Box)
         masks = is_discrete and bool(config.masks) and envs.has_attr("action_masks")
         goals = parts.keys() >= _GOAL_KEYS and envs.has_attr("compute_reward")
-    episode_steps, test_steps = _lengths(play.ends, limit)
+    episode_steps, test_steps = _lengths(play, limit)
     facts = EnvFacts(
         actions=type(envs.action_space).__name__,
         dictionary=isinstance(space, spaces.Dict),
@@ -105,15 +105,18 @@ def _is_sparse(play: _Play) -> bool:
     return bool(np.mean(play.rewards != usual) < SPARSE_SHARE and not counts_steps)
 
 
-def _lengths(ends: list[bool], limit: int | None) -> tuple[int, int]:
-    """The steps of a random episode, and of a trained agent's, which may last until the time limit."""
-    lengths = np.diff([-1, *np.flatnonzero(ends)])
+def _lengths(play: _Play, limit: int | None) -> tuple[int, int]:
+    """The steps of a random episode, and of a trained agent's."""
+    lengths = np.diff([-1, *np.flatnonzero(play.ends)])
     if not len(lengths):
-        return (limit or max(len(ends), ENDLESS_STEPS),) * 2
+        return (limit or max(len(play.ends), ENDLESS_STEPS),) * 2
     usual = int(lengths.mean())
     if lengths.min() == lengths.max():
         return usual, usual
-    return usual, min(limit or max(usual, ENDLESS_STEPS), LONGER_WHEN_TRAINED * usual)
+    most = min(limit or max(usual, ENDLESS_STEPS), LONGER_WHEN_TRAINED * usual)
+    # Where most steps pay, an agent learns to last as long as it can. To expect that of every env would leave
+    # too few test episodes to rank configs by.
+    return usual, most if np.median(play.rewards) > 0 else (int(lengths.max()) + most) // 2
 
 
 def _build_seconds(config: SB3Config) -> float:
