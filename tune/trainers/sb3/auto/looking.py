@@ -39,6 +39,10 @@ class _Play:
     ends: list[bool] = field(default_factory=list)
     seconds: float = 0.0  # The envs' own steps took so long.
 
+    @property
+    def episode_lengths(self) -> np.ndarray:
+        return np.diff([-1, *np.flatnonzero(self.ends)])
+
 
 def look(job: LookJob) -> RunResult:
     config = with_env(with_normalize(job.config, Normalize(obs=False, reward=False)), n_envs=1, stagger=0)
@@ -100,14 +104,14 @@ def _first(observations: Any) -> Any:
 
 def _is_sparse(play: _Play) -> bool:
     """A reward that is the same at every step still tells episodes apart, if their lengths differ."""
-    usual, lengths = np.median(play.rewards), np.diff([-1, *np.flatnonzero(play.ends)])
+    usual, lengths = np.median(play.rewards), play.episode_lengths
     counts_steps = usual != 0 and len(lengths) > 2 and np.mean(lengths != np.median(lengths)) > 0.5
     return bool(np.mean(play.rewards != usual) < SPARSE_SHARE and not counts_steps)
 
 
 def _lengths(play: _Play, limit: int | None) -> tuple[int, int]:
     """The steps of a random episode, and of a trained agent's."""
-    lengths = np.diff([-1, *np.flatnonzero(play.ends)])
+    lengths = play.episode_lengths
     if not len(lengths):
         return (limit or max(len(play.ends), ENDLESS_STEPS),) * 2
     usual = int(lengths.mean())
