@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 import tune
@@ -41,6 +42,37 @@ def test_an_agent_that_must_survive_is_expected_to_last_to_the_time_limit():
 def test_elsewhere_tests_last_halfway_from_the_longest_random_episode_to_the_limit(lengths, expected):
     ends = [step == length - 1 for length in lengths for step in range(length)]
     assert _lengths(_Play(rewards=[-1.0] * len(ends), ends=ends), 100) == expected
+
+
+class Walk(gym.Env):
+    """It ends by chance, or when it has counted 40 steps. No time limit is registered for it."""
+
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, chance, truncates):
+        self.chance, self.truncates = chance, truncates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        is_late = self.steps == 40
+        has_ended = self.np_random.random() < self.chance or (is_late and not self.truncates)
+        return 0, 1.0, has_ended, is_late and not has_ended, {}
+
+
+@pytest.mark.parametrize(
+    ("chance", "truncates", "expected"),
+    [(0.08, True, 40), (0.01, True, 40), (0.01, False, 40), (0.4, True, 100)],
+)
+def test_an_env_that_counts_its_own_steps_has_a_limit_once_random_play_reaches_it(
+    chance, truncates, expected
+):
+    facts = facts_of({"id": f"{__name__}:Walk", "kwargs": {"chance": chance, "truncates": truncates}})
+    assert facts.test_steps == expected
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from tune.trainers.sb3.references import Untrained
 STEPS = 3000  # It plays on beyond these only until an episode has ended.
 ENDLESS_STEPS = 10_000  # Tests cut an episode that never ends at about this length.
 LONGER_WHEN_TRAINED = 50  # An agent that has learnt to survive may last this many times as long.
+AT_LIMIT_SHARE = 0.25  # If so many episodes share the greatest length, that is a limit.
 SPARSE_SHARE = 0.05
 MOST_VALUES = 256  # Larger observations are not searched for hidden state.
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
@@ -37,6 +38,7 @@ class _Play:
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     ends: list[bool] = field(default_factory=list)
+    cuts: list[bool] = field(default_factory=list)  # These ends were truncations.
     seconds: float = 0.0  # The envs' own steps took so long.
 
     @property
@@ -88,10 +90,11 @@ def _play(envs: VecEnv, config: SB3Config, seconds: float, keep: bool) -> _Play:
             play.observations.append(spaces.flatten(envs.observation_space, _first(observations)))
             play.actions.append(spaces.flatten(envs.action_space, actions[0]))
         began = time.perf_counter()
-        observations, rewards, ends, _ = envs.step(actions)
+        observations, rewards, ends, infos = envs.step(actions)
         play.seconds += time.perf_counter() - began
         play.rewards.append(float(rewards[0]))
         play.ends.append(bool(ends[0]))
+        play.cuts.append(infos[0].get("TimeLimit.truncated", False))
         has_ended |= play.ends[-1]
     return play
 
@@ -117,10 +120,20 @@ def _lengths(play: _Play, limit: int | None) -> tuple[int, int]:
     usual = int(lengths.mean())
     if lengths.min() == lengths.max():
         return usual, usual
+    limit = limit or _own_limit(play)
     most = min(limit or max(usual, ENDLESS_STEPS), LONGER_WHEN_TRAINED * usual)
     # Where most steps pay, an agent learns to last as long as it can. To expect that of every env would leave
     # too few test episodes to rank configs by.
     return usual, most if np.median(play.rewards) > 0 else (int(lengths.max()) + most) // 2
+
+
+def _own_limit(play: _Play) -> int | None:
+    """Many envs count their own steps, and some then say that the episode terminated."""
+    lengths = play.episode_lengths
+    longest = lengths == lengths.max()
+    was_cut = np.array(play.cuts)[play.ends][longest].all()
+    is_usual = longest.sum() > 1 and longest.mean() >= AT_LIMIT_SHARE
+    return int(lengths.max()) if was_cut or is_usual else None
 
 
 def _build_seconds(config: SB3Config) -> float:
