@@ -114,7 +114,8 @@ def print_table(results: dict[Search, dict[str, Any]]) -> None:
     print("| Task | Sampler | Winner's reward | Worst repeat | Trials | CPU seconds |")
     print("| --- | --- | --- | --- | --- | --- |")
     shares: dict[str, dict[int, list[float]]] = {sampler: {} for sampler in SAMPLERS}
-    for name, task in TASKS.items():
+    for name in dict.fromkeys(search.task for search in results):
+        task = TASKS[name]
         for sampler in SAMPLERS:
             own = {
                 key.repeat: line
@@ -141,6 +142,7 @@ def main() -> None:
     parser.add_argument("--cpu-seconds", type=float, default=75, help="for each search and its confirmation")
     parser.add_argument("--repeats", type=int, default=8)
     parser.add_argument("--seeds", type=int, default=6, help="holdout runs of each winner")
+    parser.add_argument("--only", default="", metavar="TEXT", help="only the tasks whose name holds this")
     args = parser.parse_args()
     if min(args.repeats, args.seeds, args.cpu_seconds) <= 0:
         parser.error("--cpu-seconds, --repeats and --seeds must be above 0.")
@@ -148,6 +150,7 @@ def main() -> None:
         Search(task, sampler, repeat, args.cpu_seconds, args.seeds)
         for repeat in range(1, args.repeats + 1)
         for task in TASKS
+        if args.only in task
         for sampler in SAMPLERS
     ]
     done = read_results(args.results)
