@@ -81,7 +81,8 @@ def measure(search: Search) -> dict[str, Any]:
         folder, meter = Path(name), CpuMeter()
         url = f"sqlite:///{folder}/tune.db"
         start = [*TUNE, "start", f"--study={write_study(search, folder)}", f"--storage={url}"]
-        with running([*start, "--workers=1", "--trials=100000"], folder) as process:
+        # A search that learnt nothing exits with 1, and its holdout still counts.
+        with running([*start, "--workers=1", "--trials=100000"], folder, check=False) as process:
             end_search_in_time(url, search.cpu_budget, 0, meter, process)
             study = tune.open_study(STUDY, url)
             while study.status().stage in ("search", "confirm") and meter.reaches(
@@ -90,13 +91,15 @@ def measure(search: Search) -> dict[str, Any]:
                 pass
             cpu_seconds = meter.seconds()
             process.wait()
-        status = study.status()
-    failed = [TASKS[search.task].untrained] * status.confirmed.failed
+        status, holdout = study.status(), [run for run in study.runs() if run.phase == "holdout"]
+        if len(holdout) != search.seeds:
+            raise SystemExit((folder / "tuner.log").read_text())
+    untrained = TASKS[search.task].untrained
     return {
         "search": asdict(search),
         "cpu_seconds": cpu_seconds,
         "outcomes": status.outcomes,
-        "scores": [*status.confirmed.scores, *failed],
+        "scores": [untrained if run.holdout_score is None else run.holdout_score for run in holdout],
     }
 
 

@@ -52,12 +52,12 @@ class CpuMeter:
 
 
 @contextlib.contextmanager
-def running(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
+def running(command: list[str], folder: Path, check: bool = True) -> Iterator[subprocess.Popen[bytes]]:
     log = folder / "tuner.log"
     with log.open("w") as out, subprocess.Popen(command, cwd=folder, stdout=out, stderr=out) as process:
         try:
             yield process
-            if process.poll():
+            if check and process.poll():
                 raise RuntimeError(f"The tuner failed:\n{log.read_text()}")
         finally:
             process.terminate()
