@@ -65,6 +65,12 @@ def test_merit_orders_every_way_to_end():
     assert ordered == sorted(ordered, reverse=True) and len(set(ordered)) == len(ordered) - 2
 
 
+def test_a_poor_trial_is_still_poor_when_most_reach_the_ceiling():
+    trials = [ended("completed", [500 if number else 20] * 10, number) for number in range(10)]
+    found = merits(trials, space_of({}).objective)
+    assert found[0] < -1 < found[1] == found[9]
+
+
 def test_it_learns_from_pruned_trials_which_parameter_matters():
     def play(params):
         return ended("pruned", [-abs(params["x"] - 0.8)] * 2)
@@ -131,6 +137,16 @@ def test_trials_that_only_guide_are_learnt_from(sampler):
     ]
     drawing = StudySampler(space_of({"x": UNIT}, sampler=sampler))
     assert statistics.median(drawing.draw(guides, slot, {})["x"] for slot in range(10)) > 0.8
+
+
+def test_its_first_trials_reach_a_corner_that_the_hints_lean_away_from():
+    def reaches(seed):
+        params = {"learning_rate": {"log_uniform": [1e-5, 1e-2]}, "tau": {"log_uniform": [0.001, 0.1]}}
+        space = space_of(params | {"gamma": {"near_one": [0.9, 0.999]}}, algo="sac", seed=seed)
+        drawn = search(space, 10, lambda _: ended("completed", [0] * 10))
+        return any(each["learning_rate"] > 2e-3 and each["tau"] > 0.03 for each in drawn)
+
+    assert share(range(40), reaches) > 0.7  # Ten uniform draws reach it less than half of the time.
 
 
 def test_it_keeps_to_require_and_to_fixed_values():

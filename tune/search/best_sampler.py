@@ -64,11 +64,13 @@ class AutoSampler:
         candidates = self._candidates(len(ended), leaders, request.fixed, random.Random(request.seed))
         taken = [trial.params for trial in [*ended, *running]]
         candidates = [params for params in candidates if params not in taken] or candidates
-        if len(ended) < self._startup_trials or not self._cube.width:
+        if not taken or not self._cube.width:
             return candidates[0]
+        points = self._cube.points(candidates)
+        if len(ended) < self._startup_trials:
+            return candidates[self._opening(points, taken[-LATEST_MODELLED:])]
         best = sorted(ended[:-LATEST_MODELLED], key=lambda trial: merit[trial.number])[-BEST_MODELLED:]
         ended = best + ended[-LATEST_MODELLED:]
-        points = self._cube.points(candidates)
         promise = self._promise(points, ended, merit, running[-LATEST_MODELLED:])
         return candidates[int(np.argmax(promise - self._cost_weight * self._doublings(points, ended)))]
 
@@ -99,6 +101,11 @@ class AutoSampler:
             if len(allowed) == wanted:
                 break
         return allowed or [params]
+
+    def _opening(self, points: np.ndarray, taken: Sequence[Params | None]) -> int:
+        """The point furthest from all that were tried. Chance draws crowd around the hints, and miss the edges."""
+        known = self._cube.points([params or {} for params in taken])
+        return int(np.linalg.norm(points[:, None] - known, axis=2).min(axis=1).argmax())
 
     def _promise(
         self,

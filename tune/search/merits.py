@@ -98,7 +98,11 @@ def _evened(levels: Sequence[float]) -> list[float]:
     """Half by size and half by rank, so that neither one huge reward nor a crowd of ties decides."""
     if not levels:
         return []
-    values = np.maximum(levels, np.quantile(levels, FLOOR_QUANTILE))
+    # Where most trials tie at the top, a floor up there would hide which ones fell short.
+    top = max(levels)
+    runner_up = max((level for level in levels if level < top), default=top)
+    floor = np.quantile(levels, FLOOR_QUANTILE)
+    values = np.maximum(levels, floor if floor < top else runner_up)
     normal = statistics.NormalDist()
     by_rank = np.array([normal.inv_cdf(share) for share in _rank_shares(values)])
     evened: list[float] = ((standardised(values) + standardised(by_rank)) / 2).tolist()
