@@ -72,6 +72,18 @@ def test_a_goal_env_starts_with_hindsight_replay(actions):
     assert first.params["learning_starts"] >= 400
 
 
+@pytest.mark.parametrize(
+    ("sparse", "own", "normalises"),
+    [(False, {}, True), (True, {}, False), (True, {"normalize_advantage": True}, True)],
+)
+def test_advantages_are_left_as_they_are_where_rewards_are_rare(sparse, own, normalises):
+    configs = starters(written({"params": own}, actions="Discrete", sparse=sparse))
+    found = {
+        (each.algo, each.params.get("normalize_advantage", True)) for each in configs if each.algo != "dqn"
+    }
+    assert found == {("ppo", normalises), ("ppo_lstm", normalises)}
+
+
 def test_hidden_state_starts_with_stacked_frames_and_an_lstm():
     stacked, recurrent, *_ = starters(written(hidden_state=True))
     assert (stacked.env.frame_stack, recurrent.algo) == (4, "ppo_lstm")

@@ -50,6 +50,9 @@ def _on_policy(algo: str, facts: EnvFacts, n_envs: int) -> Document:
         "gae_lambda": {"near_one": [0.8, 0.99]},
         "ent_coef": {"log_uniform": [1e-5, 0.05]},
     }
+    if facts.sparse:
+        # Until a reward is found, advantages are only the critic's errors. Scaled up, they end exploration.
+        space["normalize_advantage"] = False
     if algo == "ppo_lstm":
         return space | {"policy_kwargs": {"lstm_hidden_size": 32, "ortho_init": False}}
     policy: Document = {"activation_fn": {"choice": ["tanh", "relu"]}}
