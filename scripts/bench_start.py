@@ -31,7 +31,7 @@ QUICK = {
 LONG = {"Hopper-v5": 2410, "BipedalWalker-v3": 213, "HalfCheetah-v5": 5819}
 UNSEEN = [
     "Taxi-v4",
-    "minigrid:MiniGrid-DoorKey-5x5-v0",
+    "minigrid:MiniGrid-LavaGapS6-v0",
     "minigrid:MiniGrid-Unlock-v0",
     "gymnasium_robotics:PointMaze_UMaze-v3",
     "Reacher-v5",
