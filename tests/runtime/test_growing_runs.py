@@ -4,7 +4,9 @@ import optuna
 import pytest
 
 from tests.runtime.test_time_budgets import on_the_clock, used
+from tests.support.by_hand import take
 from tests.support.scripted import paying
+from tune.storage import workers
 
 BUDGET = {"trials": None, "timesteps": None, "total_hours": 1, "train_seconds": 1}
 
@@ -68,6 +70,16 @@ def test_the_holdout_uses_the_time_that_its_runs_leave(scripted, pace, runs):
     status = study.status()
     assert (len(status.confirmed.scores), status.warnings) == (runs, [])
     assert 0.85 * 3600 < used(study) < 3600
+
+
+def test_the_time_left_counts_a_spare_holdout_run(scripted):
+    study = scripted.submit(paying(budget=BUDGET | {"grow": ["train_seconds"]}, confirm={"holdout": 2}))
+    while sum(run.phase == "holdout" for run in study.runs()) < 2:
+        assert on_the_clock(scripted, lambda claimed: 0.8 * claimed.trial.seconds)
+    spare = take(scripted)
+    workers.beat(scripted.db, "worker", host="h", pid=1, grace_seconds=600, refusals={})
+    assert spare.run.phase == "holdout"
+    assert study.status().seconds_left == pytest.approx(0.8 * spare.trial.seconds, rel=0.05)
 
 
 def test_a_study_that_ends_by_its_trials_adds_no_holdout_runs(scripted):

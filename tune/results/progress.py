@@ -58,7 +58,9 @@ def seconds_left(db: Database, study: StoredStudy, counts: Counts, later: Sequen
             schedule.finish_seconds(max(_planned(study, counts, later).get("confirm", 0) - confirmed, 0))
         )
         if study.life.stage != "search":
-            limits.append(finish)
+            # A spare holdout run is in no plan, but the study waits for it.
+            under_way = (schedule.run_seconds(run.phase, run.trial, run.task) for run in later if run.running)
+            limits.append(max([finish, *under_way]))
         if budget.total_trials and done:
             per_trial = lengths.settled_search_seconds(db, study.id) / done
             limits.append(
