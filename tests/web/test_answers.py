@@ -63,6 +63,37 @@ def test_the_answers_follow_a_study_from_its_submission_to_its_winner(scripted, 
     }
 
 
+@pytest.mark.parametrize("sign", [1, -1], ids=["maximize", "minimize"])
+@pytest.mark.parametrize(
+    ("baseline", "answer", "download"),
+    [
+        ([55, 57, 56], "Use the baseline", "the baseline"),
+        ([45, 47, 46], "Use trial 1", "the export"),
+        ([50, 50, 50], "Use trial 1", "the export"),
+        ([55, 57, None], "Use trial 1", "the export"),
+    ],
+    ids=["ahead", "behind", "level", "ahead but failing"],
+)
+def test_an_unclear_verdict_recommends_the_better_bet(scripted, visit, sign, baseline, answer, download):
+    scores, by_seed = iter(baseline), {}
+
+    def script(config, _):
+        if pay := config.env.kwargs["pay"]:
+            return pay
+        if config.seed not in by_seed:
+            by_seed[config.seed] = next(scores)
+        return sign * by_seed[config.seed] if by_seed[config.seed] else RunResult("diverged", "NaN")
+
+    scripted.launcher.script = script
+    confirm = {"runs": 0, "holdout": 3, "baseline": {"env": {"kwargs": {"pay": 0}}}}
+    evaluation = {"metric": {"goal": "maximize" if sign > 0 else "minimize"}}
+    study = scripted(paying(10 * sign, 50 * sign, confirm=confirm, evaluation=evaluation))
+    assert study.status().confirmed.verdict == "unclear"
+    page = visit()
+    expect(page.locator("#to-do .answer")).to_have_text(answer)
+    expect(page.locator("#downloads a").first).to_have_text(f"Download {download}")
+
+
 def test_it_says_to_mend_a_study_whose_trials_fail_while_it_runs(scripted, visit):
     scripted.launcher.script = lambda config, _: config.env.kwargs["pay"] or RunResult("diverged", "NaN")
     scripted.submit(paying(0, 1, 0, 1))

@@ -131,6 +131,16 @@ def _length_lines(confirmed: Confirmed, measure: str) -> list[str]:
     return lines
 
 
+def baseline_leads(confirmed: Confirmed, sign: int) -> bool:
+    """Whether it is the better bet. Neither side's holdout was picked for its luck, so the better mean is."""
+    baseline = confirmed.baseline
+    if confirmed.verdict == "worse":
+        return True
+    if baseline is None or baseline.mean is None or confirmed.mean is None:
+        return False
+    return sign * baseline.mean > sign * confirmed.mean and baseline.failed <= confirmed.failed
+
+
 def verdict_line(confirmed: Confirmed) -> str:
     """For a winner that has a baseline."""
     assert confirmed.baseline and confirmed.verdict

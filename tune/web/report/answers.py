@@ -7,6 +7,7 @@ from tune.core.text import duration, number
 from tune.results.advice import many_failed
 from tune.results.references import NAMES
 from tune.results.status import Status
+from tune.results.summary import baseline_leads
 from tune.storage.studies import StoredStudy
 from tune.web.report.standing import Standing, command
 
@@ -63,7 +64,7 @@ def when_will_it_end(status: Status, standing: Standing) -> str:
     return "Any moment" if status.seconds_left < 2 else f"In about {duration(status.seconds_left)}"
 
 
-def what_to_do(status: Status, standing: Standing) -> Answer:
+def what_to_do(study: StoredStudy, status: Status, standing: Standing) -> Answer:
     failed, confirmed = sum(status.outcomes[outcome] for outcome in FAILURES), status.confirmed
     reasons = {"See why runs failed": "failures"} if failed else {}
     if standing.state == "waiting":
@@ -87,6 +88,9 @@ def what_to_do(status: Status, standing: Standing) -> Answer:
     if status.front[1:]:
         detail = f"{len(status.front)} trials are on it. Trial {confirmed.trial} leads in {status.measure}."
         return Answer("Choose from the front", detail, links={"See it": "front"})
+    if baseline_leads(confirmed, study.space.tasks.sign):
+        detail = f"It scored better than trial {confirmed.trial}, though luck may explain that."
+        return Answer("Use the baseline", detail, links={"Get it": "winner"})
     if confirmed.decline:
         detail = "It does worse when it is trained for longer."
         return Answer(

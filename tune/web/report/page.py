@@ -59,7 +59,7 @@ def study_page(
         standing=stands,
         learning=answers.is_it_learning(study, status, best),
         end=answers.when_will_it_end(status, stands),
-        to_do=answers.what_to_do(status, stands),
+        to_do=answers.what_to_do(study, status, stands),
         command=functools.partial(command, status),
         summary=summary,
         methods=methods,
